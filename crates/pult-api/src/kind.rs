@@ -1,0 +1,26 @@
+//! What `GET /kinds` tells a client, so that it needs no code for each kind.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct KindInfo {
+    /// As in a document's `kind`.
+    pub kind: String,
+    /// As in a path.
+    pub collection: String,
+    pub namespaced: bool,
+    /// There is exactly one, read and replaced at `/<collection>`.
+    pub singleton: bool,
+    pub deletable: bool,
+    /// What a table of this kind shows after the id.
+    pub columns: Vec<Column>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Column {
+    pub title: String,
+    /// A JSON Pointer into the resource.
+    pub pointer: String,
+}

@@ -1,0 +1,91 @@
+//! Usage, on its way from a replica and as `GET /usage` reports it.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::money::Amount;
+use crate::time::Time;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Counts {
+    pub requests: u64,
+    /// Requests that were refused for a limit, or that failed.
+    pub errors: u64,
+    /// Requests whose tokens pult had to estimate, because the provider reported none.
+    pub estimated_requests: u64,
+    pub input_tokens: u64,
+    /// The part of `inputTokens` that the provider read from its cache.
+    pub cached_input_tokens: u64,
+    pub output_tokens: u64,
+    /// The part of `outputTokens` that the model spent on reasoning.
+    pub reasoning_tokens: u64,
+    pub cost: Amount,
+}
+
+impl Counts {
+    pub fn add(&mut self, other: &Self) {
+        self.requests = self.requests.saturating_add(other.requests);
+        self.errors = self.errors.saturating_add(other.errors);
+        self.estimated_requests = self.estimated_requests.saturating_add(other.estimated_requests);
+        self.input_tokens = self.input_tokens.saturating_add(other.input_tokens);
+        self.cached_input_tokens = self.cached_input_tokens.saturating_add(other.cached_input_tokens);
+        self.output_tokens = self.output_tokens.saturating_add(other.output_tokens);
+        self.reasoning_tokens = self.reasoning_tokens.saturating_add(other.reasoning_tokens);
+        self.cost = self.cost.saturating_add(other.cost);
+    }
+}
+
+/// `POST /replication/usage`. A batch is counted once, however often it arrives: the control plane
+/// remembers the highest `number` of each `queue`, so a queue's batches must be sent in order.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct UsageBatch {
+    /// A random id. A replica takes a new one whenever it cannot be sure of its last number.
+    pub queue: String,
+    /// Rises from 1, and may skip.
+    pub number: u64,
+    pub rows: Vec<UsageRow>,
+}
+
+/// What one caller did with one model or agent within one minute.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct UsageRow {
+    /// When the last of these requests ended.
+    pub at: Time,
+    /// The id of the caller's [`crate::snapshot::Entry::Key`].
+    pub caller: String,
+    /// The model's id, on a gateway.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub model: Option<String>,
+    /// The agent's id, on a registry.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub agent: Option<String>,
+    pub counts: Counts,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct UsageReport {
+    pub from: Time,
+    pub to: Time,
+    pub items: Vec<UsageItem>,
+}
+
+/// One group. It has a field for each name in `groupBy`, empty where that does not apply.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct UsageItem {
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub key: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub model: Option<String>,
+    /// Such as `service:search`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub owner: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub agent: Option<String>,
+    /// A date in UTC.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub day: Option<String>,
+    #[serde(flatten)]
+    pub counts: Counts,
+}

@@ -1,0 +1,25 @@
+use pult_api::problem::Problem;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// The server refused the request.
+    #[error("{}", .0.detail)]
+    Problem(Box<Problem>),
+    /// No answer came. A command may or may not have been accepted.
+    #[error("cannot reach pult at {server}: {cause}")]
+    Unreachable { server: String, cause: String },
+    #[error("{server} gave an answer that is not pult's (HTTP {status}); check the address")]
+    Foreign { server: String, status: u16 },
+    /// The client cannot be made from these settings.
+    #[error("{0}")]
+    Settings(String),
+}
+
+impl Error {
+    pub fn problem(&self) -> Option<&Problem> {
+        match self {
+            Self::Problem(problem) => Some(problem),
+            _ => None,
+        }
+    }
+}

@@ -1,0 +1,7 @@
+//! Listening, draining and TLS, shared by every role.
+
+mod listen;
+mod tls;
+
+pub use listen::{ListenError, Listener};
+pub use tls::{TlsError, client_tls, http_client, local_http_client, server_tls};

@@ -1,0 +1,132 @@
+//! Accepting connections, and letting them finish at shutdown.
+
+use std::convert::Infallible;
+use std::error::Error;
+use std::io;
+use std::net::SocketAddr;
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use http::{Request, Response};
+use hyper::body::Incoming;
+use hyper::server::conn::http1;
+use hyper::service::Service;
+use hyper_util::rt::{TokioIo, TokioTimer};
+use rustls::ServerConfig;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::task::JoinSet;
+use tokio_rustls::TlsAcceptor;
+use tokio_util::sync::CancellationToken;
+
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
+/// Covers the wait for a request's head, so it also ends idle connections. It is longer than the
+/// 60 s for which common load balancers keep them.
+const HEAD_TIMEOUT: Duration = Duration::from_secs(75);
+/// Accepting fails when descriptors run out, and would spin if it were tried again at once.
+const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
+
+#[derive(Debug, thiserror::Error)]
+pub enum ListenError {
+    #[error("{0} is already in use; stop what listens there, or choose another address with --listen")]
+    InUse(SocketAddr),
+    #[error("cannot listen on {address}: {cause}")]
+    Other { address: SocketAddr, cause: io::Error },
+}
+
+/// A bound port. Connections queue from the moment of binding.
+pub struct Listener {
+    socket: std::net::TcpListener,
+    address: SocketAddr,
+    tls: Option<TlsAcceptor>,
+}
+
+impl Listener {
+    pub fn bind(address: SocketAddr, tls: Option<Arc<ServerConfig>>) -> Result<Self, ListenError> {
+        let bound = std::net::TcpListener::bind(address).and_then(|socket| {
+            socket.set_nonblocking(true)?;
+            // The standard backlog of 128 drops connections in a burst.
+            rustix::net::listen(&socket, 4096)?;
+            Ok(Self { address: socket.local_addr()?, socket, tls: tls.map(TlsAcceptor::from) })
+        });
+        bound.map_err(|cause| match cause.kind() {
+            io::ErrorKind::AddrInUse => ListenError::InUse(address),
+            _ => ListenError::Other { address, cause },
+        })
+    }
+
+    pub fn address(&self) -> SocketAddr {
+        self.address
+    }
+
+    /// Where this machine reaches the listener.
+    pub fn url(&self) -> String {
+        let mut address = self.address;
+        if address.ip().is_unspecified() {
+            address.set_ip(match address {
+                SocketAddr::V4(_) => std::net::Ipv4Addr::LOCALHOST.into(),
+                SocketAddr::V6(_) => std::net::Ipv6Addr::LOCALHOST.into(),
+            });
+        }
+        format!("{}://{address}", if self.tls.is_some() { "https" } else { "http" })
+    }
+
+    /// Serves until `stop`, then gives open requests `grace` to finish and ends the rest.
+    pub async fn serve<S, B>(self, service: S, stop: CancellationToken, grace: Duration) -> io::Result<()>
+    where
+        S: Service<Request<Incoming>, Response = Response<B>, Error = Infallible> + Clone + Send + 'static,
+        S::Future: Send,
+        B: http_body::Body<Data: Send, Error: Into<Box<dyn Error + Send + Sync>>> + Send + 'static,
+    {
+        let socket = tokio::net::TcpListener::from_std(self.socket)?;
+        let mut connections = JoinSet::new();
+        loop {
+            let accepted = tokio::select! {
+                accepted = socket.accept() => accepted,
+                Some(_) = connections.join_next() => continue,
+                () = stop.cancelled() => break,
+            };
+            let stream = match accepted {
+                Ok((stream, _)) => stream,
+                Err(error) => {
+                    tracing::warn!("cannot accept a connection: {error}");
+                    tokio::time::sleep(ACCEPT_PAUSE).await;
+                    continue;
+                }
+            };
+            // It fails only on a connection that is already dead, which the first read reports.
+            let _ = stream.set_nodelay(true);
+            // A child token has its own lock, which connections on different threads do not share.
+            let (service, stop) = (service.clone(), stop.child_token());
+            match self.tls.clone() {
+                None => connections.spawn(serve_connection(stream, service, stop)),
+                Some(tls) => connections.spawn(async move {
+                    let handshake = tokio::time::timeout(HANDSHAKE_TIMEOUT, tls.accept(stream));
+                    if let Some(Ok(Ok(stream))) = stop.run_until_cancelled(handshake).await {
+                        serve_connection(stream, service, stop).await;
+                    }
+                }),
+            };
+        }
+        drop(socket);
+        let _ = tokio::time::timeout(grace, async { while connections.join_next().await.is_some() {} }).await;
+        connections.shutdown().await;
+        Ok(())
+    }
+}
+
+async fn serve_connection<I, S, B>(stream: I, service: S, stop: CancellationToken)
+where
+    I: AsyncRead + AsyncWrite + Unpin,
+    S: Service<Request<Incoming>, Response = Response<B>, Error = Infallible>,
+    B: http_body::Body<Error: Into<Box<dyn Error + Send + Sync>>> + 'static,
+{
+    let mut builder = http1::Builder::new();
+    builder.timer(TokioTimer::new()).header_read_timeout(HEAD_TIMEOUT);
+    let mut connection = pin!(builder.serve_connection(TokioIo::new(stream), service));
+    // A connection's error is the peer's affair: it hung up, or sent something that is not HTTP.
+    if stop.run_until_cancelled(connection.as_mut()).await.is_none() {
+        connection.as_mut().graceful_shutdown();
+        let _ = connection.await;
+    }
+}
