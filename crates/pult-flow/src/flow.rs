@@ -1,0 +1,113 @@
+//! Compiling a document into a flow.
+
+use serde_json::Value;
+
+use crate::components::{self, Component};
+use crate::document::{Document, filled_text};
+use crate::fields::Fields;
+use crate::finding::{Finding, FindingKind, Findings, Place, Shown};
+use crate::{graph, screen};
+
+/// A valid flow, ready to run. It keeps nothing else of its document.
+#[derive(Debug)]
+pub struct Flow {
+    pub(crate) name: Option<String>,
+    pub(crate) description: Option<String>,
+    /// The nodes that lead to an answer, each after those that it needs.
+    pub(crate) steps: Vec<Step>,
+}
+
+#[derive(Debug)]
+pub(crate) struct Step {
+    /// What an [`Input::Edge`](crate::run::Input::Edge) from this node holds.
+    pub index: usize,
+    pub id: String,
+    /// How errors name the node.
+    pub label: String,
+    pub component: Box<dyn Component>,
+}
+
+/// A node that calls a model.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ModelUse {
+    /// The node's id.
+    pub node: String,
+    /// The model's name at the gateway, or `None` for the default model.
+    pub name: Option<String>,
+}
+
+impl Flow {
+    /// Reads a flow as Langflow exports it, or reports everything that is wrong with it.
+    pub fn from_json(document: &Value) -> Result<Self, Vec<Finding>> {
+        let mut findings = Findings::default();
+        let Some(graph) = Document::read(document, &mut findings) else {
+            return Err(findings.into_vec());
+        };
+        screen::check(document, &graph, &mut findings);
+        let steps = compile(&graph, &mut findings);
+        if !findings.is_empty() {
+            return Err(findings.into_vec());
+        }
+        let text = |key| filled_text(&document[key]).map(str::to_owned);
+        Ok(Self { name: text("name"), description: text("description"), steps })
+    }
+
+    /// The nodes that call a model, in the order in which they run.
+    pub fn model_uses(&self) -> Vec<ModelUse> {
+        let model_use = |step: &Step| {
+            let name = step.component.model()?.name().map(str::to_owned);
+            Some(ModelUse { node: step.id.clone(), name })
+        };
+        self.steps.iter().filter_map(model_use).collect()
+    }
+}
+
+/// The steps mean something only if there is no finding.
+fn compile(document: &Document<'_>, findings: &mut Findings) -> Vec<Step> {
+    let (mut steps, mut needs, mut answers) = (Vec::new(), Vec::new(), Vec::new());
+    for (index, node) in document.nodes.iter().enumerate() {
+        let Some(kind) = components::admit(node, findings) else {
+            steps.push(None);
+            needs.push(Vec::new());
+            continue;
+        };
+        for edge in document.edges.iter().filter(|edge| edge.source == index && edge.output != kind.output) {
+            let problem = format_args!(
+                "has an edge from its output {}, which pult does not run; draw it from {}",
+                Shown(edge.output),
+                kind.output
+            );
+            findings.add(FindingKind::Component, Place::Node(node.label), problem);
+        }
+        let mut fields = Fields::new(document, index, findings);
+        let component = (kind.read)(&mut fields);
+        needs.push(fields.finish());
+        answers.extend(component.is_answer().then_some(index));
+        steps.push(Some(Step {
+            index,
+            id: node.label.id.to_owned(),
+            label: node.label.to_string(),
+            component,
+        }));
+    }
+    if answers.is_empty() {
+        findings.add(FindingKind::Structure, Place::Flow, "has no Chat Output, so it cannot answer; add one");
+    }
+    check_cycles(document, findings);
+    let order = graph::dependency_order(&needs, answers).unwrap_or_default();
+    order.into_iter().filter_map(|index| steps[index].take()).collect()
+}
+
+/// Looks at every edge, also those that no answer depends on.
+fn check_cycles(document: &Document<'_>, findings: &mut Findings) {
+    let nodes = 0..document.nodes.len();
+    let sources = |node| document.edges_into(node).map(|edge| edge.source).collect();
+    let needs: Vec<_> = nodes.clone().map(sources).collect();
+    for node in graph::dependency_order(&needs, nodes).err().unwrap_or_default() {
+        let problem = "depends on its own output; delete an edge of the cycle";
+        findings.add(FindingKind::Structure, Place::Node(document.nodes[node].label), problem);
+    }
+}
+
+#[cfg(test)]
+mod tests;

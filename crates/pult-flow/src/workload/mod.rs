@@ -1,0 +1,150 @@
+//! The process that serves one flow over A2A.
+//!
+//! A workload and its supervisor share a folder and nothing else, so either outlives the other:
+//!
+//! 1. The supervisor writes [`SPEC_FILE`] and [`FLOW_FILE`], and starts the process.
+//! 2. The workload locks [`LOCK_FILE`] for its life. That lock, and not a process id, says that it lives.
+//! 3. Once it listens it writes [`RUNNING_FILE`], which means something only while the lock is held.
+//! 4. It drains on SIGTERM, and leaves at once when [`SPEC_FILE`] is gone.
+
+mod agent;
+mod card;
+mod folder;
+mod http;
+mod rpc;
+mod tasks;
+
+use std::io;
+use std::net::Ipv4Addr;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use hyper_util::service::TowerToHyperService;
+use pult_api::secret::Sha256;
+use pult_net::Listener;
+use secrecy::SecretString;
+use serde::{Deserialize, Serialize};
+use tokio::signal::unix::{SignalKind, signal};
+use tokio_util::sync::CancellationToken;
+
+use self::agent::Agent;
+use self::folder::Folder;
+use crate::Finding;
+
+/// A [`WorkloadSpec`], as JSON.
+pub const SPEC_FILE: &str = "spec.json";
+/// The flow, as JSON.
+pub const FLOW_FILE: &str = "flow.json";
+pub const LOCK_FILE: &str = "lock";
+/// A [`Running`], as JSON.
+pub const RUNNING_FILE: &str = "running.json";
+/// The environment variable with the agent's key for the gateway.
+pub const KEY_VARIABLE: &str = "PULT_KEY";
+
+const DRAIN_TIME: Duration = Duration::from_secs(30);
+/// What open requests get once nobody wants the workload.
+const ABANDONED_DRAIN_TIME: Duration = Duration::from_millis(500);
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct WorkloadSpec {
+    pub name: String,
+    pub agent_id: String,
+    pub version: String,
+    /// Of the bytes of [`FLOW_FILE`].
+    pub flow_digest: Sha256,
+    /// Plain HTTP, without `/v1`.
+    pub gateway_url: String,
+    /// For the nodes that name no model.
+    pub default_model: Option<String>,
+    /// Of the bearer token that the registry presents.
+    pub registry_secret: Sha256,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Running {
+    pub pid: u32,
+    pub url: String,
+}
+
+/// The answer to `GET /healthz`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Health {
+    pub name: String,
+    pub version: String,
+    /// Of the flow that the process loaded.
+    pub flow_digest: Sha256,
+    pub gateway_url: String,
+    /// Runs of the flow that have not ended.
+    pub in_flight: usize,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum WorkloadError {
+    #[error("cannot {action} {}: {cause}", path.display())]
+    File { action: &'static str, path: PathBuf, cause: io::Error },
+    #[error("another workload already runs in {}", .0.display())]
+    AlreadyRunning(PathBuf),
+    #[error("{} is not the flow that was published; publish the agent again", .0.display())]
+    FlowChanged(PathBuf),
+    #[error("the flow is refused: {}", .0.iter().map(Finding::to_string).collect::<Vec<_>>().join(". "))]
+    FlowRefused(Vec<Finding>),
+    #[error("the flow calls a model, and {KEY_VARIABLE} is not set")]
+    NoKey,
+    #[error("the flow leaves a model field empty, and there is no default model")]
+    NoDefaultModel,
+    #[error("the gateway's address is not a plain http:// URL")]
+    GatewayUrl,
+    #[error(transparent)]
+    Client(#[from] pult_net::TlsError),
+    #[error(transparent)]
+    Listen(#[from] pult_net::ListenError),
+    #[error("cannot serve: {0}")]
+    Serve(io::Error),
+}
+
+/// Serves the flow in `folder` until SIGTERM, or until its spec is removed.
+pub async fn run(folder: &Path, key: Option<SecretString>) -> Result<(), WorkloadError> {
+    // Before anybody can learn the process id, so that an early signal is not fatal.
+    let mut terminate = signal(SignalKind::terminate()).map_err(WorkloadError::Serve)?;
+    run_until(folder, key, async move {
+        terminate.recv().await;
+    })
+    .await
+}
+
+async fn run_until(
+    folder: &Path,
+    key: Option<SecretString>,
+    terminated: impl Future<Output = ()>,
+) -> Result<(), WorkloadError> {
+    let folder = Folder::claim(folder).await?;
+    let (spec, flow) = folder.load()?;
+    let listener = Listener::bind((Ipv4Addr::LOCALHOST, 0).into(), None)?;
+    let url = listener.url();
+    let router = http::router(Agent::new(spec, flow, key)?, &url);
+    folder.announce(&Running { pid: std::process::id(), url })?;
+
+    let stop = CancellationToken::new();
+    let drain_when_terminated = async {
+        terminated.await;
+        stop.cancel();
+        std::future::pending().await
+    };
+    let leave_when_abandoned = async {
+        folder.abandoned().await;
+        stop.cancel();
+        tokio::time::sleep(ABANDONED_DRAIN_TIME).await;
+    };
+    tokio::select! {
+        served = listener.serve(TowerToHyperService::new(router), stop.clone(), DRAIN_TIME) => {
+            served.map_err(WorkloadError::Serve)
+        }
+        () = drain_when_terminated => Ok(()),
+        () = leave_when_abandoned => Ok(()),
+    }
+}
+
+#[cfg(test)]
+mod tests;
