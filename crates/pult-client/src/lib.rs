@@ -1,8 +1,17 @@
 //! The typed client of pult's management API.
 
+mod agent;
+mod command;
 mod error;
+mod link;
+mod query;
 mod replication;
 mod transport;
+mod watch;
 
+pub use agent::{Reply, message_request};
+pub use command::{Answer, Command};
 pub use error::Error;
-pub use transport::{Client, Connection};
+pub use link::Link;
+pub use transport::{Client, Connection, is_loopback};
+pub use watch::Watch;

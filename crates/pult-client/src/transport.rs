@@ -38,7 +38,7 @@ impl Client {
             })?;
         let server = url.as_str().trim_end_matches('/').trim_end_matches(pult_api::API_ROOT).to_owned();
         let plain = url.scheme() == "http";
-        if plain && !is_loopback(&url) && !connection.insecure {
+        if plain && !is_loopback(url.as_str()) && !connection.insecure {
             return Err(Error::Settings(format!(
                 "refusing to send a token over plain HTTP to {server}; use https, or pass --insecure"
             )));
@@ -101,8 +101,9 @@ impl Client {
     }
 }
 
-fn is_loopback(url: &Url) -> bool {
-    match url.host() {
+/// Whether a URL names this machine's loopback interface.
+pub fn is_loopback(url: &str) -> bool {
+    match Url::parse(url).ok().as_ref().and_then(Url::host) {
         Some(Host::Domain(name)) => name == "localhost",
         Some(Host::Ipv4(address)) => address.is_loopback(),
         Some(Host::Ipv6(address)) => address.is_loopback(),
