@@ -1,0 +1,81 @@
+import contextlib
+import secrets
+import ssl
+from dataclasses import dataclass
+
+import httpx
+import openai
+import pytest
+import trustme
+
+from services import PULT, ROOT, Server, Upstream, free_port, running
+
+PLATFORM = """
+- {{kind: Tier, id: standard, requestsPerMinute: 600, tokensPerMinute: 200000}}
+- {{kind: Tier, id: tight, requestsPerMinute: 1, tokensPerMinute: 200000}}
+- {{kind: Provider, id: llama, adapter: openai, endpoint: "{url}/v1", credentialFrom: {{env: LLAMA_KEY}}}}
+- {{kind: Provider, id: keyless, adapter: openai, endpoint: "{url}/v1"}}
+- {{kind: Model, id: chat, gatewayName: team/chat, providerId: llama, upstreamModel: smol,
+    price: {{input: 2, output: 10}}}}
+- {{kind: Model, id: keyless, gatewayName: keyless, providerId: keyless, upstreamModel: smol}}
+- {{kind: AgentPublicationPolicy, desiredState: enabled, tierId: standard, modelIds: [chat]}}
+"""
+
+
+@pytest.fixture(scope="session")
+def upstream(tmp_path_factory):
+    port, key = free_port(), secrets.token_hex(16)
+    url = f"http://127.0.0.1:{port}"
+    # One thread, and short answers, keep a busy machine from slowing the tests to a crawl.
+    options = ["--api-key", key, "--embeddings", "--pooling", "mean", "--threads", "1", "--predict", "48"]
+    command = [ROOT / "tools/test-model", "serve", str(port), *options]
+    with running(command, tmp_path_factory.mktemp("model"), lambda: httpx.get(f"{url}/health")):
+        yield Upstream(url, key)
+
+
+@pytest.fixture(scope="session")
+def server(upstream, tmp_path_factory):
+    folder, address = tmp_path_factory.mktemp("server"), f"127.0.0.1:{free_port()}"
+    command = [PULT, "serve", "--data", folder / "data", "--listen", address]
+    with running(command, folder, lambda: httpx.get(f"http://{address}/readyz")) as process:
+        server = Server(f"http://{address}", folder / "data", process.pid)
+        server.run("apply", "-f", "-", stdin=PLATFORM.format(url=upstream.url), LLAMA_KEY=upstream.key)
+        yield server
+    log = (folder / "output.log").read_text()
+    assert upstream.key not in log and upstream.url not in log and "cpk_" not in log
+
+
+@dataclass
+class Gateway:
+    url: str
+    trust: ssl.SSLContext
+
+    def client(self, secret):
+        http = openai.DefaultHttpxClient(verify=self.trust)
+        return openai.OpenAI(base_url=f"{self.url}/v1", api_key=secret, max_retries=0, http_client=http)
+
+
+@contextlib.contextmanager
+def replica(server, folder, tls):
+    address, trust = f"127.0.0.1:{free_port()}", ssl.create_default_context()
+    command = [PULT, "gateway", "--control-plane", server.url, "--data", folder / "data", "--listen", address]
+    if tls:
+        authority = trustme.CA()
+        authority.configure_trust(trust)
+        certificate = authority.issue_cert("127.0.0.1")
+        certificate.cert_chain_pems[0].write_to_path(folder / "cert.pem")
+        certificate.private_key_pem.write_to_path(folder / "key.pem")
+        command += ["--tls-cert", "cert.pem", "--tls-key", "key.pem"]
+    url = f"{'https' if tls else 'http'}://{address}"
+    token = server.run("token", "create", "--role", "replica")
+    with running(command, folder, lambda: httpx.get(f"{url}/readyz", verify=trust), PULT_TOKEN=token):
+        yield Gateway(url, trust)
+
+
+@pytest.fixture(scope="module", params=["embedded", "replica", "replica-over-tls"])
+def gateway(request, server, tmp_path_factory):
+    if request.param == "embedded":
+        yield Gateway(server.url, ssl.create_default_context())
+    else:
+        with replica(server, tmp_path_factory.mktemp("gateway"), request.param.endswith("tls")) as gateway:
+            yield gateway

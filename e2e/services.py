@@ -1,0 +1,122 @@
+"""The processes that the tests start, all on loopback."""
+
+import contextlib
+import json
+import os
+import socket
+import subprocess
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import httpx
+
+ROOT = Path(__file__).parent.parent
+PULT = os.environ["E2E_PULT"]
+FLOWS = Path(os.environ["E2E_SAMPLES"]) / "flows"
+# The developer's own settings must not reach the pult under test.
+ENVIRONMENT = {k: v for k, v in os.environ.items() if not k.startswith("PULT_")}
+
+
+def free_port() -> int:
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return int(probe.getsockname()[1])
+
+
+def eventually(check: Callable[[], None], seconds: float = 30) -> None:
+    """Repeat check until its assertions hold, or else raise the last that failed."""
+    deadline = time.monotonic() + seconds
+    while True:
+        try:
+            return check()
+        except (AssertionError, httpx.TransportError):
+            if time.monotonic() > deadline:
+                raise
+            time.sleep(0.05)
+
+
+@contextlib.contextmanager
+def running(
+    command: list[Any],
+    folder: Path,
+    ready: Callable[[], httpx.Response],
+    **variables: str,
+) -> Iterator[subprocess.Popen[bytes]]:
+    """Run a server in folder, from when ready answers 200 until the block ends."""
+    log = folder / "output.log"
+    with log.open("wb") as output:
+        process = subprocess.Popen(
+            command, cwd=folder, env=ENVIRONMENT | variables, stdout=output, stderr=output
+        )
+
+    def is_ready() -> None:
+        if process.poll() is not None:
+            raise RuntimeError(f"{command[0]} exited:\n{log.read_text()}")
+        assert ready().status_code == 200, log.read_text()
+
+    try:
+        eventually(is_ready, seconds=120)
+        yield process
+    finally:
+        process.terminate()
+        try:
+            process.wait(60)
+        finally:
+            process.kill()
+    assert process.returncode == 0, log.read_text()
+
+
+def run_pult(*args: Any, folder: Path, stdin: str = "", **variables: str) -> subprocess.CompletedProcess[str]:
+    return subprocess.run(
+        [PULT, *args],
+        cwd=folder,
+        env=ENVIRONMENT | variables,
+        input=stdin,
+        capture_output=True,
+        text=True,
+        timeout=300,
+        check=False,
+    )
+
+
+@dataclass
+class Upstream:
+    """A llama.cpp server, which demands a key."""
+
+    url: str
+    key: str
+
+
+@dataclass
+class Server:
+    """A running `pult serve`, and its command line."""
+
+    url: str
+    data: Path
+    pid: int
+
+    def attempt(self, *args: Any, stdin: str = "", **variables: str) -> subprocess.CompletedProcess[str]:
+        return run_pult(*args, folder=self.data.parent, stdin=stdin, PULT_DATA=str(self.data), **variables)
+
+    def run(self, *args: Any, stdin: str = "", **variables: str) -> str:
+        done = self.attempt(*args, stdin=stdin, **variables)
+        assert done.returncode == 0, done.stderr
+        return done.stdout.strip()
+
+    def json(self, *args: Any) -> Any:
+        return json.loads(self.run(*args, "-o", "json"))
+
+    def create_key(self, *grants: str, tier: str = "standard") -> Any:
+        return self.json("key", "create", "e2e", "--owner", "service:e2e", "--tier", tier, *grants)
+
+    def children(self) -> set[int]:
+        """The ids of the server's child processes, zombies included."""
+        found = set()
+        for stat in Path("/proc").glob("[0-9]*/stat"):
+            with contextlib.suppress(OSError):
+                if int(stat.read_text().rpartition(")")[2].split()[1]) == self.pid:
+                    found.add(int(stat.parent.name))
+        return found
