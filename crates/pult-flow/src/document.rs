@@ -122,7 +122,7 @@ pub(crate) fn label(node: &Value) -> Option<Label<'_>> {
     let data = &node["data"];
     let names = [&data["node"]["display_name"], &data["display_name"], &data["type"], &node["type"]];
     let display_name = names.into_iter().find_map(filled_text).unwrap_or("unnamed");
-    Some(Label { id: filled_text(&node["id"])?, display_name })
+    Some(Label { id: node["id"].as_str().filter(|id| !id.is_empty())?, display_name })
 }
 
 pub(crate) fn filled_text(value: &Value) -> Option<&str> {

@@ -56,7 +56,7 @@ impl fmt::Display for Shown<'_> {
     }
 }
 
-fn first_chars(text: &str, count: usize) -> &str {
+pub(crate) fn first_chars(text: &str, count: usize) -> &str {
     text.char_indices().nth(count).map_or(text, |(end, _)| &text[..end])
 }
 
@@ -82,16 +82,21 @@ pub(crate) enum Place<'a> {
 }
 
 #[derive(Default)]
-pub(crate) struct Findings(Vec<Finding>);
+pub(crate) struct Findings {
+    distinct: Vec<Finding>,
+    /// Repeats count too, so that they cannot make the work unbounded.
+    reported: usize,
+}
 
 impl Findings {
     /// `problem` gives the cause and the cure. Any of the flow's own text in it must be [`Shown`].
     pub fn add(&mut self, kind: FindingKind, place: Place<'_>, problem: impl fmt::Display) {
-        if self.0.len() > MAX_FINDINGS {
+        if self.is_full() {
             return;
         }
+        self.reported += 1;
         let (node, field, message) = match place {
-            _ if self.0.len() == MAX_FINDINGS => (
+            _ if self.is_full() => (
                 None,
                 None,
                 format!("the flow: has over {MAX_FINDINGS} problems; mend these to see the rest"),
@@ -105,16 +110,20 @@ impl Findings {
         };
         let shown = |text| Shown(text).to_string();
         let finding = Finding { kind, node: node.map(shown), field: field.map(shown), message };
-        if !self.0.contains(&finding) {
-            self.0.push(finding);
+        if !self.distinct.contains(&finding) {
+            self.distinct.push(finding);
         }
     }
 
     pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.distinct.is_empty()
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.reported > MAX_FINDINGS
     }
 
     pub fn into_vec(self) -> Vec<Finding> {
-        self.0
+        self.distinct
     }
 }

@@ -5,8 +5,11 @@ use serde_json::Value;
 use crate::components::{self, Component};
 use crate::document::{Document, filled_text};
 use crate::fields::Fields;
-use crate::finding::{Finding, FindingKind, Findings, Place, Shown};
+use crate::finding::{Finding, FindingKind, Findings, Place, Shown, first_chars};
 use crate::{graph, screen};
+
+/// How much of the flow's name and description goes on the agent's card.
+const MAX_CARD_CHARS: usize = 2000;
 
 /// A valid flow, ready to run. It keeps nothing else of its document.
 #[derive(Debug)]
@@ -48,7 +51,7 @@ impl Flow {
         if !findings.is_empty() {
             return Err(findings.into_vec());
         }
-        let text = |key| filled_text(&document[key]).map(str::to_owned);
+        let text = |key| filled_text(&document[key]).map(|text| first_chars(text, MAX_CARD_CHARS).to_owned());
         Ok(Self { name: text("name"), description: text("description"), steps })
     }
 

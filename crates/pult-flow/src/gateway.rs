@@ -54,7 +54,7 @@ pub(crate) enum ModelError {
     NotProvisioned,
     #[error("the gateway cannot be reached, or broke off its answer")]
     Unreachable,
-    #[error("{} (HTTP {}{})", explain(*status), status.as_u16(), code.as_ref().map(|code| format!(", {code}")).unwrap_or_default())]
+    #[error("{} (HTTP {}{})", explain(*status), status.as_u16(), after_comma(code.as_deref()))]
     Refused { status: StatusCode, code: Option<String> },
     #[error("the model's answer is over the limit of {} MiB", MAX_ANSWER_BYTES >> 20)]
     TooLong,
@@ -71,6 +71,10 @@ fn explain(status: StatusCode) -> &'static str {
         504 => "the model did not answer in time",
         _ => "the model is not available",
     }
+}
+
+fn after_comma(text: Option<&str>) -> String {
+    text.map(|text| format!(", {text}")).unwrap_or_default()
 }
 
 pub(crate) struct Gateway {

@@ -36,7 +36,8 @@ pub(super) fn find(text: &str) -> impl Iterator<Item = Scope> {
         text.split(|character: char| !character.is_ascii_alphanumeric() && !".-_:/@%[]".contains(character));
     words.filter(|word| word.contains(['.', ':'])).flat_map(|word| {
         let mut parts = word.split("://");
-        let bare = parts.next().and_then(in_prose);
+        // What comes before a colon may be a label, as in `host:10.1.2.3`.
+        let bare = parts.next().and_then(|word| in_prose(word).or_else(|| in_prose(word.split_once(':')?.1)));
         bare.into_iter().chain(parts.filter_map(in_url))
     })
 }
@@ -62,6 +63,8 @@ fn in_prose(word: &str) -> Option<Scope> {
     let host = host.trim_matches(['[', ']']).to_ascii_lowercase();
     match host.parse() {
         Ok(address) => of_ip(address).filter(|&scope| has_port || (scope != Scope::Loopback && !is_range)),
+        // What is left of a pattern such as `<service>.svc.cluster.local`.
+        Err(_) if host.starts_with('.') => None,
         Err(_) => of_name(&host).filter(|_| has_port || has_suffix(&host, PLAIN_SUFFIXES)),
     }
 }

@@ -18,7 +18,9 @@ pub(crate) fn is_sensitive(text: &str) -> bool {
 pub(crate) fn check(root: &Value, document: &Document<'_>, findings: &mut Findings) {
     // The whole document is stored, so a secret counts wherever it is.
     each_string(root, &mut Vec::new(), &mut |path, text| {
-        if let Some(what) = secret::find(text) {
+        if !findings.is_full()
+            && let Some(what) = secret::find(text)
+        {
             report_secret(root, path, what, findings);
         }
     });

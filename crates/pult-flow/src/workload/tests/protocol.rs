@@ -1,0 +1,164 @@
+use reqwest::StatusCode;
+
+use super::*;
+use crate::run::MAX_TEXT_BYTES;
+use crate::workload::agent::MAX_RUNS;
+
+const CARD: &str = "/.well-known/agent-card.json";
+
+fn with(mut params: Value, key: &str, value: Value) -> Value {
+    params["message"][key] = value;
+    params
+}
+
+fn detached(text: &str) -> Value {
+    json!({"message": message(text)["message"], "configuration": {"returnImmediately": true}})
+}
+
+#[tokio::test]
+async fn only_the_registry_gets_past_health() {
+    let workload = Workload::start().await;
+    let hash = Sha256::of(REGISTRY_SECRET).to_string();
+    for (method, path) in
+        [(Method::POST, "/"), (Method::GET, "/"), (Method::GET, CARD), (Method::GET, "/other")]
+    {
+        let request = || workload.anonymous(method.clone(), path);
+        for request in [request(), request().bearer_auth(&hash), request().bearer_auth(KEY)] {
+            assert_eq!(request.send().await.unwrap().status(), StatusCode::UNAUTHORIZED, "{method} {path}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn the_card_describes_the_flow() {
+    let workload = Workload::start().await;
+    let card = answer(workload.anonymous(Method::GET, CARD).bearer_auth(REGISTRY_SECRET)).await;
+    let description = "Answers a question in a few plain sentences.";
+    assert_eq!(
+        card,
+        json!({
+            "name": "Assistant",
+            "description": description,
+            "version": "1.2.3",
+            "supportedInterfaces": [
+                {"url": workload.url, "protocolBinding": "JSONRPC", "protocolVersion": "1.0"},
+            ],
+            "capabilities": {"streaming": false, "pushNotifications": false},
+            "defaultInputModes": ["text/plain"],
+            "defaultOutputModes": ["text/plain"],
+            "skills": [{"id": "assistant", "name": "Assistant", "description": description, "tags": ["chat"]}],
+            "securitySchemes": {"bearer": {"httpAuthSecurityScheme": {"scheme": "Bearer"}}},
+            "securityRequirements": [{"schemes": {"bearer": {}}}],
+        })
+    );
+}
+
+#[tokio::test]
+async fn a_message_becomes_a_task_that_only_its_caller_knows() {
+    let workload = Workload::start().await;
+    let params = with(message(""), "parts", json!([{"text": "one"}, {"text": "two"}]));
+    let sent = workload.call("ada", "SendMessage", with(params, "contextId", json!("c1"))).await;
+    let task = &sent["result"]["task"];
+    assert_eq!((&sent["id"], &task["contextId"]), (&json!("r1"), &json!("c1")));
+    assert_eq!(task["status"]["state"], "TASK_STATE_COMPLETED");
+    assert_eq!(task["artifacts"][0]["parts"], json!([{"text": "re: one\ntwo"}]));
+
+    let (id, follow_up) = (json!({"id": task["id"]}), with(message("more"), "taskId", task["id"].clone()));
+    assert_eq!(&workload.call("ada", "GetTask", id.clone()).await["result"], task);
+    assert_eq!(workload.call("ada", "CancelTask", id.clone()).await["error"]["code"], -32002);
+    assert_eq!(workload.call("ada", "SendMessage", follow_up.clone()).await["error"]["code"], -32004);
+    for (method, params) in [("GetTask", id.clone()), ("CancelTask", id), ("SendMessage", follow_up)] {
+        assert_eq!(workload.call("bob", method, params).await["error"]["code"], -32001, "{method}");
+    }
+}
+
+#[tokio::test]
+async fn a_refusal_by_the_gateway_is_a_failed_task() {
+    let workload = Workload::start().await;
+    *workload.gateway.reply.lock() =
+        Some((StatusCode::NOT_FOUND, json!({"error": {"code": "model_not_found"}})));
+    let sent = workload.call("ada", "SendMessage", message("hello")).await;
+    let status = &sent["result"]["task"]["status"];
+    assert_eq!(status["state"], "TASK_STATE_FAILED");
+    assert_eq!(
+        status["message"]["parts"][0]["text"],
+        "node \"Language Model\" (model) failed: \
+         the model is disabled, or not granted to the agent (HTTP 404, model_not_found)"
+    );
+}
+
+#[tokio::test]
+async fn callers_need_not_wait_and_runs_are_bounded() {
+    let workload = Workload::start().await;
+    workload.gateway.open.send_replace(false);
+    let mut last = Value::Null;
+    for _ in 0..MAX_RUNS {
+        last = workload.call("ada", "SendMessage", detached("later")).await["result"]["task"].take();
+        assert_eq!(last["status"]["state"], "TASK_STATE_WORKING");
+    }
+    let extra = workload.call("ada", "SendMessage", message("now")).await;
+    assert_eq!(extra["result"]["task"]["status"]["state"], "TASK_STATE_REJECTED");
+    assert_eq!(workload.call("ada", "GetTask", json!({"id": last["id"]})).await["result"], last);
+
+    workload.gateway.open.send_replace(true);
+    until(async || (workload.health().await.in_flight == 0).then_some(())).await;
+    let ended = workload.call("ada", "GetTask", json!({"id": last["id"]})).await;
+    assert_eq!(ended["result"]["artifacts"][0]["parts"][0]["text"], "re: later");
+}
+
+#[tokio::test]
+async fn a_bad_call_gets_its_code_and_runs_nothing() {
+    let workload = Workload::start().await;
+    let hello = |key, value| with(message("hello"), key, value);
+    let push = json!({"taskPushNotificationConfig": {"url": "https://example.com"}});
+    for (method, params, code) in [
+        ("GetTask", json!({"id": "probe"}), -32001),
+        ("GetTask", json!({"id": 1}), -32602),
+        ("SendMessage", json!(null), -32602),
+        ("SendMessage", hello("parts", json!([])), -32602),
+        ("SendMessage", hello("role", json!("ROLE_AGENT")), -32602),
+        ("SendMessage", hello("contextId", json!("c".repeat(257))), -32602),
+        ("SendMessage", message(&"x".repeat(MAX_TEXT_BYTES + 1)), -32602),
+        ("SendMessage", hello("parts", json!([{"text": "see"}, {"data": {}}])), -32005),
+        ("SendMessage", json!({"message": message("hello")["message"], "configuration": push}), -32003),
+        ("ListTaskPushNotificationConfigs", json!({}), -32003),
+        ("SendStreamingMessage", message("hello"), -32004),
+        ("ListTasks", json!({}), -32004),
+        ("message/send", message("hello"), -32601),
+    ] {
+        let answer = workload.call("ada", method, params).await;
+        assert_eq!((&answer["id"], &answer["error"]["code"]), (&json!("r1"), &json!(code)), "{answer}");
+    }
+    for (body, id, code) in [
+        ("{", json!(null), -32700),
+        (r#"["2.0", 1, "GetTask"]"#, json!(null), -32600),
+        (r#"{"jsonrpc": "2.0", "method": "GetTask"}"#, json!(null), -32600),
+        (r#"{"jsonrpc": "1.0", "id": 4, "method": "GetTask"}"#, json!(4), -32600),
+    ] {
+        let answer = answer(workload.post().body(body)).await;
+        assert_eq!((&answer["id"], &answer["error"]["code"]), (&id, &json!(code)), "{body}");
+    }
+    let oversized = workload.post().body(vec![b' '; http::MAX_BODY_BYTES + 1]).send().await.unwrap();
+    assert_eq!(oversized.status(), StatusCode::PAYLOAD_TOO_LARGE);
+    assert!(workload.gateway.requests.borrow().is_empty());
+}
+
+#[tokio::test]
+async fn the_method_tells_the_version_where_no_header_does() {
+    let workload = Workload::start().await;
+    for (version, method, code) in [
+        (None, "SendMessage", json!(null)),
+        (Some("1.0.1"), "SendMessage", json!(null)),
+        (None, "message/send", json!(-32009)),
+        (Some("0.3"), "SendMessage", json!(-32009)),
+        (Some("1.1"), "SendMessage", json!(-32009)),
+    ] {
+        let request = workload
+            .post()
+            .json(&json!({"jsonrpc": "2.0", "id": 1, "method": method, "params": message("hi")}));
+        let request =
+            version.into_iter().fold(request, |request, version| request.header("A2A-Version", version));
+        assert_eq!(answer(request).await["error"]["code"], code, "{version:?} {method}");
+    }
+    assert_eq!(workload.gateway.requests.borrow().len(), 2);
+}
