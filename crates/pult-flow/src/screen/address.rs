@@ -32,8 +32,7 @@ impl fmt::Display for Scope {
 
 /// The scope of each internal address in the text.
 pub(super) fn find(text: &str) -> impl Iterator<Item = Scope> {
-    let words =
-        text.split(|character: char| !character.is_ascii_alphanumeric() && !".-_:/@%[]".contains(character));
+    let words = text.split(|character| !matches!(character, 'a'..='z' | 'A'..='Z' | '0'..='9' | '.' | '-' | '_' | ':' | '/' | '@' | '%' | '[' | ']'));
     words.filter(|word| word.contains(['.', ':'])).flat_map(|word| {
         let mut parts = word.split("://");
         // What comes before a colon may be a label, as in `host:10.1.2.3`.

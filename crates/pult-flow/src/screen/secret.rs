@@ -2,9 +2,13 @@
 //!
 //! Each test starts at a word and looks a bounded way ahead, so a search takes linear time.
 
+use std::sync::LazyLock;
+
 use pult_api::secret::{KEY_PREFIX, TOKEN_PREFIX};
 
 const LOOKAHEAD: usize = 256;
+/// This much of a key tells it from a placeholder.
+const KEY_SAMPLE: usize = 48;
 /// No word of a placeholder is this long, and no key worth having is shorter.
 const RANDOM_RUN: usize = 16;
 
@@ -54,15 +58,36 @@ const LABELS: &[&str] = &[
     "secret",
 ];
 
+const PEM_OPENING: &str = "BEGIN ";
+const WEB_TOKEN_OPENING: &str = "eyJ";
+
+/// The pairs of letters that some test starts with. It spares nearly every word all the tests.
+static OPENINGS: LazyLock<[[bool; 32]; 32]> = LazyLock::new(|| {
+    let mut pairs = [[false; 32]; 32];
+    let prefixes = PREFIXES.iter().map(|(prefix, ..)| prefix);
+    for opening in prefixes.chain(LABELS).chain(&[PEM_OPENING, WEB_TOKEN_OPENING]) {
+        pairs[letter(opening.as_bytes()[0])][letter(opening.as_bytes()[1])] = true;
+    }
+    pairs
+});
+
+/// A letter's place in the alphabet, in either case. Other bytes collide, which only costs a test.
+fn letter(byte: u8) -> usize {
+    (byte % 32) as usize
+}
+
 /// Says what kind of secret the text holds, if any.
 pub(super) fn find(text: &str) -> Option<&'static str> {
-    let text = text.as_bytes();
-    (0..text.len()).filter(|&at| text[at].is_ascii_alphabetic() && starts_word(&text[..at])).find_map(|at| {
+    if text.split("://").skip(1).any(|rest| has_password(rest.as_bytes())) {
+        return Some("a URL with a password");
+    }
+    let (text, openings) = (text.as_bytes(), &*OPENINGS);
+    let may_start = |at: usize| openings[letter(text[at])][letter(text[at + 1])] && starts_word(&text[..at]);
+    (0..text.len().saturating_sub(1)).filter(|&at| may_start(at)).find_map(|at| {
         let ahead = &text[at..text.len().min(at + LOOKAHEAD)];
         prefixed_key(ahead)
             .or_else(|| is_private_key(ahead).then_some("a private key"))
             .or_else(|| is_web_token(ahead).then_some("a JSON web token"))
-            .or_else(|| is_url_with_password(ahead).then_some("a URL with a password"))
             .or_else(|| is_labelled(ahead).then_some("a labelled credential"))
     })
 }
@@ -90,7 +115,8 @@ fn is_base64(byte: u8) -> bool {
 
 fn prefixed_key(text: &[u8]) -> Option<&'static str> {
     PREFIXES.iter().find_map(|&(prefix, least, what)| {
-        let (body, _) = span(text.strip_prefix(prefix.as_bytes())?, is_base64url);
+        let rest = text.strip_prefix(prefix.as_bytes())?;
+        let (body, _) = span(&rest[..rest.len().min(KEY_SAMPLE)], is_base64url);
         (body.len() >= least && !is_placeholder(body)).then_some(what)
     })
 }
@@ -122,7 +148,7 @@ pub(super) fn looks_random(text: &[u8]) -> bool {
 
 /// A PEM header that starts a block, and is not just named in a sentence.
 fn is_private_key(text: &[u8]) -> bool {
-    let Some(rest) = text.strip_prefix(b"BEGIN ") else { return false };
+    let Some(rest) = text.strip_prefix(PEM_OPENING.as_bytes()) else { return false };
     let (title, rest) = span(rest, |byte| byte != b'-');
     let Some(rest) = rest.strip_prefix(b"-----") else { return false };
     let (_, body) = span(rest, |byte| byte == b' ');
@@ -132,12 +158,11 @@ fn is_private_key(text: &[u8]) -> bool {
 
 /// Its header and its claims are both JSON objects in base64.
 fn is_web_token(text: &[u8]) -> bool {
-    text.starts_with(b"eyJ") && span(text, is_base64url).1.starts_with(b".eyJ")
+    text.starts_with(WEB_TOKEN_OPENING.as_bytes()) && span(text, is_base64url).1.starts_with(b".eyJ")
 }
 
-fn is_url_with_password(text: &[u8]) -> bool {
-    let (_scheme, rest) = span(text, |byte| byte.is_ascii_alphanumeric());
-    let Some(rest) = rest.strip_prefix(b"://") else { return false };
+/// `rest` follows the scheme of a URL.
+fn has_password(rest: &[u8]) -> bool {
     let (authority, _) = span(rest, |byte| !byte.is_ascii_whitespace() && !b"/?\"".contains(&byte));
     let Some(at) = authority.iter().rposition(|&byte| byte == b'@') else { return false };
     let [b':', password @ ..] = span(&authority[..at], |byte| byte != b':').1 else { return false };
