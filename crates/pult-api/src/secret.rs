@@ -41,7 +41,7 @@ pub struct Sha256(#[serde(with = "hex")] pub [u8; 32]);
 impl Sha256 {
     pub fn of(bytes: impl AsRef<[u8]>) -> Self {
         let mut hash = [0; 32];
-        hash.copy_from_slice(ring::digest::digest(&ring::digest::SHA256, bytes.as_ref()).as_ref());
+        hash.copy_from_slice(aws_lc_rs::digest::digest(&aws_lc_rs::digest::SHA256, bytes.as_ref()).as_ref());
         Self(hash)
     }
 

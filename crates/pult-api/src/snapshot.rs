@@ -14,7 +14,7 @@ use crate::time::Time;
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct EntryId {
     pub table: Table,
-    /// The resource's id. Keys and tokens live in a namespace, and have `<namespace>/<id>`.
+    /// The resource's id. Keys live in a namespace, and have `<namespace>/<id>`.
     pub id: String,
 }
 

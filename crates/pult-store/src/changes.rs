@@ -1,0 +1,78 @@
+//! The recent changes of resources, which watches follow.
+
+use pult_api::time::Time;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::{Address, Filter, Reader, Record, Result, Transaction, Wake, signed};
+
+/// Neither side has its private part.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct RecordChange {
+    pub before: Option<Record>,
+    pub after: Option<Record>,
+}
+
+impl Reader {
+    /// The numbers of the oldest change that is still kept and of the newest, or zeros.
+    pub async fn change_range(&mut self) -> Result<(i64, i64)> {
+        let query = "SELECT COALESCE((SELECT MIN(sequence) FROM changes), 0), COALESCE((SELECT MAX(sequence) FROM changes), 0)";
+        Ok(sqlx::query_as(query).fetch_one(self.sql()).await?)
+    }
+
+    /// Numbered changes in the filter's collection and namespace, oldest first.
+    pub async fn changes(
+        &mut self,
+        filter: &Filter,
+        after: i64,
+        limit: usize,
+    ) -> Result<Vec<(i64, RecordChange)>> {
+        let (low, high) = filter.bounds();
+        let rows: Vec<(i64, String)> = sqlx::query_as(
+            "SELECT sequence, document FROM changes WHERE sequence > $1 AND path > $2 AND path < $3 ORDER BY sequence LIMIT $4",
+        )
+        .bind(after)
+        .bind(low)
+        .bind(high)
+        .bind(signed(limit))
+        .fetch_all(self.sql())
+        .await?;
+        rows.into_iter()
+            .map(|(sequence, document)| Ok((sequence, serde_json::from_str(&document)?)))
+            .collect()
+    }
+}
+
+impl Transaction {
+    pub(crate) async fn log_change(
+        &mut self,
+        before: Option<Record>,
+        after: Option<&Record>,
+        address: &Address,
+    ) -> Result<i64> {
+        let public = |record: Record| Record { private: Value::Null, previous: None, ..record };
+        let change = RecordChange { before: before.map(public), after: after.cloned().map(public) };
+        self.wake(Wake::Collection(address.collection.clone()));
+        Ok(sqlx::query_scalar(
+            "INSERT INTO changes (at, path, document) VALUES ($1, $2, $3) RETURNING sequence",
+        )
+        .bind(Time::now().millis())
+        .bind(address.path())
+        .bind(serde_json::to_string(&change)?)
+        .fetch_one(self.sql())
+        .await?)
+    }
+
+    /// Drops the oldest changes, never the newest: that one says where the sequence stands.
+    pub async fn forget_changes_before(&mut self, time: Time) -> Result<()> {
+        sqlx::query(
+            "DELETE FROM changes WHERE sequence < COALESCE(
+                 (SELECT sequence FROM changes WHERE at >= $1 ORDER BY sequence LIMIT 1),
+                 (SELECT MAX(sequence) FROM changes))",
+        )
+        .bind(time.millis())
+        .execute(self.sql())
+        .await?;
+        Ok(())
+    }
+}

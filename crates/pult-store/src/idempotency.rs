@@ -1,0 +1,40 @@
+//! The first answer to each command, by caller and idempotency key.
+
+use pult_api::time::Time;
+
+use crate::{Reader, Result, Transaction};
+
+pub struct Remembered {
+    /// A digest of the request.
+    pub request: String,
+    pub answer: String,
+}
+
+impl Reader {
+    pub async fn remembered(&mut self, caller: &str, key: &str) -> Result<Option<Remembered>> {
+        let query = sqlx::query_as("SELECT request, answer FROM idempotency WHERE caller = $1 AND name = $2");
+        let row = query.bind(caller).bind(key).fetch_optional(self.sql()).await?;
+        Ok(row.map(|(request, answer)| Remembered { request, answer }))
+    }
+}
+
+impl Transaction {
+    pub async fn remember(&mut self, caller: &str, key: &str, remembered: &Remembered) -> Result<()> {
+        sqlx::query(
+            "INSERT INTO idempotency (caller, name, request, answer, at) VALUES ($1, $2, $3, $4, $5)",
+        )
+        .bind(caller)
+        .bind(key)
+        .bind(&remembered.request)
+        .bind(&remembered.answer)
+        .bind(Time::now().millis())
+        .execute(self.sql())
+        .await?;
+        Ok(())
+    }
+
+    pub async fn forget_answers_before(&mut self, time: Time) -> Result<()> {
+        sqlx::query("DELETE FROM idempotency WHERE at < $1").bind(time.millis()).execute(self.sql()).await?;
+        Ok(())
+    }
+}

@@ -1,0 +1,131 @@
+//! The journal of operations: their order, their leases, and a document that is the engine's.
+
+use pult_api::time::Time;
+
+use crate::{Address, Reader, Result, Transaction, Wake, signed};
+
+pub struct NewOperation<'a> {
+    pub id: &'a str,
+    pub resource: &'a Address,
+    /// It may run while earlier operations on its resource are still open.
+    pub skips_queue: bool,
+    pub document: &'a str,
+}
+
+#[derive(Clone, Debug)]
+pub struct OperationRow {
+    pub sequence: i64,
+    /// Rises each time that the operation changes hands.
+    pub fence: i64,
+    pub document: String,
+}
+
+fn rows(rows: Vec<(i64, i64, String)>) -> Vec<OperationRow> {
+    rows.into_iter().map(|(sequence, fence, document)| OperationRow { sequence, fence, document }).collect()
+}
+
+impl Reader {
+    pub async fn operation(&mut self, id: &str) -> Result<Option<OperationRow>> {
+        let query = sqlx::query_as("SELECT sequence, fence, document FROM operations WHERE id = $1").bind(id);
+        Ok(rows(query.fetch_all(self.sql()).await?).pop())
+    }
+
+    /// Newest first. `None` looks in every namespace and the installation.
+    pub async fn operations(
+        &mut self,
+        namespace: Option<&str>,
+        before: i64,
+        limit: usize,
+    ) -> Result<Vec<OperationRow>> {
+        let query = sqlx::query_as(match namespace {
+            Some(_) => {
+                "SELECT sequence, fence, document FROM operations WHERE sequence < $1 AND namespace = $3 ORDER BY sequence DESC LIMIT $2"
+            }
+            None => {
+                "SELECT sequence, fence, document FROM operations WHERE sequence < $1 ORDER BY sequence DESC LIMIT $2"
+            }
+        });
+        let query = namespace
+            .into_iter()
+            .fold(query.bind(before).bind(signed(limit)), |query, name| query.bind(name));
+        Ok(rows(query.fetch_all(self.sql()).await?))
+    }
+
+    /// Those on one resource that have not ended, oldest first.
+    pub async fn open_operations(&mut self, resource: &Address) -> Result<Vec<OperationRow>> {
+        let query = sqlx::query_as(
+            "SELECT sequence, fence, document FROM operations WHERE resource = $1 AND ended = 0 ORDER BY sequence",
+        );
+        Ok(rows(query.bind(resource.path()).fetch_all(self.sql()).await?))
+    }
+
+    /// The ids of operations whose turn it is and that no worker holds.
+    pub async fn ready_operations(&mut self, now: Time, limit: usize) -> Result<Vec<String>> {
+        let query = sqlx::query_scalar(
+            "SELECT id FROM operations o WHERE ended = 0 AND lease_until <= $1 AND (skips_queue = 1 OR NOT EXISTS (
+                 SELECT 1 FROM operations WHERE resource = o.resource AND ended = 0 AND sequence < o.sequence))
+             ORDER BY sequence LIMIT $2",
+        );
+        Ok(query.bind(now.millis()).bind(signed(limit)).fetch_all(self.sql()).await?)
+    }
+}
+
+impl Transaction {
+    pub async fn insert_operation(&mut self, operation: NewOperation<'_>) -> Result<()> {
+        sqlx::query(
+            "INSERT INTO operations (id, resource, namespace, ended, skips_queue, document) VALUES ($1, $2, $3, 0, $4, $5)",
+        )
+        .bind(operation.id)
+        .bind(operation.resource.path())
+        .bind(&operation.resource.namespace)
+        .bind(i64::from(operation.skips_queue))
+        .bind(operation.document)
+        .execute(self.sql())
+        .await?;
+        self.wake(Wake::Queue);
+        Ok(())
+    }
+
+    pub async fn update_operation(&mut self, id: &str, document: &str, ended: bool) -> Result<()> {
+        sqlx::query("UPDATE operations SET document = $2, ended = $3 WHERE id = $1")
+            .bind(id)
+            .bind(document)
+            .bind(i64::from(ended))
+            .execute(self.sql())
+            .await?;
+        self.wake(Wake::Operation(id.into()));
+        if ended {
+            self.wake(Wake::Queue);
+        }
+        Ok(())
+    }
+
+    /// Gives the operation to `worker`, and returns the fence that its writes must match.
+    pub async fn lease_operation(&mut self, id: &str, worker: &str, until: Time) -> Result<i64> {
+        Ok(sqlx::query_scalar(
+            "UPDATE operations SET fence = fence + 1, worker = $2, lease_until = $3 WHERE id = $1 RETURNING fence",
+        )
+        .bind(id)
+        .bind(worker)
+        .bind(until.millis())
+        .fetch_one(self.sql())
+        .await?)
+    }
+
+    /// Moves the end of every lease that `worker` holds.
+    pub async fn move_leases(&mut self, worker: &str, until: Time) -> Result<()> {
+        sqlx::query("UPDATE operations SET lease_until = $2 WHERE ended = 0 AND worker = $1")
+            .bind(worker)
+            .bind(until.millis())
+            .execute(self.sql())
+            .await?;
+        Ok(())
+    }
+
+    /// For a process that knows that no other worker is alive.
+    pub async fn release_all_leases(&mut self) -> Result<()> {
+        sqlx::query("UPDATE operations SET lease_until = 0 WHERE ended = 0").execute(self.sql()).await?;
+        self.wake(Wake::Queue);
+        Ok(())
+    }
+}

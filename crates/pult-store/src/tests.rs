@@ -1,0 +1,219 @@
+use std::time::Duration;
+
+use pult_api::resource::Phase;
+use pult_api::snapshot::{Entry, EntryId, Table, TierEntry};
+use pult_api::time::Time;
+use pult_api::usage::Counts;
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+use super::*;
+
+async fn open() -> (TempDir, Store) {
+    let folder = tempfile::Builder::new().prefix("odd ?#%имя").tempdir().unwrap();
+    let store = Store::open_sqlite(&folder.path().join("pult.db")).await.unwrap();
+    assert!(folder.path().join("pult.db").exists());
+    (folder, store)
+}
+
+fn record(collection: &str, namespace: &str, id: &str, labels: &[(&str, &str)]) -> Record {
+    Record {
+        address: Address::new(collection, namespace, id),
+        revision: 1,
+        labels: labels.iter().map(|&(name, value)| (name.into(), value.into())).collect(),
+        parent: None,
+        phase: Phase::Ready,
+        verified_state: None,
+        spec: json!({"text": "nul \u{0} and 'quotes'"}),
+        state: json!({}),
+        private: json!({"hash": "hidden"}),
+        previous: None,
+        created_at: Time::now(),
+        updated_at: Time::now(),
+    }
+}
+
+fn ids(records: &[Record]) -> Vec<&str> {
+    records.iter().map(|record| record.address.id.as_str()).collect()
+}
+
+#[tokio::test]
+async fn stores_that_open_together_migrate_once() {
+    let (folder, store) = open().await;
+    let mut migrations = migrate::SQLITE.to_vec();
+    migrations.push("CREATE TABLE added (x INTEGER)");
+    let other = Store::open_sqlite(&folder.path().join("pult.db")).await.unwrap();
+    let (first, second) = tokio::join!(migrate::run(&store, &migrations), migrate::run(&other, &migrations));
+    first.unwrap();
+    second.unwrap();
+    assert!(matches!(Store::open_sqlite(&folder.path().join("pult.db")).await, Err(Error::TooNew { .. })));
+}
+
+#[tokio::test]
+async fn a_failed_migration_changes_nothing() {
+    let (_folder, store) = open().await;
+    let mut migrations = migrate::SQLITE.to_vec();
+    migrations.extend(["DROP TABLE resources", "NONSENSE"]);
+    assert!(matches!(migrate::run(&store, &migrations).await, Err(Error::Migration { .. })));
+    migrate::run(&store, migrate::SQLITE).await.unwrap();
+    assert_eq!(store.read().await.unwrap().get(&Address::new("a", "", "b")).await.unwrap(), None);
+}
+
+#[tokio::test]
+async fn lists_agree_with_the_filter_in_memory() {
+    let (_folder, store) = open().await;
+    let parent = Address::new("tiers", "", "t");
+    let mut all = vec![
+        record("keys", "a", "1", &[("team", "x"), ("env", "p")]),
+        record("keys", "a", "2", &[("team", "x")]),
+        Record {
+            phase: Phase::Creating,
+            parent: Some(parent.clone()),
+            ..record("keys", "a", "3", &[("team", "x=y")])
+        },
+        record("keys", "a-b", "4", &[("team", "x")]),
+        record("keys", "a0", "5", &[("env", "p")]),
+        record("keys-old", "a", "6", &[("team", "x")]),
+    ];
+    all.sort_by_key(|record| record.address.path());
+    let mut tx = store.write().await.unwrap();
+    for record in &all {
+        tx.put(record, &Index::default()).await.unwrap();
+    }
+    for namespace in [None, Some("a".to_owned())] {
+        for labels in ["", "team=x", "team=x,env=p", "team=x=y", "team=z"] {
+            for (phase, parent) in [(None, None), (Some(Phase::Ready), None), (None, Some(parent.clone()))] {
+                let labels = labels.parse().unwrap();
+                let filter = Filter {
+                    namespace: namespace.clone(),
+                    labels,
+                    phase,
+                    parent,
+                    ..Filter::collection("keys")
+                };
+                let mut paged: Vec<Record> = Vec::new();
+                while let Some(next) =
+                    tx.list(&filter, paged.last().map(|last| &last.address), 1).await.unwrap().pop()
+                {
+                    paged.push(next);
+                }
+                assert_eq!(
+                    paged,
+                    all.iter().filter(|record| filter.matches(record)).cloned().collect::<Vec<_>>(),
+                    "{filter:?}"
+                );
+            }
+        }
+    }
+}
+
+#[tokio::test]
+async fn indexes_follow_the_record() {
+    let (_folder, store) = open().await;
+    let (key, tier) = (record("keys", "a", "1", &[]), Address::new("tiers", "", "t"));
+    let mut tx = store.write().await.unwrap();
+    let index = Index {
+        references: vec![tier.clone()],
+        claims: vec!["old".into()],
+        due_at: Some(Time::from_millis(5)),
+    };
+    tx.put(&key, &index).await.unwrap();
+    assert_eq!(ids(&tx.referrers(&tier, None, 9).await.unwrap()), ["1"]);
+    assert_eq!(ids(&tx.due(Time::from_millis(5), 9).await.unwrap()), ["1"]);
+    assert!(tx.due(Time::from_millis(4), 9).await.unwrap().is_empty());
+
+    tx.put(&key, &Index { claims: vec!["new".into()], ..Index::default() }).await.unwrap();
+    assert!(tx.referrers(&tier, None, 9).await.unwrap().is_empty());
+    assert_eq!(tx.claimant("old").await.unwrap(), None);
+    assert_eq!(tx.claimant("new").await.unwrap(), Some(key.clone()));
+
+    tx.remove(&key.address).await.unwrap();
+    assert_eq!(tx.claimant("new").await.unwrap(), None);
+    let changes = tx.changes(&Filter::collection("keys"), 0, 9).await.unwrap();
+    let sides: Vec<_> =
+        changes.iter().map(|(_, change)| (change.before.is_some(), change.after.is_some())).collect();
+    assert_eq!(sides, [(false, true), (true, true), (true, false)]);
+    assert_eq!(changes[0].1.after.as_ref().unwrap().private, Value::Null);
+
+    tx.forget_changes_before(Time::NEVER).await.unwrap();
+    assert_eq!(tx.change_range().await.unwrap(), (3, 3));
+}
+
+#[tokio::test]
+async fn a_dropped_transaction_leaves_nothing() {
+    let (_folder, store) = open().await;
+    let key = record("keys", "a", "1", &[]);
+    store.write().await.unwrap().put(&key, &Index::default()).await.unwrap();
+    assert_eq!(store.write().await.unwrap().get(&key.address).await.unwrap(), None);
+}
+
+#[tokio::test]
+async fn the_snapshot_moves_only_on_a_change() {
+    let (_folder, store) = open().await;
+    let entry = Entry::Tier(TierEntry {
+        requests_per_minute: 1,
+        tokens_per_minute: 2,
+        max_concurrent_requests: None,
+    });
+    let absent =
+        SnapshotRow { id: EntryId { table: Table::Tier, id: "t".into() }, entry: None, secret: None };
+    let present = SnapshotRow { entry: Some(entry), ..absent.clone() };
+    let mut tx = store.write().await.unwrap();
+    for (row, sequence) in [(&absent, 0), (&present, 1), (&present, 1), (&absent, 2), (&absent, 2)] {
+        tx.publish(row).await.unwrap();
+        assert_eq!(tx.snapshot_head().await.unwrap().sequence, sequence);
+    }
+    assert_eq!(tx.snapshot_since(0, 9).await.unwrap(), [(2, absent)]);
+}
+
+#[tokio::test]
+async fn operations_on_a_resource_take_turns_unless_they_skip_the_queue() {
+    let (_folder, store) = open().await;
+    let (now, resource) = (Time::now(), Address::new("keys", "a", "1"));
+    let mut tx = store.write().await.unwrap();
+    for (id, skips_queue) in [("first", false), ("second", false), ("urgent", true)] {
+        tx.insert_operation(NewOperation { id, resource: &resource, skips_queue, document: "" })
+            .await
+            .unwrap();
+    }
+    assert_eq!(tx.ready_operations(now, 9).await.unwrap(), ["first", "urgent"]);
+    let until = now + Duration::from_secs(5);
+    assert_eq!(tx.lease_operation("first", "w", until).await.unwrap(), 1);
+    assert_eq!(tx.ready_operations(now, 9).await.unwrap(), ["urgent"]);
+    tx.move_leases("another", Time::NEVER).await.unwrap();
+    assert_eq!(tx.ready_operations(until, 9).await.unwrap(), ["first", "urgent"]);
+    tx.update_operation("first", "", true).await.unwrap();
+    assert_eq!(tx.ready_operations(now, 9).await.unwrap(), ["second", "urgent"]);
+}
+
+#[tokio::test]
+async fn usage_sums_exactly_and_counts_a_batch_once() {
+    let (_folder, store) = open().await;
+    let mut tx = store.write().await.unwrap();
+    for (number, is_new) in [(1, true), (1, false), (3, true), (2, false)] {
+        assert_eq!(tx.advance_usage_queue("q", number).await.unwrap(), is_new);
+    }
+    let counts =
+        Counts { requests: 1, input_tokens: 7, cost: "0.1000009".parse().unwrap(), ..Counts::default() };
+    for at in ["2030-01-01T23:59:01Z", "2030-01-01T23:59:59Z", "2030-01-02T00:00:00Z"] {
+        let slot = UsageSlot {
+            at: at.parse().unwrap(),
+            namespace: "a",
+            key: "k",
+            model: "m",
+            agent: "",
+            owner: "o",
+        };
+        tx.add_usage(&slot, &counts).await.unwrap();
+    }
+    let mut query =
+        UsageQuery { namespace: "a".into(), from: Time::default(), to: Time::NEVER, groups: vec![] };
+    assert_eq!(tx.usage(&query).await.unwrap()[0].counts.cost.to_string(), "0.3000027");
+    query.groups = vec![UsageGroup::Day, UsageGroup::Key];
+    let items = tx.usage(&query).await.unwrap();
+    let days: Vec<_> = items
+        .iter()
+        .map(|item| (item.day.as_deref(), item.key.as_deref(), item.counts.input_tokens))
+        .collect();
+    assert_eq!(days, [(Some("2030-01-01"), Some("k"), 14), (Some("2030-01-02"), Some("k"), 7)]);
+}
