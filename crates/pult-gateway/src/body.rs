@@ -1,0 +1,115 @@
+//! The bodies that come from callers and go to them.
+
+use std::convert::Infallible;
+use std::pin::Pin;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use bytes::Bytes;
+use http_body::{Body, Frame, SizeHint};
+use http_body_util::BodyExt as _;
+use hyper::body::Incoming;
+use tokio::time::timeout;
+
+use crate::fault::Fault;
+use crate::openai::Relay;
+
+/// The longest pause within a request's body.
+const STALL_TIMEOUT: Duration = Duration::from_secs(60);
+const DISCARD_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// Reads a whole body. One that arrives in one piece is not copied.
+pub async fn read(mut body: Incoming, limit: usize) -> Result<Bytes, Fault> {
+    let announced = usize::try_from(body.size_hint().lower()).unwrap_or(usize::MAX);
+    let mut whole = Vec::new();
+    let fits = |size: usize| announced.max(size) <= limit;
+    while fits(whole.len()) {
+        let Some(frame) = timeout(STALL_TIMEOUT, body.frame()).await.map_err(|_| Fault::stalled_body())?
+        else {
+            return Ok(whole.into());
+        };
+        let Ok(piece) = frame.map_err(|_| Fault::broken_body())?.into_data() else { continue };
+        // Only a body of announced length knows its end this early, and that length fits.
+        if whole.is_empty() && body.is_end_stream() {
+            return Ok(piece);
+        }
+        whole.reserve(announced.saturating_sub(whole.len()));
+        whole.extend_from_slice(&piece);
+        if body.is_end_stream() {
+            return Ok(whole.into());
+        }
+    }
+    discard(body);
+    Err(Fault::too_large(limit))
+}
+
+/// Reads on for a while behind a refusal. Most clients look at the answer only once they have sent
+/// everything, and would see a broken connection instead.
+pub fn discard(mut body: Incoming) {
+    if !body.is_end_stream() {
+        tokio::spawn(timeout(DISCARD_TIMEOUT, async move { while let Some(Ok(_)) = body.frame().await {} }));
+    }
+}
+
+/// The body of an answer: JSON, or a stream of events.
+pub struct GatewayBody(Content);
+
+enum Content {
+    Json(Option<Bytes>),
+    Events(Box<Relay>),
+}
+
+impl GatewayBody {
+    pub(crate) const fn is_events(&self) -> bool {
+        matches!(self.0, Content::Events(_))
+    }
+}
+
+impl From<Vec<u8>> for GatewayBody {
+    fn from(json: Vec<u8>) -> Self {
+        Self(Content::Json(Some(json.into())))
+    }
+}
+
+impl From<serde_json::Value> for GatewayBody {
+    fn from(json: serde_json::Value) -> Self {
+        json.to_string().into_bytes().into()
+    }
+}
+
+impl From<Relay> for GatewayBody {
+    fn from(relay: Relay) -> Self {
+        Self(Content::Events(Box::new(relay)))
+    }
+}
+
+impl Body for GatewayBody {
+    type Data = Bytes;
+    /// A stream that fails says so in an event, which is what SDKs raise on.
+    type Error = Infallible;
+
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, Infallible>>> {
+        let next = match &mut self.0 {
+            Content::Json(json) => Poll::Ready(json.take()),
+            Content::Events(relay) => relay.poll_next(cx),
+        };
+        next.map(|bytes| bytes.map(Frame::data).map(Ok))
+    }
+
+    fn is_end_stream(&self) -> bool {
+        match &self.0 {
+            Content::Json(json) => json.is_none(),
+            Content::Events(relay) => relay.has_ended(),
+        }
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        match &self.0 {
+            Content::Json(json) => SizeHint::with_exact(json.as_ref().map_or(0, Bytes::len) as u64),
+            Content::Events(_) => SizeHint::default(),
+        }
+    }
+}

@@ -1,0 +1,183 @@
+//! Every way in which the gateway says no.
+
+use http::header::{ALLOW, RETRY_AFTER, WWW_AUTHENTICATE};
+use http::{HeaderMap, HeaderValue, Method, StatusCode};
+use pult_replica::{Limit, Refusal, Standing};
+use serde_json::json;
+
+use crate::Reply;
+use crate::upstream::Failure;
+
+/// SDKs retry at once, or not at all, when asked to wait for longer.
+const LONGEST_USEFUL_WAIT: u64 = 60;
+
+#[derive(Debug)]
+pub struct Fault(Box<Details>);
+
+#[derive(Debug)]
+struct Details {
+    status: StatusCode,
+    kind: &'static str,
+    code: String,
+    message: String,
+    param: Option<String>,
+    advice: Advice,
+    standing: Option<Standing>,
+}
+
+#[derive(Debug)]
+enum Advice {
+    None,
+    Wait { seconds: u64 },
+    DoNotRetry,
+    Use(Method),
+}
+
+impl Fault {
+    pub fn new(status: StatusCode, code: impl Into<String>, message: impl Into<String>) -> Self {
+        let kind = match status.as_u16() {
+            401 => "authentication_error",
+            429 => "rate_limit_error",
+            500.. => "server_error",
+            _ => "invalid_request_error",
+        };
+        let (code, message) = (code.into(), message.into());
+        Self(Box::new(Details {
+            status,
+            kind,
+            code,
+            message,
+            param: None,
+            advice: Advice::None,
+            standing: None,
+        }))
+    }
+
+    pub fn no_lease() -> Self {
+        let message = "this gateway is out of touch with its control plane, so it cannot check keys";
+        Self::new(StatusCode::SERVICE_UNAVAILABLE, "unavailable", message).retry_after(1)
+    }
+
+    pub fn no_key() -> Self {
+        let message = "send a key, as `Authorization: Bearer cpk_…` or in `x-api-key`";
+        Self::new(StatusCode::UNAUTHORIZED, "invalid_api_key", message)
+    }
+
+    pub fn bad_key() -> Self {
+        let message = "the key is unknown, expired or revoked; keys start with cpk_";
+        Self::new(StatusCode::UNAUTHORIZED, "invalid_api_key", message)
+    }
+
+    pub fn no_route(path: &str) -> Self {
+        Self::new(StatusCode::NOT_FOUND, "unknown_url", format!("the gateway has no route {path:.200}"))
+    }
+
+    pub fn wrong_method(right: Method) -> Self {
+        Self::new(StatusCode::METHOD_NOT_ALLOWED, "method_not_allowed", format!("this route takes {right}"))
+            .advise(Advice::Use(right))
+    }
+
+    pub fn compressed_body() -> Self {
+        Self::new(
+            StatusCode::UNSUPPORTED_MEDIA_TYPE,
+            "unsupported_encoding",
+            "send the body without compression",
+        )
+    }
+
+    pub fn too_large(limit: usize) -> Self {
+        let message = format!("the body is larger than the limit of {limit} bytes");
+        Self::new(StatusCode::PAYLOAD_TOO_LARGE, "request_too_large", message)
+    }
+
+    pub fn stalled_body() -> Self {
+        Self::new(StatusCode::REQUEST_TIMEOUT, "request_timeout", "the body stopped arriving")
+    }
+
+    pub fn broken_body() -> Self {
+        Self::new(StatusCode::BAD_REQUEST, "invalid_body", "the body broke off before its end")
+    }
+
+    pub fn bad_field(field: &str, complaint: &str) -> Self {
+        Self::new(StatusCode::BAD_REQUEST, "invalid_field", format!("`{field}` {complaint}")).about(field)
+    }
+
+    /// The same whether the model is unknown, disabled or not granted.
+    pub fn model_not_found(name: &str) -> Self {
+        let message = format!("this key has no model `{name:.200}`; GET /v1/models lists those it has");
+        Self::new(StatusCode::NOT_FOUND, "model_not_found", message).about("model")
+    }
+
+    pub fn about(mut self, param: &str) -> Self {
+        self.0.param = Some(param.into());
+        self
+    }
+
+    pub fn retry_after(self, seconds: u64) -> Self {
+        self.advise(Advice::Wait { seconds })
+    }
+
+    pub fn with_standing(mut self, standing: Standing) -> Self {
+        self.0.standing = Some(standing);
+        self
+    }
+
+    fn advise(mut self, advice: Advice) -> Self {
+        self.0.advice = advice;
+        self
+    }
+
+    pub fn to_openai(&self) -> serde_json::Value {
+        let Details { message, kind, param, code, .. } = &*self.0;
+        json!({"error": {"message": message, "type": kind, "param": param, "code": code}})
+    }
+
+    pub(crate) fn into_reply(self, headers: &mut HeaderMap) -> Reply {
+        let Details { status, advice, standing, .. } = &*self.0;
+        if let Advice::Wait { seconds } = advice {
+            headers.insert(RETRY_AFTER, (*seconds).into());
+        }
+        if let Advice::Use(method) = advice {
+            headers.extend(HeaderValue::from_str(method.as_str()).map(|method| (ALLOW, method)));
+        }
+        if matches!(advice, Advice::Wait { seconds } if *seconds > LONGEST_USEFUL_WAIT)
+            || matches!(advice, Advice::DoNotRetry)
+        {
+            headers.insert("x-should-retry", HeaderValue::from_static("false"));
+        }
+        if *status == StatusCode::UNAUTHORIZED {
+            headers.insert(WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
+        }
+        Reply { status: *status, body: self.to_openai().into(), standing: *standing }
+    }
+}
+
+impl From<crate::json::Invalid> for Fault {
+    fn from(invalid: crate::json::Invalid) -> Self {
+        Self::new(StatusCode::BAD_REQUEST, "invalid_json", format!("the body {invalid}"))
+    }
+}
+
+impl From<Refusal> for Fault {
+    fn from(refusal: Refusal) -> Self {
+        let hint =
+            if refusal.limit == Limit::Tokens { "; a call holds its `max_tokens` until it ends" } else { "" };
+        Self::new(StatusCode::TOO_MANY_REQUESTS, "rate_limit_exceeded", format!("{refusal}{hint}"))
+            .retry_after(refusal.retry_after())
+            .with_standing(refusal.standing)
+    }
+}
+
+impl From<Failure> for Fault {
+    fn from(failure: Failure) -> Self {
+        let message = format!("the model's provider {failure}");
+        match failure {
+            Failure::TimedOut => Self::new(StatusCode::GATEWAY_TIMEOUT, "upstream_timeout", message),
+            Failure::RefusedCredential | Failure::Misconfigured | Failure::NoSuchModel => {
+                Self::new(StatusCode::BAD_GATEWAY, "upstream_misconfigured", message)
+                    .advise(Advice::DoNotRetry)
+            }
+            _ => Self::new(StatusCode::BAD_GATEWAY, "upstream_error", message),
+        }
+    }
+}

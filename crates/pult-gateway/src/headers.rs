@@ -1,0 +1,109 @@
+//! The headers of an answer. All are the gateway's own: none of an upstream's reaches a caller.
+
+use std::cell::Cell;
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::header::{CACHE_CONTROL, CONTENT_TYPE};
+use http::{HeaderMap, HeaderName, HeaderValue};
+use smallvec::SmallVec;
+
+use crate::Reply;
+
+static REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");
+/// For requests and then for tokens: the limit, what remains, and when all is back.
+static RATE_LIMITS: [[HeaderName; 3]; 2] = [
+    [
+        HeaderName::from_static("x-ratelimit-limit-requests"),
+        HeaderName::from_static("x-ratelimit-remaining-requests"),
+        HeaderName::from_static("x-ratelimit-reset-requests"),
+    ],
+    [
+        HeaderName::from_static("x-ratelimit-limit-tokens"),
+        HeaderName::from_static("x-ratelimit-remaining-tokens"),
+        HeaderName::from_static("x-ratelimit-reset-tokens"),
+    ],
+];
+
+/// Names a request to its caller and to its upstream.
+pub struct RequestId([u8; 36]);
+
+impl RequestId {
+    /// Each thread counts on from a random start, which takes no lock and no system call.
+    pub fn next() -> Self {
+        thread_local!(static LAST: Cell<u128> = Cell::new(u128::from_ne_bytes(pult_api::secret::random_bytes())));
+        LAST.set(LAST.get().wrapping_add(1));
+        let mut id = [0; 36];
+        id[..4].copy_from_slice(b"req-");
+        let _ = hex::encode_to_slice(LAST.get().to_be_bytes(), &mut id[4..]);
+        Self(id)
+    }
+
+    pub const fn as_bytes(&self) -> &[u8] {
+        &self.0
+    }
+}
+
+pub(crate) fn describe(headers: &mut HeaderMap, reply: &Reply, id: &RequestId) {
+    if reply.body.is_events() {
+        headers.insert(CONTENT_TYPE, HeaderValue::from_static("text/event-stream"));
+        headers.insert(CACHE_CONTROL, HeaderValue::from_static("no-cache"));
+        // Without it, an nginx in front holds events back.
+        headers.insert("x-accel-buffering", HeaderValue::from_static("no"));
+    } else {
+        headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
+    }
+
+    // The values share one allocation.
+    let (mut text, mut ends) = (Vec::with_capacity(128), SmallVec::<[_; 8]>::new());
+    text.extend_from_slice(id.as_bytes());
+    ends.push((&REQUEST_ID, text.len()));
+    let gauges = reply.standing.iter().flat_map(|standing| [&standing.requests, &standing.tokens]);
+    for (gauge, [limit, remaining, reset]) in gauges.zip(&RATE_LIMITS) {
+        ends.push((limit, push_number(&mut text, gauge.limit, "")));
+        ends.push((remaining, push_number(&mut text, gauge.remaining, "")));
+        ends.push((reset, push_duration(&mut text, gauge.reset)));
+    }
+    let (text, mut start) = (Bytes::from(text), 0);
+    for (name, end) in ends {
+        if let Ok(value) = HeaderValue::from_maybe_shared(text.slice(start..end)) {
+            headers.insert(name, value);
+        }
+        start = end;
+    }
+}
+
+/// Returns where the text now ends.
+fn push_number(text: &mut Vec<u8>, number: u64, unit: &str) -> usize {
+    text.extend_from_slice(itoa::Buffer::new().format(number).as_bytes());
+    text.extend_from_slice(unit.as_bytes());
+    text.len()
+}
+
+/// In OpenAI's form, such as `20ms`, `6s` or `6m0s`, and rounded up.
+fn push_duration(text: &mut Vec<u8>, duration: Duration) -> usize {
+    if duration.as_secs() == 0 {
+        return push_number(text, duration.subsec_millis().into(), "ms");
+    }
+    let seconds = duration.as_secs() + u64::from(duration.subsec_nanos() > 0);
+    if seconds >= 60 {
+        push_number(text, seconds / 60, "m");
+    }
+    push_number(text, seconds % 60, "s")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn durations_read_as_openai_writes_them() {
+        for (millis, expected) in
+            [(0, "0ms"), (999, "999ms"), (1001, "2s"), (59_001, "1m0s"), (361_000, "6m1s")]
+        {
+            let mut text = Vec::new();
+            push_duration(&mut text, Duration::from_millis(millis));
+            assert_eq!(text, expected.as_bytes());
+        }
+    }
+}

@@ -1,0 +1,109 @@
+//! Who is calling, and which workload that takes them to.
+
+use std::sync::Arc;
+
+use axum::http::HeaderMap;
+use pult_api::snapshot::{AgentEntry, PROBE_HEADER, TierEntry};
+use pult_replica::{Credential, Grant, Permit, Replica, Subject, View, WithSecret};
+
+use crate::rejection::Rejection;
+
+pub enum Caller<'a> {
+    /// A key or a token.
+    Holder(&'a Credential),
+    /// The control plane, checking one agent's route.
+    Probe,
+}
+
+impl<'a> Caller<'a> {
+    pub fn identify(
+        view: &'a View<'_>,
+        headers: &HeaderMap,
+        agent: Option<&AgentEntry>,
+    ) -> Result<Self, Rejection> {
+        let secret = pult_replica::presented_secret(headers).ok_or_else(Rejection::unauthenticated)?;
+        if agent.is_some_and(|agent| agent.probe == secret) {
+            return Ok(Self::Probe);
+        }
+        view.credential(&secret).map(Self::Holder).ok_or_else(Rejection::unauthenticated)
+    }
+
+    pub fn may_call(&self, view: &View<'_>, id: &str, agent: &AgentEntry) -> bool {
+        let Self::Holder(credential) = self else { return true };
+        match credential.grant() {
+            Grant::Key(key) => key.has_agent(id) && self.tier(view).is_some(),
+            Grant::Token { namespace } => namespace.as_ref().is_none_or(|bound| *bound == agent.namespace),
+        }
+    }
+
+    fn tier<'v>(&self, view: &'v View<'_>) -> Option<&'v TierEntry> {
+        let Self::Holder(credential) = self else { return None };
+        let id = match credential.grant() {
+            Grant::Key(key) => key.tier_id(),
+            Grant::Token { .. } => view.catalog().token_tier_id.as_deref()?,
+        };
+        view.catalog().tiers.get(id)
+    }
+
+    fn name(&self) -> String {
+        match self {
+            Self::Probe => "probe".into(),
+            Self::Holder(credential) => match credential.grant() {
+                Grant::Key(_) => format!("key:{}", credential.id()),
+                Grant::Token { .. } => format!("token:{}", credential.id()),
+            },
+        }
+    }
+}
+
+pub struct Destination {
+    pub id: Arc<str>,
+    pub agent: Arc<WithSecret<AgentEntry>>,
+    pub url: String,
+    /// As the workload is told it.
+    pub caller: String,
+}
+
+impl Destination {
+    /// Free of limits.
+    pub fn find(replica: &Arc<Replica>, headers: &HeaderMap, id: &str) -> Result<Self, Rejection> {
+        let view = replica.view().ok_or_else(Rejection::no_lease)?;
+        Self::resolve(&view, headers, id).map(|(destination, _)| destination)
+    }
+
+    /// Counts as a call. A caller that no tier limits gets no permit.
+    pub fn admit(
+        replica: &Arc<Replica>,
+        headers: &HeaderMap,
+        id: &str,
+    ) -> Result<(Self, Option<Permit>), Rejection> {
+        let view = replica.view().ok_or_else(Rejection::no_lease)?;
+        let (destination, caller) = Self::resolve(&view, headers, id)?;
+        let (Caller::Holder(credential), Some(tier)) = (&caller, caller.tier(&view)) else {
+            return Ok((destination, None));
+        };
+        let is_key = matches!(credential.grant(), Grant::Key(_));
+        // An agent's tokens are counted at the gateway, under the agent's own key.
+        let permit =
+            view.admit(credential, tier, 0, is_key.then(|| Subject::Agent(Arc::clone(&destination.id))))?;
+        Ok((destination, Some(permit)))
+    }
+
+    fn resolve<'a>(
+        view: &'a View<'_>,
+        headers: &HeaderMap,
+        id: &str,
+    ) -> Result<(Self, Caller<'a>), Rejection> {
+        let found = view.catalog().agents.get_key_value(id);
+        let caller = Caller::identify(view, headers, found.map(|(_, agent)| &agent.entry))?;
+        let granted = found.filter(|(id, agent)| caller.may_call(view, id, &agent.entry));
+        let (id, agent) = granted.ok_or_else(Rejection::no_agent)?;
+        let AgentEntry { selected, withheld, .. } = &agent.entry;
+        let route = match (&caller, headers.get(PROBE_HEADER)) {
+            (Caller::Probe, Some(name)) => selected.iter().chain(withheld).find(|route| *name == route.name),
+            _ => selected.as_ref(),
+        };
+        let url = route.ok_or_else(Rejection::no_agent)?.url.trim_end_matches('/').to_owned();
+        Ok((Self { id: Arc::clone(id), agent: Arc::clone(agent), url, caller: caller.name() }, caller))
+    }
+}

@@ -1,0 +1,107 @@
+//! The replica's side of the conversation with the control plane.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use pult_api::replica::{LeaveRequest, SyncRequest};
+use pult_client::{Client, Error};
+use tokio::time::{sleep, timeout};
+use tokio_util::sync::CancellationToken;
+
+use crate::Replica;
+use crate::keeper::Position;
+use crate::lease::Moment;
+use crate::retry::Retry;
+
+const LONGEST_WAIT: Duration = Duration::from_secs(1);
+/// For each of the two last words at shutdown: the remaining usage, and leaving.
+const FAREWELL_TIMEOUT: Duration = Duration::from_secs(2);
+
+impl Replica {
+    /// Follows snapshots and delivers usage until `stop`; then gives up the lease and leaves.
+    ///
+    /// It outlasts any outage. It fails only when the control plane refuses its token while it has no
+    /// lease to serve under, since waiting cannot mend that.
+    pub async fn follow(self: Arc<Self>, client: Client, stop: CancellationToken) -> Result<(), Error> {
+        let stop = stop.child_token();
+        let syncing = async {
+            let _ends_the_others = stop.drop_guard_ref();
+            self.sync_until(&client, &stop).await
+        };
+        let (synced, ()) = tokio::join!(syncing, self.report_usage_until(&client, &stop, FAREWELL_TIMEOUT));
+        synced?;
+        self.leave(&client).await;
+        Ok(())
+    }
+
+    /// `stop` interrupts waits but never disk work, which could otherwise finish after `leave`.
+    async fn sync_until(self: &Arc<Self>, client: &Client, stop: &CancellationToken) -> Result<(), Error> {
+        let (mut network, mut disk) =
+            (Retry::new("sync with the control plane"), Retry::new("store the snapshot"));
+        loop {
+            let (forgotten, position) = self
+                .blocking(|replica| {
+                    let mut keeper = replica.keeper.lock();
+                    (keeper.forget_lapsed_lease(), keeper.position())
+                })
+                .await;
+            if let Err(error) = forgotten {
+                disk.failed(&error);
+            }
+            let (request, asked) = (self.sync_request(&position), Moment::now());
+            let Some(answer) = stop.run_until_cancelled(client.sync(&request)).await else { return Ok(()) };
+            let pause = match answer {
+                Ok(page) => {
+                    network.succeeded();
+                    let whole = !page.more;
+                    let stored =
+                        self.blocking(move |replica| replica.keeper.lock().accept(page, asked)).await;
+                    self.synced.notify_waiters();
+                    let Err(error) = stored else {
+                        if whole {
+                            disk.succeeded();
+                        }
+                        continue;
+                    };
+                    disk.failed(&error)
+                }
+                Err(error) if is_refusal(&error) && !self.is_serving() => return Err(error),
+                Err(error) => network.failed(&error),
+            };
+            stop.run_until_cancelled(sleep(pause)).await;
+        }
+    }
+
+    fn sync_request(&self, position: &Position) -> SyncRequest {
+        let millis = |duration: Duration| u64::try_from(duration.as_millis()).unwrap_or(u64::MAX);
+        let staleness = self.settings.max_staleness;
+        // A lease must outlast two waits: the one that granted it, and the one that renews it.
+        let wait = staleness.map_or(LONGEST_WAIT, |staleness| LONGEST_WAIT.min(staleness / 4));
+        SyncRequest {
+            recipient: self.recipient,
+            name: self.settings.name.clone(),
+            role: self.settings.role,
+            version: env!("CARGO_PKG_VERSION").into(),
+            max_staleness_ms: staleness.map(millis),
+            applied: position.applied,
+            cursor: position.cursor,
+            wait_ms: if self.is_serving() { millis(wait) } else { 0 },
+        }
+    }
+
+    async fn leave(self: &Arc<Self>, client: &Client) {
+        const CONSEQUENCE: &str = "withdrawals wait for this replica until it returns, lapses or is deleted";
+        if let Err(error) = self.blocking(|replica| replica.keeper.lock().give_up_lease()).await {
+            return tracing::warn!("cannot erase the lease: {error}; {CONSEQUENCE}");
+        }
+        match timeout(FAREWELL_TIMEOUT, client.leave(&LeaveRequest { recipient: self.recipient })).await {
+            Ok(Ok(())) => {}
+            Ok(Err(error)) => tracing::warn!("cannot leave: {error}; {CONSEQUENCE}"),
+            Err(_) => tracing::warn!("cannot leave: the control plane does not answer; {CONSEQUENCE}"),
+        }
+    }
+}
+
+fn is_refusal(error: &Error) -> bool {
+    error.problem().is_some_and(|problem| matches!(problem.status, 401 | 403))
+}

@@ -1,0 +1,181 @@
+//! Keys and tokens, laid out for a million of them.
+
+use std::hash::BuildHasher as _;
+use std::sync::Arc;
+
+use foldhash::quality::FixedState;
+use hashbrown::HashTable;
+use http::HeaderMap;
+use http::header::AUTHORIZATION;
+use parking_lot::Mutex;
+use pult_api::secret::{KEY_PREFIX, Sha256};
+use pult_api::snapshot::{EntryId, Table};
+use pult_api::time::Time;
+
+use crate::limits::Spending;
+
+/// The hash of the secret that a request brings, as a bearer token or in `x-api-key`.
+pub fn presented_secret(headers: &HeaderMap) -> Option<Sha256> {
+    let bearer = headers.get(AUTHORIZATION).and_then(|value| {
+        let (scheme, secret) = value.as_bytes().split_at_checked("bearer ".len())?;
+        scheme.eq_ignore_ascii_case(b"bearer ").then(|| secret.trim_ascii())
+    });
+    // Some clients send both, with a placeholder or a proxy's own token in one of them.
+    let key = bearer.filter(|secret| secret.starts_with(KEY_PREFIX.as_bytes()));
+    key.or_else(|| headers.get("x-api-key").map(|value| value.as_bytes())).or(bearer).map(Sha256::of)
+}
+
+/// One accepted secret of a key or a token.
+pub struct Credential {
+    pub(super) secret: Sha256,
+    pub(super) until: Time,
+    pub(super) grant: Arc<Grant>,
+    pub(super) account: Arc<Account>,
+}
+
+impl Credential {
+    /// The id of its entry.
+    pub fn id(&self) -> &str {
+        &self.account.id
+    }
+
+    pub fn grant(&self) -> &Grant {
+        &self.grant
+    }
+
+    pub(crate) const fn account(&self) -> &Arc<Account> {
+        &self.account
+    }
+
+    fn belongs_to(&self, entry: &EntryId) -> bool {
+        let table = match *self.grant {
+            Grant::Key(_) => Table::Key,
+            Grant::Token { .. } => Table::Token,
+        };
+        table == entry.table && self.id() == entry.id
+    }
+}
+
+#[derive(Debug, PartialEq, Eq, Hash)]
+pub enum Grant {
+    Key(KeyGrant),
+    /// An admin's token, perhaps bound to one namespace.
+    Token {
+        namespace: Option<String>,
+    },
+}
+
+#[derive(Debug, PartialEq, Eq, Hash)]
+pub struct KeyGrant {
+    tier_id: String,
+    model_ids: Box<[String]>,
+    agent_ids: Box<[String]>,
+}
+
+impl KeyGrant {
+    pub(super) fn new(tier_id: String, mut model_ids: Vec<String>, mut agent_ids: Vec<String>) -> Self {
+        model_ids.sort_unstable();
+        agent_ids.sort_unstable();
+        Self { tier_id, model_ids: model_ids.into(), agent_ids: agent_ids.into() }
+    }
+
+    pub fn tier_id(&self) -> &str {
+        &self.tier_id
+    }
+
+    pub fn has_model(&self, id: &str) -> bool {
+        self.model_ids.binary_search_by(|granted| granted.as_str().cmp(id)).is_ok()
+    }
+
+    pub fn has_agent(&self, id: &str) -> bool {
+        self.agent_ids.binary_search_by(|granted| granted.as_str().cmp(id)).is_ok()
+    }
+}
+
+/// What stays the same while a key is changed or rotated.
+pub struct Account {
+    pub id: Box<str>,
+    pub spending: Mutex<Spending>,
+}
+
+impl Account {
+    pub(super) fn new(id: &str) -> Arc<Self> {
+        Arc::new(Self { id: id.into(), spending: Mutex::default() })
+    }
+}
+
+#[derive(Clone, Default)]
+pub struct Credentials {
+    by_secret: Shards,
+    /// A key that is being rotated is here once for each secret.
+    by_id: Shards,
+}
+
+impl Credentials {
+    pub fn find(&self, secret: &Sha256) -> Option<&Credential> {
+        let hash = hash_of(secret);
+        self.by_secret.shard(hash).find(hash, |credential| credential.secret == *secret).map(Arc::as_ref)
+    }
+
+    pub fn account(&self, entry: &EntryId) -> Option<Arc<Account>> {
+        self.any_of(entry).map(|credential| Arc::clone(&credential.account))
+    }
+
+    pub fn insert(&mut self, credential: Credential) {
+        let credential = Arc::new(credential);
+        self.by_secret.insert(&credential, |credential| hash_of(credential.secret));
+        self.by_id.insert(&credential, |credential| hash_of(credential.id()));
+    }
+
+    pub fn remove(&mut self, entry: &EntryId) {
+        while let Some(credential) = self.any_of(entry).cloned() {
+            self.by_secret.remove(&credential, hash_of(credential.secret));
+            self.by_id.remove(&credential, hash_of(credential.id()));
+        }
+    }
+
+    fn any_of(&self, entry: &EntryId) -> Option<&Arc<Credential>> {
+        let hash = hash_of(entry.id.as_str());
+        self.by_id.shard(hash).find(hash, |credential| credential.belongs_to(entry))
+    }
+}
+
+fn hash_of(value: impl std::hash::Hash) -> u64 {
+    FixedState::default().hash_one(value)
+}
+
+const SHARDS: usize = 256;
+
+/// A table of bare pointers, split so that a change copies one part and shares the rest.
+#[derive(Clone)]
+struct Shards([Arc<HashTable<Arc<Credential>>>; SHARDS]);
+
+impl Default for Shards {
+    fn default() -> Self {
+        let empty = Arc::default();
+        Self(std::array::from_fn(|_| Arc::clone(&empty)))
+    }
+}
+
+impl Shards {
+    /// The tables themselves use the lowest and the highest bits.
+    const fn index(hash: u64) -> usize {
+        (hash >> 32) as usize % SHARDS
+    }
+
+    fn shard(&self, hash: u64) -> &HashTable<Arc<Credential>> {
+        &self.0[Self::index(hash)]
+    }
+
+    fn insert(&mut self, credential: &Arc<Credential>, hasher: impl Fn(&Arc<Credential>) -> u64) {
+        let hash = hasher(credential);
+        Arc::make_mut(&mut self.0[Self::index(hash)]).insert_unique(hash, Arc::clone(credential), hasher);
+    }
+
+    fn remove(&mut self, credential: &Arc<Credential>, hash: u64) {
+        let shard = Arc::make_mut(&mut self.0[Self::index(hash)]);
+        if let Ok(found) = shard.find_entry(hash, |other| Arc::ptr_eq(other, credential)) {
+            found.remove();
+        }
+    }
+}

@@ -1,0 +1,145 @@
+//! A snapshot in memory. It is immutable once served, and shares with its successor all that a
+//! change did not touch, so readers take no lock and a change costs little however many keys there are.
+
+mod credentials;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use foldhash::{HashMap, HashSet};
+use pult_api::replica::EntryChange;
+use pult_api::secret::{Sealed, SealingKey, Sha256};
+use pult_api::snapshot::{AgentEntry, Entry, EntryId, ModelEntry, ProviderEntry, Table, TierEntry};
+use pult_api::time::Time;
+use secrecy::SecretString;
+
+use self::credentials::Credentials;
+pub use self::credentials::{Account, Credential, Grant, KeyGrant, presented_secret};
+
+#[derive(Clone, Default)]
+pub struct Snapshot {
+    catalog: Arc<Catalog>,
+    credentials: Credentials,
+}
+
+impl Snapshot {
+    pub const fn catalog(&self) -> &Arc<Catalog> {
+        &self.catalog
+    }
+
+    pub fn credential(&self, secret: &Sha256, now: Time) -> Option<&Credential> {
+        self.credentials.find(secret).filter(|credential| now < credential.until)
+    }
+}
+
+/// Everything but keys and tokens, by id.
+#[derive(Clone, Default)]
+pub struct Catalog {
+    pub tiers: HashMap<Arc<str>, TierEntry>,
+    pub providers: BTreeMap<Arc<str>, Arc<WithSecret<ProviderEntry>>>,
+    pub models: BTreeMap<Arc<str>, Arc<ModelEntry>>,
+    pub agents: BTreeMap<Arc<str>, Arc<WithSecret<AgentEntry>>>,
+    /// The id of the tier that limits callers who bring a token to an agent.
+    pub token_tier_id: Option<String>,
+}
+
+pub struct WithSecret<T> {
+    pub entry: T,
+    pub secret: Option<SecretString>,
+}
+
+/// Turns changes into a snapshot.
+pub struct Editor {
+    key: SealingKey,
+    /// Most keys grant the same few things, so equal grants are stored once.
+    grants: HashSet<Arc<Grant>>,
+    grants_after_sweep: usize,
+}
+
+impl Editor {
+    pub fn new(key: SealingKey) -> Self {
+        Self { key, grants: HashSet::default(), grants_after_sweep: 0 }
+    }
+
+    /// Keys and tokens that are in `served` keep their accounts, and so their limits.
+    pub fn apply(&mut self, draft: &mut Snapshot, served: &Snapshot, changes: Vec<EntryChange>) {
+        for EntryChange { id, entry, secret } in changes {
+            withdraw(draft, &id);
+            if let Some(entry) = entry
+                && self.insert(draft, served, &id, entry, secret).is_none()
+            {
+                tracing::error!(
+                    "the secret of {} was not sealed for this replica, which leaves it out",
+                    id.id
+                );
+            }
+        }
+        if self.grants.len() > 2 * self.grants_after_sweep {
+            self.grants.retain(|grant| Arc::strong_count(grant) > 1);
+            self.grants_after_sweep = self.grants.len();
+        }
+    }
+
+    fn insert(
+        &mut self,
+        draft: &mut Snapshot,
+        served: &Snapshot,
+        id: &EntryId,
+        entry: Entry,
+        sealed: Option<Sealed>,
+    ) -> Option<()> {
+        let secret = match sealed {
+            Some(sealed) => Some(self.key.open(&sealed)?),
+            None => None,
+        };
+        let account = || served.credentials.account(id).unwrap_or_else(|| Account::new(&id.id));
+        let (name, catalog) = (id.id.as_str(), &mut draft.catalog);
+        match entry {
+            Entry::Key(key) => {
+                let grant = self.share(Grant::Key(KeyGrant::new(key.tier_id, key.model_ids, key.agent_ids)));
+                let (account, expiry) = (account(), key.expires_at.unwrap_or(Time::NEVER));
+                for accepted in key.secrets {
+                    let until = accepted.until.map_or(expiry, |until| until.min(expiry));
+                    let (grant, account) = (Arc::clone(&grant), Arc::clone(&account));
+                    draft.credentials.insert(Credential { secret: accepted.hash, until, grant, account });
+                }
+            }
+            Entry::Token(token) => draft.credentials.insert(Credential {
+                secret: token.hash,
+                until: token.expires_at.unwrap_or(Time::NEVER),
+                grant: self.share(Grant::Token { namespace: token.namespace }),
+                account: account(),
+            }),
+            Entry::Tier(tier) => _ = Arc::make_mut(catalog).tiers.insert(name.into(), tier),
+            Entry::Model(model) => _ = Arc::make_mut(catalog).models.insert(name.into(), Arc::new(model)),
+            Entry::Provider(entry) => {
+                Arc::make_mut(catalog).providers.insert(name.into(), Arc::new(WithSecret { entry, secret }));
+            }
+            Entry::Agent(entry) => {
+                Arc::make_mut(catalog).agents.insert(name.into(), Arc::new(WithSecret { entry, secret }));
+            }
+            Entry::AgentPolicy(policy) => Arc::make_mut(catalog).token_tier_id = policy.tier_id,
+        }
+        Some(())
+    }
+
+    fn share(&mut self, grant: Grant) -> Arc<Grant> {
+        self.grants.get(&grant).cloned().unwrap_or_else(|| {
+            let grant = Arc::new(grant);
+            self.grants.insert(Arc::clone(&grant));
+            grant
+        })
+    }
+}
+
+fn withdraw(draft: &mut Snapshot, id: &EntryId) {
+    let (name, catalog) = (id.id.as_str(), &mut draft.catalog);
+    match id.table {
+        Table::Key | Table::Token => draft.credentials.remove(id),
+        Table::Tier => _ = Arc::make_mut(catalog).tiers.remove(name),
+        Table::Provider => _ = Arc::make_mut(catalog).providers.remove(name),
+        Table::Model => _ = Arc::make_mut(catalog).models.remove(name),
+        Table::Agent => _ = Arc::make_mut(catalog).agents.remove(name),
+        Table::AgentPolicy => Arc::make_mut(catalog).token_tier_id = None,
+    }
+}
