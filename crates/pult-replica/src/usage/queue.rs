@@ -213,8 +213,7 @@ mod tests {
     #[test]
     fn a_full_queue_counts_what_it_drops_and_recovers() {
         let (data, lost) = (tempfile::tempdir().unwrap(), Arc::new(AtomicU64::new(0)));
-        let mut queue =
-            Queue { lost_counter: metrics::Counter::from_arc(Arc::clone(&lost)), ..open(data.path()) };
+        let mut queue = Queue { lost_counter: metrics::Counter::from_arc(lost.clone()), ..open(data.path()) };
         queue.push(rows(1));
         queue.capacity = 2 * queue.bytes();
         (2..=4).for_each(|requests| queue.push(rows(requests)));

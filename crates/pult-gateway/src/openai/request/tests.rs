@@ -1,1 +1,86 @@
+use proptest::prelude::*;
+use serde_json::{Value, json};
 
+use super::*;
+use crate::json::tests::any_json;
+
+fn scan(body: &str) -> Result<Request<'_>, Fault> {
+    Request::scan(Operation::Chat, body.as_bytes(), 16)
+}
+
+#[test]
+fn a_guarded_field_has_one_meaning_to_every_parser() {
+    for (body, param) in [
+        (r#"{"model":"granted","model":"other"}"#, "model"),
+        (r#"{"model":"granted","mod\u0065l":"other"}"#, "model"),
+        (r#"{"model":"granted","MODEL":"other"}"#, "model"),
+        (r#"{"model\u0000x":"other","model":"granted"}"#, "model"),
+        (r#"{"model":["granted"]}"#, "model"),
+        (r#"{"messages":[{"model":"granted"}]}"#, "model"),
+        (r#"{"model":"m","ſtream":true}"#, "stream"),
+        (r#"{"model":"m","stream":"true"}"#, "stream"),
+        (r#"{"model":"m","max_tokens":1,"max_to\u212aens":9999}"#, "max_tokens"),
+        (r#"{"model":"m","stream":true,"stream_options":[]}"#, "stream_options"),
+        (
+            r#"{"model":"m","stream":true,"stream_options":{"include_usage":true,"include_usage":false}}"#,
+            "stream_options.include_usage",
+        ),
+    ] {
+        assert_eq!(scan(body).unwrap_err().to_openai()["error"]["param"], param, "{body}");
+    }
+    assert_eq!(scan("\u{feff}{\"mod\\u0065l\": \"org\\/m\"}\r\n").unwrap().model, "org/m");
+}
+
+#[test]
+fn the_reservation_is_the_input_and_the_most_output() {
+    let image = format!("data:image/png;base64,{}", "A".repeat(1 << 20));
+    for (mut body, tokens) in [
+        (json!({"prompt": "x".repeat(40), "temperature": 1}), 10),
+        (json!({"prompt": [1, 2, 3], "max_tokens": 60}), 63),
+        (json!({"prompt": ["abcd", "abcd"], "max_tokens": 10, "n": 3}), 62),
+        (json!({"max_tokens": "5", "max_completion_tokens": 7.0}), 8),
+        (json!({"max_tokens": -1}), 1),
+        (json!({"max_tokens": 1e30, "n": 1e30}), u64::MAX),
+        (json!({"messages": [{"content": [{"image_url": {"url": image}}]}]}), 1000),
+    ] {
+        body["model"] = "m".into();
+        assert_eq!(scan(&body.to_string()).unwrap().tokens_to_reserve(), tokens, "{:.80}", body.to_string());
+    }
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: prop::test_runner::RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
+    #[test]
+    fn only_the_model_and_the_usage_option_change(
+        other in any_json(),
+        stream: bool,
+        options in prop::sample::select(vec![
+            None,
+            Some(Value::Null),
+            Some(json!({})),
+            Some(json!({"x": 1})),
+            Some(json!({"include_usage": false, "x": 1})),
+            Some(json!({"include_usage": null})),
+            Some(json!({"include_usage": true})),
+        ]),
+        turn in 0..4usize,
+        pretty: bool,
+    ) {
+        let mut members = vec![("model", json!("m")), ("other", other), ("stream", stream.into())];
+        members.extend(options.map(|options| ("stream_options", options)));
+        let turn = turn % members.len();
+        members.rotate_left(turn);
+        let mut expected = Value::from_iter(members);
+        let body = if pretty { format!("{expected:#}\n") } else { expected.to_string() };
+        let request = scan(&body).unwrap();
+        prop_assert_eq!(request.wants_usage, stream && expected["stream_options"]["include_usage"] == true);
+
+        expected["model"] = "upstream".into();
+        if stream {
+            expected["stream_options"]["include_usage"] = true.into();
+        }
+        let sent: Value = serde_json::from_slice(&request.for_upstream(r#""upstream""#).concat())?;
+        prop_assert_eq!(sent, expected);
+    }
+}
