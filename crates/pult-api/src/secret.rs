@@ -34,6 +34,12 @@ pub fn secret_from_bytes(prefix: &str, bytes: &[u8]) -> SecretString {
     format!("{prefix}{}", URL_SAFE_NO_PAD.encode(bytes)).into()
 }
 
+/// The credential in an `Authorization` header.
+pub fn bearer(header: Option<&[u8]>) -> Option<&str> {
+    let (scheme, credential) = str::from_utf8(header?).ok()?.split_once(' ')?;
+    scheme.eq_ignore_ascii_case("bearer").then(|| credential.trim())
+}
+
 /// A SHA-256 hash, in hex on the wire. Secrets are random, so they need no slower hash.
 #[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Sha256(#[serde(with = "hex")] pub [u8; 32]);

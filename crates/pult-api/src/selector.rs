@@ -48,6 +48,13 @@ impl Selector {
         &self.0
     }
 
+    /// Narrows it by a label, which is looked up first.
+    #[must_use]
+    pub fn and(mut self, name: &str, value: &str) -> Self {
+        self.0.insert(0, (name.into(), value.into()));
+        self
+    }
+
     pub fn matches(&self, labels: &Labels) -> bool {
         self.0.iter().all(|(name, value)| labels.get(name) == Some(value))
     }

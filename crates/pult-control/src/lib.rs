@@ -1,0 +1,21 @@
+//! The control plane: the management API, its kinds, and the work behind them.
+//!
+//! `model` is the one resource model and `http` the one way in. The other folders hold kinds.
+
+mod access;
+mod agents;
+mod auth;
+mod error;
+mod http;
+mod kinds;
+mod model;
+mod plane;
+mod replicas;
+mod upkeep;
+mod vault;
+
+pub use plane::{ControlPlane, Limits, OpenError, Settings};
+pub use vault::{MasterKey, MasterKeyError};
+
+/// The exit code by which `pult workload` says that it will not run the flow that it was given.
+pub const WORKLOAD_REFUSED: u8 = 65;

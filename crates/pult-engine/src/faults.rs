@@ -1,30 +1,29 @@
 //! Fault injection around every step. It is compiled out of all but test builds.
 //!
 //! `FAILPOINTS='agent.publish/verifying_route/before=return(hang)'` names an operation type, a
-//! step, and `before` or `after` (for an undo, `before_undo` or `after_undo`). The fault is `fail`,
+//! step, and `before` or `after` (for an undo, `before_undo` or `after_undo`; `by_handler` where a
+//! handler completes the step). The fault is `fail`,
 //! `retry` or `hang`; a step that hangs reports `hanging` as its detail.
 
 use std::sync::Once;
 
-use crate::attempt::Hold;
-use crate::journal::Task;
-use crate::{StepError, StepResult};
+use pult_store::Store;
 
-pub(crate) async fn inject(hold: &Hold, moment: &str) -> StepResult {
+use crate::journal::Task;
+use crate::{Journal, StepError, StepResult, load, save};
+
+pub async fn inject_fault(store: &Store, journal: &Journal, moment: &str) -> StepResult {
     if !fail::has_failpoints() {
         return Ok(());
     }
     static READ_ENVIRONMENT: Once = Once::new();
     READ_ENVIRONMENT.call_once(|| std::mem::forget(fail::FailScenario::setup()));
-    let suffix = if matches!(hold.task(), Some(Task::Undo(_))) { "_undo" } else { "" };
-    let point = format!("{}/{}/{moment}{suffix}", hold.journal.request.type_name, hold.journal.phase());
+    let suffix = if matches!(journal.task(), Some(Task::Undo(_))) { "_undo" } else { "" };
+    let point = format!("{}/{}/{moment}{suffix}", journal.request.type_name, journal.phase());
     match fault_at(&point).as_deref() {
         None => Ok(()),
         Some("retry") => Err(StepError::retry("injected", point)),
-        Some("hang") => {
-            hold.report("hanging".into()).await?;
-            std::future::pending().await
-        }
+        Some("hang") => hang(store, &journal.id).await,
         Some(_) => Err(StepError::fail("injected", point)),
     }
 }
@@ -32,4 +31,14 @@ pub(crate) async fn inject(hold: &Hold, moment: &str) -> StepResult {
 fn fault_at(_point: &str) -> Option<String> {
     fail::fail_point!(_point, |fault| fault);
     None
+}
+
+async fn hang(store: &Store, id: &str) -> StepResult {
+    let mut tx = store.write().await?;
+    if let Some(mut journal) = load(&mut tx, id).await? {
+        journal.report("hanging".into());
+        save(&mut tx, &journal).await?;
+    }
+    tx.commit().await?;
+    std::future::pending().await
 }

@@ -14,6 +14,7 @@ mod tests;
 mod worker;
 
 pub use attempt::{Attempt, StepError, StepResult};
+pub use faults::inject_fault;
 pub use journal::{Journal, Request};
 pub use program::{Program, Step};
 pub use queue::{enqueue, load, parse, save, wait_for};

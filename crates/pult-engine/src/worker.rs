@@ -15,7 +15,7 @@ use tokio_util::sync::CancellationToken;
 use crate::attempt::{Hold, Standing};
 use crate::journal::Task;
 use crate::program::{MAX_TRIES, backoff};
-use crate::{Attempt, Journal, Program, StepError, StepResult, faults, load, save};
+use crate::{Attempt, Journal, Program, StepError, StepResult, inject_fault, load, save};
 
 /// With the store's one-second backstop, a dead worker's operations resume within 7 s.
 const LEASE: Duration = Duration::from_secs(6);
@@ -141,13 +141,13 @@ impl<App: Send + Sync + 'static> Worker<App> {
             Task::Undo(index) => program.steps.get(index)?.undo.as_ref(),
         });
         let Some(action) = action else { return Ok(()) };
-        faults::inject(hold, "before").await?;
+        inject_fault(&hold.store, &hold.journal, "before").await?;
         let step = action(Attempt { app: Arc::clone(&self.app), hold: hold.clone() });
         AssertUnwindSafe(step)
             .catch_unwind()
             .await
             .unwrap_or_else(|_| Err(StepError::retry("internal", "the step crashed; see the log")))?;
-        faults::inject(hold, "after").await
+        inject_fault(&hold.store, &hold.journal, "after").await
     }
 
     /// Stores the outcome, for as long as that takes. `None` means that the operation is no longer ours.

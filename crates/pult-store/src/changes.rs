@@ -2,11 +2,9 @@
 
 use pult_api::time::Time;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
 
 use crate::{Address, Filter, Reader, Record, Result, Transaction, Wake, signed};
 
-/// Neither side has its private part.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct RecordChange {
     pub before: Option<Record>,
@@ -50,8 +48,7 @@ impl Transaction {
         after: Option<&Record>,
         address: &Address,
     ) -> Result<i64> {
-        let public = |record: Record| Record { private: Value::Null, previous: None, ..record };
-        let change = RecordChange { before: before.map(public), after: after.cloned().map(public) };
+        let change = RecordChange { before, after: after.cloned() };
         self.wake(Wake::Collection(address.collection.clone()));
         Ok(sqlx::query_scalar(
             "INSERT INTO changes (at, path, document) VALUES ($1, $2, $3) RETURNING sequence",

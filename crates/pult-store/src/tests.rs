@@ -4,7 +4,7 @@ use pult_api::resource::Phase;
 use pult_api::snapshot::{Entry, EntryId, Table, TierEntry};
 use pult_api::time::Time;
 use pult_api::usage::Counts;
-use serde_json::{Value, json};
+use serde_json::json;
 use tempfile::TempDir;
 
 use super::*;
@@ -133,7 +133,7 @@ async fn indexes_follow_the_record() {
     let sides: Vec<_> =
         changes.iter().map(|(_, change)| (change.before.is_some(), change.after.is_some())).collect();
     assert_eq!(sides, [(false, true), (true, true), (true, false)]);
-    assert_eq!(changes[0].1.after.as_ref().unwrap().private, Value::Null);
+    assert_eq!(changes[0].1.after.as_ref(), Some(&key));
 
     tx.forget_changes_before(Time::NEVER).await.unwrap();
     assert_eq!(tx.change_range().await.unwrap(), (3, 3));

@@ -1,0 +1,252 @@
+//! The kind. Its own commands are in `key_commands`.
+
+use pult_api::secret::{KEY_PREFIX, Sha256};
+use pult_api::snapshot::{AcceptedSecret, Entry, KeyEntry, Table};
+use pult_api::time::Time;
+use pult_engine::Program;
+use pult_store::Address;
+use schemars::JsonSchema;
+use secrecy::{ExposeSecret as _, SecretString};
+use serde::{Deserialize, Serialize};
+
+use super::{Model, Tier, key_commands, tidy_ids, tidy_name};
+use crate::agents::Agent;
+use crate::auth::{Subject, SubjectType};
+use crate::error::{Error, Findings, Result};
+use crate::http::Endpoint;
+use crate::model::{About, Claim, Creation, Enforced, Kind, Reference, Scope, Typed};
+use crate::plane::Plane;
+
+const MOST_GRANTS: usize = 1024;
+
+pub struct Key;
+
+/// A credential for the gateway and the registry. It grants only what it lists.
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct KeySpec {
+    /// Left empty, it is the id.
+    #[serde(default)]
+    pub name: String,
+    pub owner: Subject,
+    pub tier_id: String,
+    #[serde(default)]
+    pub model_ids: Vec<String>,
+    #[serde(default)]
+    pub agent_ids: Vec<String>,
+    pub expires_at: Option<Time>,
+}
+
+/// Why a key or token no longer works. There is no way back from either.
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Ending {
+    Revoked,
+    Expired,
+}
+
+#[derive(Default, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct CredentialState {
+    /// What ended it. It is refused everywhere once `verifiedState` is `disabled`.
+    pub ended: Option<Ending>,
+    pub ended_at: Option<Time>,
+}
+
+impl CredentialState {
+    pub fn end(&mut self, ending: Ending) {
+        self.ended.get_or_insert(ending);
+        self.ended_at.get_or_insert(Time::now());
+    }
+
+    /// Whether it works at this moment, even if its expiry has yet to be recorded.
+    pub fn is_live(&self, expires_at: Option<Time>) -> bool {
+        self.ended.is_none() && expires_at.is_none_or(|end| end > Time::now())
+    }
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct KnownSecret {
+    pub hash: Sha256,
+    pub hint: String,
+}
+
+impl KnownSecret {
+    pub fn of(secret: &SecretString) -> Self {
+        let text = secret.expose_secret();
+        let (prefix, end) =
+            (text.get(..4).unwrap_or_default(), text.get(text.len().saturating_sub(4)..).unwrap_or_default());
+        Self { hash: Sha256::of_secret(secret), hint: format!("{prefix}...{end}") }
+    }
+}
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct KeyPrivate {
+    pub current: Option<KnownSecret>,
+    /// Secrets that rotations have yet to hand over, each under its rotation's id.
+    pub incoming: Vec<(String, KnownSecret)>,
+    /// Replaced secrets, while they are in their grace.
+    pub outgoing: Vec<AcceptedSecret>,
+    /// The latest secrets that no longer work, so that a leaked one can still be traced.
+    pub retired: Vec<Sha256>,
+    pub last_used_at: Option<Time>,
+}
+
+impl KeyPrivate {
+    fn accepted(&self) -> impl Iterator<Item = AcceptedSecret> {
+        let unlimited = self.current.iter().chain(self.incoming.iter().map(|(_, secret)| secret));
+        unlimited
+            .map(|secret| AcceptedSecret { hash: secret.hash, until: None })
+            .chain(self.outgoing.iter().copied())
+    }
+}
+
+#[derive(Default, Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct KeyFacts {
+    /// The secret's prefix and its last four characters.
+    hint: Option<String>,
+    last_used_at: Option<Time>,
+}
+
+impl Key {
+    pub fn address(namespace: &str, id: &str) -> Address {
+        Address::new(Self::ABOUT.collection, namespace, id)
+    }
+
+    pub fn guard_owner(key: &Typed<Self>) -> Result<()> {
+        if key.spec.owner.category != SubjectType::Agent {
+            return Ok(());
+        }
+        let detail = "an agent's key is made and revoked by publishing and unpublishing the agent";
+        Err(Error::conflict("agent_key_lifecycle_owned_by_publication", detail))
+    }
+}
+
+impl Kind for Key {
+    const ABOUT: About = About {
+        creation: Creation::WithSecret(KEY_PREFIX),
+        immutable: &["owner"],
+        table: Some(Table::Key),
+        verified: true,
+        columns: &[
+            ("NAME", "/name"),
+            ("OWNER", "/owner"),
+            ("TIER", "/tierId"),
+            ("MODELS", "/modelIds"),
+            ("AGENTS", "/agentIds"),
+            ("HINT", "/hint"),
+            ("LAST USED", "/lastUsedAt"),
+        ],
+        ..About::new("Key", "keys", "key", Scope::Namespace)
+    };
+
+    type Spec = KeySpec;
+    type State = CredentialState;
+    type Private = KeyPrivate;
+    type Derived = KeyFacts;
+
+    fn validate(key: &mut Typed<Self>, before: Option<&Typed<Self>>, findings: &mut Findings) {
+        let spec = &mut key.spec;
+        tidy_name(&mut spec.name, &key.address.id, "name", findings);
+        spec.owner.validate("owner", findings);
+        tidy_ids(&mut spec.model_ids, "modelIds", MOST_GRANTS, findings);
+        tidy_ids(&mut spec.agent_ids, "agentIds", MOST_GRANTS, findings);
+        let grants_something = !(spec.model_ids.is_empty() && spec.agent_ids.is_empty());
+        findings.require(
+            grants_something,
+            "modelIds",
+            "a key must grant at least one model, or an agent in agentIds",
+        );
+        if before.is_none_or(|before| before.spec.expires_at != spec.expires_at) {
+            findings.require(
+                spec.expires_at.is_none_or(|end| end > Time::now()),
+                "expiresAt",
+                "must be in the future",
+            );
+        }
+    }
+
+    fn guard_change(key: &Typed<Self>) -> Result<()> {
+        Self::guard_owner(key)?;
+        // A new key's expiry is for validation to judge.
+        if key.private.current.is_some() && !Self::is_user(key) {
+            return Err(Error::conflict(
+                "key_ended",
+                format!("{} is revoked or has expired, for good; create a new key", key.address),
+            ));
+        }
+        Ok(())
+    }
+
+    fn guard_deletion(key: &Typed<Self>) -> Result<()> {
+        if key.state.ended.is_some() { Ok(()) } else { Self::guard_owner(key) }
+    }
+
+    fn derived(key: &Typed<Self>) -> KeyFacts {
+        KeyFacts {
+            hint: key.private.current.as_ref().map(|secret| secret.hint.clone()),
+            last_used_at: key.private.last_used_at,
+        }
+    }
+
+    fn references(key: &Typed<Self>) -> Vec<Reference> {
+        let mut references = vec![Reference::to::<Tier>("tierId", &key.spec.tier_id)];
+        references.extend(Reference::to_each::<Model>("modelIds", &key.spec.model_ids));
+        references.extend(Reference::to_each::<Agent>("agentIds", &key.spec.agent_ids));
+        references
+    }
+
+    fn is_user(key: &Typed<Self>) -> bool {
+        key.state.is_live(key.spec.expires_at)
+    }
+
+    fn claims(key: &Typed<Self>) -> Vec<Claim> {
+        let hashes =
+            key.private.accepted().map(|secret| secret.hash).chain(key.private.retired.iter().copied());
+        hashes.map(Claim::of_secret::<Self>).collect()
+    }
+
+    fn is_enabled(key: &Typed<Self>) -> bool {
+        key.state.ended.is_none()
+    }
+
+    fn enforced(key: &Typed<Self>) -> Option<Enforced> {
+        let entry = KeyEntry {
+            secrets: key.private.accepted().collect(),
+            tier_id: key.spec.tier_id.clone(),
+            model_ids: key.spec.model_ids.clone(),
+            agent_ids: key.spec.agent_ids.clone(),
+            expires_at: key.spec.expires_at,
+        };
+        Some(Entry::Key(entry).into())
+    }
+
+    fn narrows(before: &Typed<Self>, after: &Typed<Self>) -> bool {
+        let (before, after) = (&before.spec, &after.spec);
+        before.model_ids.iter().any(|id| !after.model_ids.contains(id))
+            || before.agent_ids.iter().any(|id| !after.agent_ids.contains(id))
+            || after.expires_at.unwrap_or(Time::NEVER) < before.expires_at.unwrap_or(Time::NEVER)
+    }
+
+    fn expires_at(key: &Typed<Self>) -> Option<Time> {
+        key.spec.expires_at.filter(|_| key.state.ended.is_none())
+    }
+
+    fn expire(key: &mut Typed<Self>) {
+        key.state.end(Ending::Expired);
+    }
+
+    fn accept_secret(key: &mut Typed<Self>, secret: &SecretString) {
+        key.private.current = Some(KnownSecret::of(secret));
+    }
+
+    fn endpoints() -> Vec<Endpoint> {
+        key_commands::endpoints()
+    }
+
+    fn programs() -> Vec<Program<Plane>> {
+        vec![key_commands::rotation()]
+    }
+}

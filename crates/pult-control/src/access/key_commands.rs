@@ -1,0 +1,155 @@
+//! Rotating, revoking and finding keys.
+
+use std::time::Duration;
+
+use axum::response::Response;
+use pult_api::secret::{KEY_PREFIX, Sha256, random_id, random_secret};
+use pult_api::snapshot::AcceptedSecret;
+use pult_api::time::Time;
+use pult_engine::{Journal, Program, Step, StepResult};
+use pult_store::Record;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::key::KnownSecret;
+use super::{Ending, Key};
+use crate::auth::Right;
+use crate::error::{Error, Result};
+use crate::http::{self, Command, Confirmation, Endpoint, Request};
+use crate::model::programs::{self, Attempt, HANDOVER, Issue};
+use crate::model::{Claim, Nothing, Started, commands, erase, find, save, typed, untyped};
+use crate::plane::Plane;
+
+const LONGEST_GRACE: u64 = 365 * 24 * 3600;
+const MOST_IN_GRACE: usize = 16;
+const MOST_RETIRED: usize = 16;
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+struct RotateRequest {
+    /// How long the old secret goes on working.
+    #[serde(default)]
+    #[schemars(range(max = LONGEST_GRACE))]
+    grace_seconds: u64,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Rotation {
+    id: String,
+    grace_seconds: u64,
+    #[serde(flatten)]
+    issue: Issue,
+}
+
+#[derive(Deserialize, JsonSchema)]
+struct LookupRequest {
+    secret: String,
+}
+
+pub fn endpoints() -> Vec<Endpoint> {
+    vec![
+        Endpoint::command("POST /keys/{id}:rotate", Right::Admin, |command| Box::pin(rotate(command)))
+            .summary("Give a key a new secret")
+            .takes::<RotateRequest>()
+            .confirmed(Confirmation { status: 200, on_handover: swap_secrets }),
+        Endpoint::command("POST /keys/{id}:revoke", Right::Admin, |command| Box::pin(revoke(command)))
+            .summary("Revoke a key. After a 200, no replica accepts it again")
+            .confirmed(Confirmation::WITHDRAWAL),
+        Endpoint::query("POST /keys:lookup", Right::Admin, |request| Box::pin(lookup(request)))
+            .summary("Find the key that a secret belongs to, in any namespace that the caller can see")
+            .takes::<LookupRequest>()
+            .shows(erase::<Key>()),
+    ]
+}
+
+pub fn rotation() -> Program<Plane> {
+    let steps = vec![
+        Step::new("confirming_secret", programs::confirm_secret).undone_by(drop_incoming),
+        Step::new(HANDOVER, programs::await_handover).point_of_no_return(),
+        Step::new("confirming_withdrawal", programs::confirm_withdrawal),
+    ];
+    Program { name: "rotate", version: 1, steps }
+}
+
+async fn rotate(command: &mut Command) -> Result<Started> {
+    let before = command.target().await?;
+    commands::guard_change(&before)?;
+    let RotateRequest { grace_seconds } = command.request.body_as()?;
+    if grace_seconds > LONGEST_GRACE {
+        return Err(Error::invalid("graceSeconds", "must be at most a year (31536000)"));
+    }
+    let mut key = typed::<Key>(&before)?;
+    if grace_seconds > 0
+        && key.private.outgoing.iter().filter(|old| old.until > Some(Time::now())).count() >= MOST_IN_GRACE
+    {
+        return Err(Error::conflict(
+            "too_many_secrets",
+            "16 old secrets are still in their grace; rotate without one to end them all",
+        ));
+    }
+    let secret = random_secret(KEY_PREFIX);
+    let input = Rotation {
+        id: random_id("rotation"),
+        grace_seconds,
+        issue: Issue::starting_now(&command.request.plane),
+    };
+    key.private.incoming.push((input.id.clone(), KnownSecret::of(&secret)));
+    let started = command
+        .writer
+        .start("rotate", (Some(&before), &untyped::<Key>(&key)?), &rotation(), input, false)
+        .await?;
+    Ok(Started { secret: Some(secret), ..started })
+}
+
+/// The grace covers every earlier secret, so a rotation without one leaves only the new secret.
+fn swap_secrets(record: Record, journal: &Journal) -> Result<Record> {
+    let Rotation { id, grace_seconds, .. } = Rotation::deserialize(&journal.request.input)?;
+    let mut key = typed::<Key>(&record)?;
+    let secrets = &mut key.private;
+    let position = secrets.incoming.iter().position(|(rotation, _)| *rotation == id);
+    let (_, new) =
+        secrets.incoming.remove(position.ok_or_else(|| Error::internal("a rotation has lost its secret"))?);
+    let now = Time::now();
+    let end = Some(now + Duration::from_secs(grace_seconds));
+    secrets
+        .outgoing
+        .extend(secrets.current.replace(new).map(|old| AcceptedSecret { hash: old.hash, until: end }));
+    for old in &mut secrets.outgoing {
+        old.until = old.until.min(end);
+    }
+    secrets.retired.extend(secrets.outgoing.extract_if(.., |old| old.until <= Some(now)).map(|old| old.hash));
+    secrets.retired.drain(..secrets.retired.len().saturating_sub(MOST_RETIRED));
+    key.revision += 1;
+    untyped::<Key>(&key)
+}
+
+async fn drop_incoming(attempt: Attempt) -> StepResult {
+    let Rotation { id, .. } = attempt.input()?;
+    let mut tx = attempt.write().await?;
+    let Some(mut key) = find::<Key>(&mut tx, attempt.resource()).await? else { return Ok(()) };
+    key.private.incoming.retain(|(rotation, _)| *rotation != id);
+    save::<Key>(&mut tx, &key).await?;
+    tx.commit().await?;
+    // Nobody holds the dropped secret, so a replica that is away need not be waited for.
+    if key.state.ended.is_some() { Ok(()) } else { programs::confirm_grant(attempt).await }
+}
+
+async fn revoke(command: &mut Command) -> Result<Started> {
+    let before = command.target().await?;
+    let Nothing {} = command.request.body_as()?;
+    let mut key = typed::<Key>(&before)?;
+    Key::guard_owner(&key)?;
+    key.revision += i64::from(key.state.ended.is_none());
+    key.state.end(Ending::Revoked);
+    command.writer.withdraw("revoke", &before, &untyped::<Key>(&key)?).await
+}
+
+async fn lookup(request: Request) -> Result<Response> {
+    let LookupRequest { secret } = request.body_as()?;
+    let claim = Claim::of_secret::<Key>(Sha256::of(secret.trim()));
+    let key = request.plane.store.read().await?.claimant(&claim.value).await?;
+    let key = key.filter(|key| request.caller.can_see(&key.address.namespace));
+    http::show(&request, &key.ok_or_else(|| Error::new(404, "not_found", "no key has this secret"))?.address)
+        .await
+}

@@ -1,0 +1,44 @@
+//! Who may call which model, and how much.
+
+mod key;
+mod key_commands;
+mod model;
+mod namespace;
+mod provider;
+mod tier;
+mod token;
+
+pub use key::{Ending, Key, KeySpec};
+pub use model::Model;
+pub use namespace::Namespace;
+pub use provider::Provider;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+pub use tier::Tier;
+pub use token::Token;
+
+use crate::error::Findings;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum DesiredState {
+    #[default]
+    Enabled,
+    Disabled,
+}
+
+/// Drops repeated ids, keeping the order, and bounds the list.
+pub fn tidy_ids(ids: &mut Vec<String>, field: &str, most: usize, findings: &mut Findings) {
+    let mut seen = std::collections::HashSet::new();
+    ids.retain(|id| seen.insert(id.clone()));
+    findings.require(ids.len() <= most, field, &format!("may hold at most {most} ids"));
+    ids.truncate(most);
+}
+
+/// Gives an empty name the id's text.
+pub fn tidy_name(name: &mut String, id: &str, field: &str, findings: &mut Findings) {
+    if name.trim().is_empty() {
+        id.clone_into(name);
+    }
+    findings.require_line(name, field);
+}

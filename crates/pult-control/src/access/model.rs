@@ -1,0 +1,123 @@
+use pult_api::money::{Amount, Price};
+use pult_api::snapshot::{Entry, ModelEntry, Table};
+use pult_store::{Address, Reader};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{DesiredState, Provider};
+use crate::error::{Findings, Result};
+use crate::model::{About, Claim, Enforced, Kind, Nothing, Reference, Scope, Typed};
+
+/// A billion for a million tokens.
+const LARGEST_PRICE: Amount = Amount::from_trillionths(10u128.pow(21));
+
+pub struct Model;
+
+/// A provider's model, under the name that callers use.
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct ModelSpec {
+    /// What callers send as `model`. It is unique, and never changes.
+    pub gateway_name: String,
+    provider_id: String,
+    /// The provider's name for it. Left out, it is `gatewayName`.
+    #[serde(default)]
+    upstream_model: String,
+    #[serde(default)]
+    profile: Profile,
+    #[serde(default)]
+    desired_state: DesiredState,
+    price: Option<Price>,
+}
+
+/// Whether prompts stay inside the company.
+#[derive(Default, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+enum Profile {
+    #[default]
+    Internal,
+    External,
+}
+
+fn name_claim(gateway_name: &str) -> Claim {
+    Claim::new("gatewayName", "gateway-name", gateway_name)
+}
+
+impl Model {
+    pub fn address(id: &str) -> Address {
+        Address::new(Self::ABOUT.collection, "", id)
+    }
+
+    pub async fn id_of_name(reader: &mut Reader, gateway_name: &str) -> Result<Option<String>> {
+        Ok(reader.claimant(&name_claim(gateway_name).value).await?.map(|model| model.address.id))
+    }
+}
+
+impl Kind for Model {
+    const ABOUT: About = About {
+        immutable: &["gatewayName", "providerId"],
+        table: Some(Table::Model),
+        verified: true,
+        columns: &[
+            ("NAME", "/gatewayName"),
+            ("PROVIDER", "/providerId"),
+            ("UPSTREAM", "/upstreamModel"),
+            ("PROFILE", "/profile"),
+        ],
+        ..About::new("Model", "models", "model", Scope::Shared)
+    };
+
+    type Spec = ModelSpec;
+    type State = Nothing;
+    type Private = Nothing;
+    type Derived = Nothing;
+
+    fn validate(model: &mut Typed<Self>, _: Option<&Typed<Self>>, findings: &mut Findings) {
+        let spec = &mut model.spec;
+        let name = &spec.gateway_name;
+        if name.is_empty()
+            || name.chars().count() > 256
+            || name.chars().any(|c| c.is_whitespace() || c.is_control())
+        {
+            findings.add("gatewayName", "must be 1 to 256 characters, without spaces");
+        } else if spec.upstream_model.is_empty() {
+            spec.upstream_model.clone_from(name);
+        }
+        findings.require_line(&spec.upstream_model, "upstreamModel");
+        let Price { input, output, cached_input } = spec.price.unwrap_or_default();
+        for (field, amount) in [
+            ("price.input", input),
+            ("price.output", output),
+            ("price.cachedInput", cached_input.unwrap_or(Amount::default())),
+        ] {
+            findings.require(
+                amount.is_exact_price() && amount <= LARGEST_PRICE,
+                field,
+                "must have at most 6 decimals, and be at most 1,000,000,000",
+            );
+        }
+    }
+
+    fn references(model: &Typed<Self>) -> Vec<Reference> {
+        vec![Reference::to::<Provider>("providerId", &model.spec.provider_id)]
+    }
+
+    fn claims(model: &Typed<Self>) -> Vec<Claim> {
+        vec![name_claim(&model.spec.gateway_name)]
+    }
+
+    fn is_enabled(model: &Typed<Self>) -> bool {
+        model.spec.desired_state == DesiredState::Enabled
+    }
+
+    fn enforced(model: &Typed<Self>) -> Option<Enforced> {
+        let entry = ModelEntry {
+            gateway_name: model.spec.gateway_name.clone(),
+            provider_id: model.spec.provider_id.clone(),
+            upstream_model: model.spec.upstream_model.clone(),
+            price: model.spec.price,
+            created_at: model.created_at,
+        };
+        Some(Entry::Model(entry).into())
+    }
+}

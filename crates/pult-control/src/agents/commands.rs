@@ -1,0 +1,180 @@
+//! The routes that publish an agent, and say how it stands.
+
+use axum::Json;
+use axum::response::{IntoResponse as _, Response};
+use pult_api::agent::AgentStatus;
+use pult_engine::Program;
+use pult_store::Record;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::deployment::Stage;
+use super::gates::Gates;
+use super::publish::{self, Publish};
+use super::unpublish::{self, Reason, Unpublish};
+use super::{Agent, Version, watch, workload};
+use crate::auth::Right;
+use crate::error::{Error, Findings, Result};
+use crate::http::{Command, Endpoint, Request};
+use crate::model::{Kind as _, Started, Typed, admission, commands, fetch, find, save, typed, untyped, view};
+use crate::plane::Plane;
+
+#[derive(Deserialize, JsonSchema)]
+struct RollbackRequest {
+    /// Left out, it is the version that was active before.
+    version: Option<String>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+struct UnpublishRequest {
+    /// `security_response` withdraws the route and the key at once, and lets no call finish.
+    reason_code: Reason,
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+struct RevalidateRequest {
+    trigger: Trigger,
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+enum Trigger {
+    ScopeRestored,
+    OperatorRecovery,
+    ProviderRecovered,
+}
+
+pub fn endpoints() -> Vec<Endpoint> {
+    vec![
+        Endpoint::command("POST /agents/{id}:publish", Right::Admin, |command| Box::pin(publish(command)))
+            .summary("Publish a version. The old one serves until the new one is selected")
+            .takes::<Publish>(),
+        Endpoint::command("POST /agents/{id}:rollback", Right::Admin, |command| Box::pin(rollback(command)))
+            .summary("Publish an earlier version again")
+            .takes::<RollbackRequest>(),
+        Endpoint::command("POST /agents/{id}:unpublish", Right::Admin, |command| {
+            Box::pin(unpublish(command))
+        })
+        .summary("Withdraw an agent's route, key and workload")
+        .takes::<UnpublishRequest>(),
+        Endpoint::command("POST /agents/{id}:revalidate", Right::Admin, |command| {
+            Box::pin(revalidate(command))
+        })
+        .summary("Observe every gate again, and end a suspension if they pass")
+        .takes::<RevalidateRequest>(),
+        Endpoint::query("GET /agents/{id}/status", Right::Admin, |request| Box::pin(status(request)))
+            .summary("Read an agent's publication state and gates")
+            .answers::<AgentStatus>(200),
+    ]
+}
+
+async fn target(command: &mut Command) -> Result<(Record, Typed<Agent>)> {
+    let record = command.target().await?;
+    commands::guard_change(&record)?;
+    Ok((record.clone(), typed::<Agent>(&record)?))
+}
+
+async fn start_job(
+    command: &mut Command,
+    verb: &str,
+    (before, mut agent): (Record, Typed<Agent>),
+    program: &Program<Plane>,
+    input: impl Serialize,
+) -> Result<Started> {
+    let is_withdrawal = verb == "unpublish";
+    let started = command
+        .writer
+        .start(verb, (Some(&before), &untyped::<Agent>(&agent)?), program, input, is_withdrawal)
+        .await?;
+    agent.state.operation_id = Some(started.operation_id.clone());
+    save::<Agent>(&mut command.writer.tx, &agent).await?;
+    Ok(started)
+}
+
+async fn publish(command: &mut Command) -> Result<Started> {
+    let agent = target(command).await?;
+    let Publish { version } = command.request.body_as()?;
+    start_publishing(command, "publish", agent, version).await
+}
+
+async fn rollback(command: &mut Command) -> Result<Started> {
+    let (before, agent) = target(command).await?;
+    let RollbackRequest { version } = command.request.body_as()?;
+    let earlier =
+        agent.private.history.iter().rfind(|&version| Some(version) != agent.state.active_version.as_ref());
+    let version = version.or(earlier.cloned()).ok_or_else(|| {
+        Error::conflict(
+            "no_previous_version",
+            format!("no other version of {} has been active; name one", agent.address),
+        )
+    })?;
+    start_publishing(command, "rollback", (before, agent), version).await
+}
+
+async fn start_publishing(
+    command: &mut Command,
+    verb: &str,
+    agent: (Record, Typed<Agent>),
+    version: String,
+) -> Result<Started> {
+    let (tx, address) = (&mut command.writer.tx, &agent.0.address);
+    let stored = find::<Version>(tx, &Version::address(address, &version)).await?;
+    let stored = stored.ok_or_else(|| Error::invalid("version", format!("{address} has no such version")))?;
+    // An inactive version keeps nothing from being deleted.
+    let mut findings = Findings::default();
+    admission::check_references(tx, address, &Version::references(&stored), &mut findings).await?;
+    findings
+        .into_result()
+        .map_err(|error| Error::invalid("version", format!("what it needs is gone ({})", error.0.detail)))?;
+    start_job(command, verb, agent, &publish::program(), Publish { version }).await
+}
+
+async fn unpublish(command: &mut Command) -> Result<Started> {
+    let (before, mut agent) = target(command).await?;
+    let UnpublishRequest { reason_code } = command.request.body_as()?;
+    let mut deployments = Vec::new();
+    for deployment in &mut agent.private.deployments {
+        deployment.stage = Stage::Retiring;
+        deployments.push(deployment.name.clone());
+        if reason_code == Reason::SecurityResponse {
+            workload::revoke_key(&mut command.writer.tx, &agent.address, &deployment.name).await?;
+        }
+    }
+    start_job(
+        command,
+        "unpublish",
+        (before, agent),
+        &unpublish::program(),
+        Unpublish { reason_code, deployments },
+    )
+    .await
+}
+
+async fn revalidate(command: &mut Command) -> Result<Started> {
+    let (before, agent) = target(command).await?;
+    let input: RevalidateRequest = command.request.body_as()?;
+    if agent.private.serving().is_none() {
+        return Err(Error::conflict("not_published", format!("{} is not published", agent.address)));
+    }
+    start_job(command, "revalidate", (before, agent), &watch::revalidation(), input).await
+}
+
+async fn status(request: Request) -> Result<Response> {
+    let agent = fetch::<Agent>(&mut request.plane.store.read().await?, &request.address()?).await?;
+    let (state, publication) = (agent.state, agent.private);
+    let active = publication
+        .deployments
+        .iter()
+        .find(|deployment| Some(&deployment.version) == state.active_version.as_ref());
+    let shown = publication.serving().or(active).or(publication.deployments.last());
+    Ok(Json(AgentStatus {
+        agent_id: agent.address.id,
+        gates: shown.map_or_else(|| Gates::default().view(), |deployment| deployment.gates.view()),
+        publication_state: state.publication_state,
+        active_version: state.active_version,
+        environment: request.plane.settings.environment.clone(),
+        operation_link: state.operation_id.as_deref().map(view::operation_link),
+    })
+    .into_response())
+}

@@ -1,0 +1,22 @@
+//! Agents: flows, their versions, and publishing them.
+
+mod agent;
+mod commands;
+mod deployment;
+mod gates;
+mod observe;
+mod policy;
+mod processes;
+mod publish;
+mod source;
+mod unpublish;
+mod version;
+mod watch;
+mod workload;
+
+pub use agent::Agent;
+pub use policy::Policy;
+pub use processes::Processes;
+pub use source::Source;
+pub use version::Version;
+pub use watch::{restore, watch_over};

@@ -1,0 +1,105 @@
+use pult_api::resource::Phase;
+use pult_api::snapshot::{AgentPolicyEntry, Entry, Table};
+use pult_store::Address;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::access::{DesiredState, Model, Tier, tidy_ids};
+use crate::error::{Findings, Result};
+use crate::model::{
+    About, Creation, Enforced, Kind, Nothing, Reference, SINGLETON_ID, Scope, Typed, Writer, blank, programs,
+    untyped,
+};
+
+const MOST_MODELS: usize = 256;
+
+pub struct Policy;
+
+/// What new versions of agents may use. A version keeps what it was given, whatever changes here.
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct PolicySpec {
+    /// While it is disabled, no version that needs a model can be made.
+    #[serde(default)]
+    pub desired_state: DesiredState,
+    /// Limits each agent's own key, and callers who bring a token.
+    pub tier_id: Option<String>,
+    #[serde(default)]
+    pub model_ids: Vec<String>,
+    /// For nodes that name no model. Left out, it is the first of `modelIds`.
+    pub default_model_id: Option<String>,
+}
+
+impl Policy {
+    pub fn address() -> Address {
+        Address::new(Self::ABOUT.collection, "", SINGLETON_ID)
+    }
+
+    pub async fn seed(writer: &mut Writer) -> Result<()> {
+        if writer.tx.get(&Self::address()).await?.is_none() {
+            let spec = PolicySpec {
+                desired_state: DesiredState::Disabled,
+                tier_id: None,
+                model_ids: Vec::new(),
+                default_model_id: None,
+            };
+            let policy =
+                untyped::<Self>(&Typed::<Self> { phase: Phase::Ready, ..blank(Self::address(), spec) })?;
+            writer.start("create", (None, &policy), &programs::confirm_only(), (), false).await?;
+        }
+        Ok(())
+    }
+}
+
+impl Kind for Policy {
+    const ABOUT: About = About {
+        creation: Creation::Singleton,
+        deletable: false,
+        takes_parent: false,
+        table: Some(Table::AgentPolicy),
+        verified: true,
+        columns: &[("TIER", "/tierId"), ("MODELS", "/modelIds"), ("DEFAULT", "/defaultModelId")],
+        ..About::new(
+            "AgentPublicationPolicy",
+            "agent-publication-policy",
+            "agent-publication-policy",
+            Scope::Shared,
+        )
+    };
+
+    type Spec = PolicySpec;
+    type State = Nothing;
+    type Private = Nothing;
+    type Derived = Nothing;
+
+    fn validate(policy: &mut Typed<Self>, _: Option<&Typed<Self>>, findings: &mut Findings) {
+        let spec = &mut policy.spec;
+        tidy_ids(&mut spec.model_ids, "modelIds", MOST_MODELS, findings);
+        if spec.desired_state == DesiredState::Enabled {
+            findings.require(spec.tier_id.is_some(), "tierId", "is required while the policy is enabled");
+            findings.require(
+                !spec.model_ids.is_empty(),
+                "modelIds",
+                "needs at least one model while the policy is enabled",
+            );
+        }
+        let is_listed = spec.default_model_id.as_ref().is_none_or(|id| spec.model_ids.contains(id));
+        findings.require(is_listed, "defaultModelId", "must be one of modelIds");
+    }
+
+    fn references(policy: &Typed<Self>) -> Vec<Reference> {
+        let tier = policy.spec.tier_id.iter().map(|id| Reference::to::<Tier>("tierId", id));
+        tier.chain(Reference::to_each::<Model>("modelIds", &policy.spec.model_ids)).collect()
+    }
+
+    fn is_enabled(policy: &Typed<Self>) -> bool {
+        policy.spec.desired_state == DesiredState::Enabled
+    }
+
+    /// Disabling the policy blocks new versions. It does not lift the limits on callers.
+    const ENFORCED_WHILE_DISABLED: bool = true;
+
+    fn enforced(policy: &Typed<Self>) -> Option<Enforced> {
+        Some(Entry::AgentPolicy(AgentPolicyEntry { tier_id: policy.spec.tier_id.clone() }).into())
+    }
+}

@@ -1,0 +1,207 @@
+//! The runtime that runs each workload as a process of this machine.
+//!
+//! It keeps nothing in memory about them. Each has a folder, as `pult_flow::workload` describes, so
+//! a server that starts after a crash finds the processes that the last one left.
+
+use std::collections::HashMap;
+use std::fs::{self, File, TryLockError};
+use std::io;
+use std::os::unix::fs::DirBuilderExt as _;
+use std::path::PathBuf;
+use std::process::Stdio;
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use pult_flow::workload::{
+    FLOW_FILE, Health, KEY_VARIABLE, LOCK_FILE, RUNNING_FILE, Running, SPEC_FILE, WorkloadSpec,
+};
+use rustix::process::{Pid, Signal, kill_process, test_kill_process};
+use secrecy::{ExposeSecret as _, SecretString};
+use serde::de::DeserializeOwned;
+use tokio::sync::{Mutex, Notify, OwnedMutexGuard};
+use tokio::time::{Instant, sleep};
+
+const LOG_FILE: &str = "log";
+const START_TIME: Duration = Duration::from_secs(20);
+const KILL_TIME: Duration = Duration::from_secs(5);
+/// A process that is not our child is reaped by whoever inherited it, and maybe never.
+const REAP_TIME: Duration = Duration::from_millis(500);
+const POLL: Duration = Duration::from_millis(5);
+pub const PROBE_TIME: Duration = Duration::from_secs(3);
+/// How long open calls get to finish.
+pub const DRAIN_TIME: Duration = Duration::from_secs(30);
+
+pub struct Processes {
+    root: PathBuf,
+    program: PathBuf,
+    http: reqwest::Client,
+    turns: parking_lot::Mutex<HashMap<String, Weak<Mutex<()>>>>,
+    /// Notified when a child exits.
+    pub exited: Arc<Notify>,
+}
+
+pub enum StartError {
+    /// The workload looked at what it was given, and would not run it.
+    Refused(String),
+    Unavailable(String),
+}
+
+/// One workload, which nobody else in this process starts or stops while this value lives.
+pub struct Slot<'a> {
+    runtime: &'a Processes,
+    folder: PathBuf,
+    _turn: OwnedMutexGuard<()>,
+}
+
+impl Processes {
+    pub fn new(root: PathBuf, program: PathBuf, http: reqwest::Client) -> Self {
+        Self { root, program, http, turns: parking_lot::Mutex::default(), exited: Arc::default() }
+    }
+
+    pub async fn slot(&self, name: &str) -> Slot<'_> {
+        let turn = {
+            let mut turns = self.turns.lock();
+            turns.retain(|_, turn| turn.strong_count() > 0);
+            let turn = turns.get(name).and_then(Weak::upgrade).unwrap_or_default();
+            turns.insert(name.into(), Arc::downgrade(&turn));
+            turn
+        };
+        Slot { runtime: self, folder: self.root.join(name), _turn: turn.lock_owned().await }
+    }
+
+    /// Every workload that has a folder.
+    pub fn names(&self) -> Vec<String> {
+        let entries = fs::read_dir(&self.root).into_iter().flatten().flatten();
+        entries
+            .filter(|entry| entry.path().is_dir())
+            .filter_map(|entry| entry.file_name().into_string().ok())
+            .collect()
+    }
+
+    pub async fn health(&self, url: &str) -> Option<Health> {
+        self.http.get(format!("{url}/healthz")).timeout(PROBE_TIME).send().await.ok()?.json().await.ok()
+    }
+
+    pub async fn stop_all(&self) {
+        let stop = async |name: String| {
+            if let Err(error) = self.slot(&name).await.stop(KILL_TIME).await {
+                tracing::warn!("cannot stop the workload {name}: {error}");
+            }
+        };
+        futures_util::future::join_all(self.names().into_iter().map(stop)).await;
+    }
+}
+
+impl Slot<'_> {
+    fn read<T: DeserializeOwned>(&self, file: &str) -> Option<T> {
+        serde_json::from_slice(&fs::read(self.folder.join(file)).ok()?).ok()
+    }
+
+    fn is_alive(&self) -> io::Result<bool> {
+        let lock = match File::open(self.folder.join(LOCK_FILE)) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(false),
+            other => other?,
+        };
+        match lock.try_lock_shared() {
+            // Closing is not enough while a child that is being spawned shares the descriptor.
+            Ok(()) => lock.unlock().map(|()| false),
+            Err(TryLockError::WouldBlock) => Ok(true),
+            Err(TryLockError::Error(error)) => Err(error),
+        }
+    }
+
+    /// The process, if one is alive and has announced itself.
+    pub fn running(&self) -> io::Result<Option<Running>> {
+        Ok(if self.is_alive()? { self.read(RUNNING_FILE) } else { None })
+    }
+
+    pub fn is_rendered_as(&self, spec: &WorkloadSpec) -> bool {
+        self.read::<WorkloadSpec>(SPEC_FILE).as_ref() == Some(spec)
+    }
+
+    /// Writes the folder anew, ending whatever ran from it.
+    pub async fn render(&self, spec: &WorkloadSpec, flow: &[u8]) -> io::Result<()> {
+        self.stop(Duration::ZERO).await?;
+        fs::DirBuilder::new().recursive(true).mode(0o700).create(&self.folder)?;
+        fs::write(self.folder.join(FLOW_FILE), flow)?;
+        fs::write(self.folder.join(SPEC_FILE), serde_json::to_vec(spec)?)
+    }
+
+    /// Starts the process from the rendered folder, and returns once it listens.
+    pub async fn start(&self, key: Option<&SecretString>) -> Result<Running, StartError> {
+        let unavailable =
+            |error: io::Error| StartError::Unavailable(format!("the process cannot be started: {error}"));
+        let _ = fs::remove_file(self.folder.join(RUNNING_FILE));
+        let mut child = tokio::process::Command::new(&self.runtime.program)
+            .arg("workload")
+            .arg(&self.folder)
+            .env_clear()
+            .envs(key.map(|key| (KEY_VARIABLE, key.expose_secret())))
+            .current_dir("/")
+            .stdin(Stdio::null())
+            .stdout(Stdio::null())
+            .stderr(File::create(self.folder.join(LOG_FILE)).map_err(unavailable)?)
+            // A Ctrl-C in the server's terminal must not end it before the calls have drained.
+            .process_group(0)
+            .spawn()
+            .map_err(unavailable)?;
+        let exited = Arc::clone(&self.runtime.exited);
+        let mut exit = tokio::spawn(async move { child.wait().await.inspect(|_| exited.notify_one()) });
+
+        let deadline = Instant::now() + START_TIME;
+        while Instant::now() < deadline {
+            if let Some(running) = self.running().map_err(unavailable)? {
+                return Ok(running);
+            }
+            if let Ok(status) = tokio::time::timeout(POLL, &mut exit).await {
+                let is_refusal =
+                    matches!(status, Ok(Ok(status)) if status.code() == Some(crate::WORKLOAD_REFUSED.into()));
+                let log = fs::read_to_string(self.folder.join(LOG_FILE)).unwrap_or_default();
+                let reason = format!(
+                    "the process ended as it started: {:.500}",
+                    log.lines().last().unwrap_or("it said nothing")
+                );
+                return Err(if is_refusal {
+                    StartError::Refused(reason)
+                } else {
+                    StartError::Unavailable(reason)
+                });
+            }
+        }
+        Err(StartError::Unavailable("the process did not start listening in time".into()))
+    }
+
+    /// Gives the process `grace` to finish its calls, kills it after that, and returns when it is gone.
+    pub async fn stop(&self, grace: Duration) -> io::Result<()> {
+        let began = Instant::now();
+        let mut signalled = None;
+        while self.is_alive()? {
+            // While the lock is held, the announced id is the workload's and no later process's.
+            if let Some(pid) = self.running()?.and_then(|running| Pid::from_raw(running.pid.try_into().ok()?))
+            {
+                let is_late = began.elapsed() >= grace;
+                if is_late || signalled.is_none() {
+                    let _ = kill_process(pid, if is_late { Signal::KILL } else { Signal::TERM });
+                    signalled = Some(pid);
+                }
+            }
+            if began.elapsed() > grace + KILL_TIME {
+                return Err(io::Error::other("the process does not end"));
+            }
+            sleep(POLL).await;
+        }
+        let ended = Instant::now();
+        while signalled.is_some_and(|pid| test_kill_process(pid).is_ok()) && ended.elapsed() < REAP_TIME {
+            sleep(POLL).await;
+        }
+        Ok(())
+    }
+
+    pub async fn remove(&self, grace: Duration) -> io::Result<()> {
+        self.stop(grace).await?;
+        match fs::remove_dir_all(&self.folder) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+            other => other,
+        }
+    }
+}

@@ -1,0 +1,124 @@
+use pult_api::problem::FieldError;
+use pult_api::resource::Phase;
+use pult_api::secret::Sha256;
+use pult_flow::{Finding, Flow};
+use pult_store::{Address, Record};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use crate::auth::Right;
+use crate::error::{Error, Findings, Result};
+use crate::http::{Command, Endpoint, Request};
+use crate::model::{About, Creation, Kind, Nothing, Scope, Started, admission, blank, commands};
+
+pub struct Source;
+
+/// A flow that the validator has accepted. Its id comes from its content.
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct SourceSpec {
+    pub name: String,
+    /// Of the flow as canonical JSON: `sha256:…`.
+    pub digest: String,
+    pub size: usize,
+    pub model_nodes: Vec<ModelNode>,
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct ModelNode {
+    pub node: String,
+    /// Null where the node takes the default model.
+    pub model: Option<String>,
+}
+
+impl Source {
+    pub fn address(namespace: &str, id: &str) -> Address {
+        Address::new(Self::ABOUT.collection, namespace, id)
+    }
+
+    pub fn digest(content: &[u8]) -> String {
+        format!("sha256:{}", Sha256::of(content))
+    }
+}
+
+impl Kind for Source {
+    const ABOUT: About = About {
+        creation: Creation::Special,
+        changeable: false,
+        columns: &[("NAME", "/name"), ("BYTES", "/size")],
+        ..About::new("Source", "sources", "source", Scope::Namespace)
+    };
+
+    type Spec = SourceSpec;
+    type State = Nothing;
+    type Private = Nothing;
+    type Derived = Nothing;
+
+    fn endpoints() -> Vec<Endpoint> {
+        vec![
+            Endpoint::command("POST /sources", Right::Admin, |command| Box::pin(upload(command)))
+                .summary("Upload a flow, as Langflow exports it")
+                .takes_shape(Box::new(|_| json!({"type": "object"})))
+                .limited_to(|limits| limits.flow_bytes)
+                .prepared_by(validate),
+        ]
+    }
+}
+
+/// Leaves the source's spec as the request's body.
+fn validate(request: &mut Request) -> Result<()> {
+    let document = Value::Object(std::mem::take(&mut request.body));
+    let flow = Flow::from_json(&document).map_err(rejection)?;
+    let spec = SourceSpec {
+        name: document["name"]
+            .as_str()
+            .unwrap_or_default()
+            .chars()
+            .filter(|c| !c.is_control())
+            .take(256)
+            .collect(),
+        digest: Source::digest(&request.content),
+        size: request.content.len(),
+        model_nodes: flow
+            .model_uses()
+            .into_iter()
+            .map(|used| ModelNode { node: used.node, model: used.name })
+            .collect(),
+    };
+    request.body = serde_json::from_value(serde_json::to_value(spec)?)?;
+    Ok(())
+}
+
+fn rejection(findings: Vec<Finding>) -> Error {
+    let messages: Vec<_> = findings.iter().map(ToString::to_string).collect();
+    let mut error =
+        Error::new(400, "source_rejected", format!("the flow is refused: {}", messages.join("; ")));
+    let place = |Finding { node, field, message, .. }| {
+        let path: Vec<String> = node.into_iter().chain(field).collect();
+        FieldError { field: if path.is_empty() { "flow".into() } else { path.join(".") }, message }
+    };
+    error.0.errors = findings.into_iter().map(place).collect();
+    error
+}
+
+async fn upload(Command { request, writer }: &mut Command) -> Result<Started> {
+    let spec: SourceSpec = request.body_as()?;
+    let address = Source::address(
+        &request.namespace,
+        &format!("src-{:.32}", spec.digest.trim_start_matches("sha256:")),
+    );
+    let known = writer.tx.get(&address).await?;
+    if let Some(known) = &known {
+        commands::guard_change(known)?;
+    }
+    // Uploading it again also mends a stored copy that has been damaged.
+    writer.tx.put_content(&address, &request.content).await?;
+    if let Some(known) = known {
+        return commands::start_change(writer, "create", &known, known.clone()).await;
+    }
+    let record =
+        Record { phase: Phase::Ready, state: json!({}), ..blank(address, serde_json::to_value(spec)?) };
+    admission::admit(&mut writer.tx, &record, None, Findings::default()).await?;
+    commands::start_creation(writer, &record).await
+}

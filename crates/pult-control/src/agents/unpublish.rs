@@ -1,0 +1,70 @@
+//! The unpublish job. Its command has already taken the route out of the snapshot.
+
+use std::time::Duration;
+
+use pult_engine::{Program, Step, StepResult};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::workload;
+use crate::model::programs::Attempt;
+use crate::plane::Plane;
+use crate::replicas::{Demand, confirm};
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Reason {
+    UserRequested,
+    SecurityResponse,
+    SourceRetired,
+    Operational,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Unpublish {
+    pub reason_code: Reason,
+    pub deployments: Vec<String>,
+}
+
+pub fn program() -> Program<Plane> {
+    let steps = vec![
+        Step::new("withdrawing_route", cut_off),
+        Step::new("awaiting_registry_withheld", await_registries),
+        Step::new("revoking_credential", revoke_keys),
+        Step::new("deleting_workload", delete_workloads),
+    ];
+    Program { name: "unpublish", version: 1, steps }
+}
+
+/// In an emergency the processes end now, since a registry that is out of touch still routes to them.
+async fn cut_off(attempt: Attempt) -> StepResult {
+    let Unpublish { reason_code, deployments } = attempt.input()?;
+    for name in deployments.iter().filter(|_| reason_code == Reason::SecurityResponse) {
+        workload::remove_process(&attempt.app, name, Duration::ZERO).await?;
+    }
+    Ok(())
+}
+
+async fn await_registries(attempt: Attempt) -> StepResult {
+    confirm(&attempt, attempt.resource(), Demand::Withdrawal).await?;
+    for name in attempt.input::<Unpublish>()?.deployments {
+        workload::drain(&attempt.app, &name).await?;
+    }
+    Ok(())
+}
+
+async fn revoke_keys(attempt: Attempt) -> StepResult {
+    for name in attempt.input::<Unpublish>()?.deployments {
+        workload::withdraw_key(&attempt, &name).await?;
+    }
+    Ok(())
+}
+
+async fn delete_workloads(attempt: Attempt) -> StepResult {
+    for name in attempt.input::<Unpublish>()?.deployments {
+        workload::remove_process(&attempt.app, &name, Duration::from_secs(1)).await?;
+        workload::forget(&attempt, &name).await?;
+    }
+    Ok(())
+}

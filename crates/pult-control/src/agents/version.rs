@@ -1,0 +1,225 @@
+use axum::response::Response;
+use pult_api::resource::Phase;
+use pult_api::secret::Sha256;
+use pult_store::{Address, Reader};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{Agent, Policy, Source};
+use crate::access::{DesiredState, Model, Tier};
+use crate::auth::Right;
+use crate::error::{Error, Findings, Result};
+use crate::http::{self, Command, Endpoint, Request};
+use crate::model::{
+    About, Creation, Kind, Nothing, Reference, Scope, Started, Typed, admission, blank, commands, document,
+    erase, fetch, find, untyped,
+};
+
+const AGENT_LABEL: &str = "pult.dev/agent";
+
+pub struct Version;
+
+/// A flow, with what the publication policy gave it. It never changes.
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct VersionSpec {
+    pub agent_id: String,
+    pub version: String,
+    pub source_id: String,
+}
+
+#[derive(Clone, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Frozen {
+    pub llm_required: bool,
+    /// The policy's models that the flow uses. The version's key grants these and no others.
+    pub model_ids: Vec<String>,
+    pub default_model_id: Option<String>,
+    pub tier_id: Option<String>,
+    pub policy_revision: i64,
+    pub source_digest: String,
+    /// Of everything else in the version.
+    pub digest: String,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+struct VersionRequest {
+    /// A semantic version, such as `1.0.0`.
+    version: String,
+    source_id: String,
+}
+
+impl Version {
+    /// A semantic version may be long and hold characters that no id has, so it goes in as a hash.
+    pub fn address(agent: &Address, version: &str) -> Address {
+        let id = format!("{:.40}-{:.16}", agent.id, Sha256::of(format!("{}@{version}", agent.id)));
+        Address::new(Self::ABOUT.collection, &agent.namespace, &id)
+    }
+
+    /// Stored digests were made this way, so the parts and their order are fixed.
+    pub fn digest(version: &Typed<Self>) -> String {
+        let (spec, frozen) = (&version.spec, &version.private);
+        let parts = serde_json::json!([
+            spec.agent_id,
+            spec.version,
+            spec.source_id,
+            frozen.source_digest,
+            frozen.model_ids,
+            frozen.default_model_id,
+            frozen.tier_id,
+            frozen.policy_revision
+        ]);
+        Source::digest(parts.to_string().as_bytes())
+    }
+}
+
+impl Kind for Version {
+    const ABOUT: About = About {
+        creation: Creation::Special,
+        changeable: false,
+        deletable: false,
+        columns: &[
+            ("AGENT", "/agentId"),
+            ("VERSION", "/version"),
+            ("MODELS", "/modelIds"),
+            ("TIER", "/tierId"),
+        ],
+        ..About::new("AgentVersion", "agent-versions", "agent-version", Scope::Namespace)
+    };
+
+    type Spec = VersionSpec;
+    type State = Nothing;
+    type Private = Frozen;
+    type Derived = Frozen;
+
+    fn derived(version: &Typed<Self>) -> Frozen {
+        version.private.clone()
+    }
+
+    fn references(version: &Typed<Self>) -> Vec<Reference> {
+        let mut references = vec![Reference::to::<Source>("sourceId", &version.spec.source_id)];
+        references.extend(version.private.tier_id.iter().map(|id| Reference::to::<Tier>("tierId", id)));
+        references.extend(Reference::to_each::<Model>("modelIds", &version.private.model_ids));
+        references
+    }
+
+    /// While a version is deployed, its agent and its key hold what it needs.
+    fn is_user(_: &Typed<Self>) -> bool {
+        false
+    }
+}
+
+/// They stand under their agent's path.
+pub fn endpoints() -> Vec<Endpoint> {
+    vec![
+        Endpoint::command("POST /agents/{id}/versions", Right::Admin, |command| Box::pin(create(command)))
+            .summary("Make a version of an agent from a source")
+            .takes::<VersionRequest>(),
+        Endpoint::query("GET /agents/{id}/versions", Right::Admin, |request| Box::pin(list(request)))
+            .summary("List an agent's versions")
+            .lists(erase::<Version>()),
+        Endpoint::query("GET /agents/{id}/versions/{version}", Right::Admin, |request| {
+            Box::pin(get(request))
+        })
+        .summary("Read one version of an agent")
+        .shows(erase::<Version>()),
+    ]
+}
+
+async fn list(request: Request) -> Result<Response> {
+    let agent = fetch::<Agent>(&mut request.plane.store.read().await?, &request.address()?).await?;
+    http::list_matching(request, Version::ABOUT.collection, Some((AGENT_LABEL, &agent.address.id))).await
+}
+
+async fn get(request: Request) -> Result<Response> {
+    let agent = request.address()?;
+    http::show(&request, &Version::address(&agent, &request.path[1])).await.map_err(|error| {
+        match error.0.status {
+            404 => Error::new(404, "not_found", format!("{agent} has no such version")),
+            _ => error,
+        }
+    })
+}
+
+async fn create(command: &mut Command) -> Result<Started> {
+    let agent = command.target().await?.address;
+    let (mut body, mut findings) = (command.request.body.clone(), Findings::default());
+    for name in erase::<Version>().derived_fields().into_iter().filter(|name| body.remove(name).is_some()) {
+        findings.add(name, "is derived from the flow and the publication policy, and cannot be sent");
+    }
+    let VersionRequest { version, source_id } = document::parse(body, findings)?;
+    if version.len() > 128 || semver::Version::parse(&version).is_err() {
+        return Err(Error::invalid("version", "must be a semantic version, such as 1.0.0"));
+    }
+    let tx = &mut command.writer.tx;
+    let address = Version::address(&agent, &version);
+    if tx.get(&address).await?.is_some() {
+        return Err(Error::conflict(
+            "already_exists",
+            format!("{agent} already has version {version}, and versions never change"),
+        ));
+    }
+    let source = Source::address(&agent.namespace, &source_id);
+    if let Some(reason) = admission::unavailability(tx, &source).await? {
+        return Err(Error::invalid("sourceId", reason));
+    }
+    let mut record: Typed<Version> =
+        blank(address, VersionSpec { agent_id: agent.id.clone(), version, source_id });
+    record.phase = Phase::Ready;
+    record.labels.insert(AGENT_LABEL.into(), agent.id);
+    record.private = freeze(tx, &source).await?;
+    record.private.digest = Version::digest(&record);
+    let record = untyped::<Version>(&record)?;
+    admission::admit(tx, &record, None, Findings::default()).await?;
+    commands::start_creation(&mut command.writer, &record).await
+}
+
+async fn freeze(reader: &mut Reader, source: &Address) -> Result<Frozen> {
+    let source = fetch::<Source>(reader, source).await?.spec;
+    let policy = fetch::<Policy>(reader, &Policy::address()).await?;
+    let mut frozen =
+        Frozen { policy_revision: policy.revision, source_digest: source.digest, ..Frozen::default() };
+    if source.model_nodes.is_empty() {
+        return Ok(frozen);
+    }
+    let policy = policy.spec;
+    if policy.desired_state == DesiredState::Disabled {
+        let detail = "this flow needs a model, and the agent publication policy is disabled; enable it with a tier and models";
+        return Err(Error::conflict("publication_policy_disabled", detail));
+    }
+    let mut findings = Findings::default();
+    for node in source.model_nodes {
+        let id = match &node.model {
+            Some(name) => Model::id_of_name(reader, name).await?,
+            None => {
+                frozen.default_model_id =
+                    policy.default_model_id.clone().or(policy.model_ids.first().cloned());
+                frozen.default_model_id.clone()
+            }
+        };
+        match id.filter(|id| policy.model_ids.contains(id)) {
+            Some(id) if frozen.model_ids.contains(&id) => {}
+            Some(id) => frozen.model_ids.push(id),
+            None => {
+                let (name, allowed) = (
+                    node.model.unwrap_or_default(),
+                    gateway_names(reader, &policy.model_ids).await?.join(", "),
+                );
+                let advice = format!("leave it empty for the default model, or use one of {allowed:.400}");
+                findings.add("sourceId", format!("node {} uses the model {name}, which the publication policy does not offer; {advice}", node.node));
+            }
+        }
+    }
+    findings.into_result()?;
+    Ok(Frozen { llm_required: true, tier_id: policy.tier_id, ..frozen })
+}
+
+/// The names of those of the models that exist.
+pub async fn gateway_names(reader: &mut Reader, model_ids: &[String]) -> Result<Vec<String>> {
+    let mut names = Vec::new();
+    for id in model_ids {
+        names.extend(find::<Model>(reader, &Model::address(id)).await?.map(|model| model.spec.gateway_name));
+    }
+    Ok(names)
+}

@@ -1,0 +1,184 @@
+//! Keeping published agents running, and their gates true.
+
+use std::collections::HashSet;
+use std::time::Duration;
+
+use futures_util::{StreamExt as _, stream};
+use pult_api::time::Time;
+use pult_engine::{Program, Step, StepError, StepResult};
+use pult_store::{Address, Filter, Wake};
+use tokio::time::{Instant, sleep, timeout_at};
+
+use super::Agent;
+use super::deployment::Stage;
+use super::gates::{Gate, Observation};
+use super::publish::{pass, running};
+use super::workload::{self, Workload, edit};
+use crate::error::Result;
+use crate::model::programs::Attempt;
+use crate::model::{Kind as _, Typed, fetch, typed, untyped};
+use crate::plane::Plane;
+use crate::replicas::{Demand, confirm, unconfirmed};
+
+const ROUND: Duration = Duration::from_secs(5);
+/// Keeps a workload that dies at once from being started in a tight loop.
+const REST: Duration = Duration::from_millis(200);
+/// Reading a flow again is the one costly observation, and its answer changes only with a release.
+const SOURCE_ROUND: Duration = Duration::from_secs(300);
+const AT_ONCE: usize = 8;
+
+pub async fn watch_over(plane: &Plane) {
+    loop {
+        let _ = tokio::time::timeout(ROUND, plane.runtime.exited.notified()).await;
+        restore(plane).await;
+        sleep(REST).await;
+    }
+}
+
+/// One round: removes workloads that no agent has, and restarts and observes those that serve.
+pub async fn restore(plane: &Plane) {
+    // A deployment is stored before its folder is made. So a folder that is listed before the
+    // agents are read, and that none of them names, is a stray.
+    let folders = plane.runtime.names();
+    let Ok(agents) = all_agents(plane).await else { return };
+    let wanted: HashSet<_> = agents
+        .iter()
+        .flat_map(|agent| &agent.private.deployments)
+        .map(|deployment| &deployment.name)
+        .collect();
+    for stray in folders.iter().filter(|name| !wanted.contains(name)) {
+        if let Err(error) = workload::remove_process(plane, stray, Duration::ZERO).await {
+            tracing::warn!("cannot remove the stray workload {stray}: {}", error.0.detail);
+        }
+    }
+    let serving: Vec<_> = agents
+        .iter()
+        .filter_map(|agent| Some((agent.address.clone(), agent.private.serving()?.name.clone())))
+        .collect();
+    let tend_one = |(agent, name): (Address, String)| async move {
+        // A conflict means that a job has taken the deployment over.
+        if let Err(error) = tend(plane, &agent, &name).await
+            && error.0.status != 409
+        {
+            tracing::warn!("cannot observe {agent}: {}", error.0.detail);
+        }
+    };
+    stream::iter(serving).for_each_concurrent(AT_ONCE, tend_one).await;
+}
+
+async fn all_agents(plane: &Plane) -> Result<Vec<Typed<Agent>>> {
+    let records = plane
+        .store
+        .read()
+        .await?
+        .list(&Filter::collection(Agent::ABOUT.collection), None, usize::MAX)
+        .await?;
+    records.iter().map(typed::<Agent>).collect()
+}
+
+async fn tend(plane: &Plane, agent: &Address, name: &str) -> Result<()> {
+    let mut workload = Workload::load(plane, agent, name).await?;
+    // What has lost trust is not started again before somebody asks for it.
+    if workload.deployment.suspended {
+        return Ok(());
+    }
+    let known_url = workload.deployment.url.clone();
+    let mut observations = vec![workload.apply().await?];
+    if workload.deployment.url != known_url {
+        note(&workload, &observations).await?;
+        await_registries(plane, agent).await?;
+    }
+    let checked = workload.deployment.gates.observed_at(Gate::SourceIntact).unwrap_or_default();
+    if Time::now().since(checked) >= SOURCE_ROUND {
+        observations.extend(workload.observe_source().await?);
+    }
+    observations.extend(observe_the_rest(&workload).await?);
+    observations.push(workload.observe_selection().await);
+    note(&workload, &observations).await
+}
+
+async fn observe_the_rest(workload: &Workload<'_>) -> Result<Vec<Observation>> {
+    let mut observations = vec![workload.observe_version(), workload.observe_identity().await?];
+    observations.extend(workload.observe_gateway().await?);
+    observations.extend(workload.observe_runtime().await);
+    observations.extend(workload.observe_route().await);
+    Ok(observations)
+}
+
+/// Gives the registries a moment to learn a new address, so that the probes find it.
+async fn await_registries(plane: &Plane, agent: &Address) -> Result<()> {
+    let (mut wakes, deadline) = (plane.store.subscribe(), Instant::now() + Duration::from_secs(2));
+    while Instant::now() < deadline
+        && !unconfirmed(&mut plane.store.read().await?, agent, Demand::grant()).await?.is_empty()
+    {
+        let _ = timeout_at(deadline, wakes.wait(|wake| matches!(wake, Wake::Collection(_)))).await;
+    }
+    Ok(())
+}
+
+/// Stores observations, unless the deployment has stopped serving since they were made.
+async fn note(workload: &Workload<'_>, observations: &[Observation]) -> Result<()> {
+    let mut tx = workload.plane.store.write().await?;
+    let mut agent = fetch::<Agent>(&mut tx, &workload.agent).await?;
+    let Some(deployment) =
+        agent.private.named_mut(&workload.deployment.name).filter(|it| it.stage == Stage::Serving)
+    else {
+        return Ok(());
+    };
+    let before = (deployment.url.clone(), deployment.gates.failed().collect::<Vec<_>>());
+    deployment.url.clone_from(&workload.deployment.url);
+    deployment.observe(observations);
+    if before == (deployment.url.clone(), deployment.gates.failed().collect()) {
+        tx.touch(&untyped::<Agent>(&agent)?).await?;
+    } else {
+        Agent::save_publication(&mut tx, &mut agent).await?;
+    }
+    Ok(tx.commit().await?)
+}
+
+pub fn revalidation() -> Program<Plane> {
+    let steps =
+        vec![Step::new("observing_gates", observe_again), Step::new("restoring_route", restore_route)];
+    Program { name: "revalidate", version: 1, steps }
+}
+
+async fn serving(attempt: &Attempt) -> StepResult<Workload<'_>> {
+    let agent = fetch::<Agent>(&mut attempt.app.store.read().await?, attempt.resource()).await?;
+    let serving = agent
+        .private
+        .serving()
+        .ok_or_else(|| StepError::fail("not_published", "the agent is no longer published"))?;
+    running(attempt, &serving.name).await
+}
+
+async fn observe_again(attempt: Attempt) -> StepResult {
+    let workload = serving(&attempt).await?;
+    let mut observations = workload.observe_source().await?;
+    observations.extend(observe_the_rest(&workload).await?);
+    // Trust decides. Bad health is recorded, and leaves the agent degraded.
+    let (trust, health): (Vec<_>, Vec<_>) =
+        observations.into_iter().partition(|seen| seen.gate.is_on_trust());
+    let name = &workload.deployment.name;
+    edit(&attempt, |publication| {
+        publication.named_mut(name).into_iter().for_each(|serving| serving.observe(&health))
+    })
+    .await?;
+    pass(&attempt, &workload, &trust).await
+}
+
+async fn restore_route(attempt: Attempt) -> StepResult {
+    let mut workload = serving(&attempt).await?;
+    let unseen = Gate::VersionSelected.unknown("the route is being restored");
+    edit(&attempt, |publication| {
+        if let Some(serving) =
+            publication.named_mut(&workload.deployment.name).filter(|serving| serving.suspended)
+        {
+            serving.suspended = false;
+            serving.observe(&[unseen]);
+        }
+    })
+    .await?;
+    workload.deployment.suspended = false;
+    confirm(&attempt, attempt.resource(), Demand::grant()).await?;
+    pass(&attempt, &workload, &[workload.observe_selection().await]).await
+}

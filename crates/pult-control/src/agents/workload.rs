@@ -1,0 +1,202 @@
+//! The things outside the agent's record that belong to a deployment: its process and its key.
+
+use std::time::Duration;
+
+use pult_api::resource::Phase;
+use pult_api::secret::{KEY_PREFIX, Sha256};
+use pult_engine::{StepError, StepResult};
+use pult_flow::workload::WorkloadSpec;
+use pult_store::{Address, Reader, Transaction};
+use secrecy::SecretString;
+use tokio::time::{Instant, sleep};
+
+use super::deployment::{Deployment, Stage};
+use super::gates::{Gate, Observation};
+use super::processes::{DRAIN_TIME, Slot, StartError};
+use super::version::gateway_names;
+use super::{Agent, Source, Version};
+use crate::access::{Ending, Key, KeySpec};
+use crate::auth::{Subject, SubjectType};
+use crate::error::{Error, Findings, Result};
+use crate::model::programs::{Attempt, verify};
+use crate::model::{Kind as _, Typed, admission, blank, fetch, find, save, untyped};
+use crate::plane::Plane;
+use crate::replicas::Demand;
+
+/// A deployment as it stood when it was read, with its version.
+pub struct Workload<'a> {
+    pub plane: &'a Plane,
+    pub agent: Address,
+    pub deployment: Deployment,
+    pub version: Typed<Version>,
+}
+
+pub fn route_secret(plane: &Plane, agent_id: &str) -> SecretString {
+    plane.vault.derive("", &format!("route/{agent_id}"))
+}
+
+pub fn probe_secret(plane: &Plane, agent_id: &str) -> SecretString {
+    plane.vault.derive("", &format!("probe/{agent_id}"))
+}
+
+pub fn key_address(agent: &Address, name: &str) -> Address {
+    Key::address(&agent.namespace, name)
+}
+
+fn runtime_failure(error: std::io::Error) -> Error {
+    Error::new(
+        503,
+        "runtime_unavailable",
+        format!("the workload's folder or process cannot be managed: {error}"),
+    )
+}
+
+impl<'a> Workload<'a> {
+    pub async fn load(plane: &'a Plane, agent: &Address, name: &str) -> Result<Self> {
+        let mut reader = plane.store.read().await?;
+        let deployment = fetch::<Agent>(&mut reader, agent).await?.private.named(name).cloned();
+        let deployment = deployment.filter(|deployment| deployment.stage != Stage::Retiring);
+        let deployment = deployment
+            .ok_or_else(|| Error::conflict("withdrawn", format!("{agent} has been unpublished")))?;
+        let version = fetch::<Version>(&mut reader, &Version::address(agent, &deployment.version)).await?;
+        Ok(Self { plane, agent: agent.clone(), deployment, version })
+    }
+
+    /// Derived and never stored, so that a restarted workload gets the same key again.
+    pub fn key(&self) -> Option<SecretString> {
+        self.version
+            .private
+            .llm_required
+            .then(|| self.plane.vault.derive(KEY_PREFIX, &format!("key/{}", self.deployment.name)))
+    }
+
+    pub async fn create_key(&self, tx: &mut Transaction) -> Result<()> {
+        let (address, frozen) = (key_address(&self.agent, &self.deployment.name), &self.version.private);
+        let Some(secret) = self.key() else { return Ok(()) };
+        if find::<Key>(tx, &address).await?.is_some_and(|key| key.spec.owner.category == SubjectType::Agent) {
+            return Ok(());
+        }
+        let spec = KeySpec {
+            name: format!("{} {}", self.agent.id, self.deployment.version),
+            owner: Subject { category: SubjectType::Agent, id: self.agent.id.clone() },
+            tier_id: frozen.tier_id.clone().unwrap_or_default(),
+            model_ids: frozen.model_ids.clone(),
+            agent_ids: Vec::new(),
+            expires_at: None,
+        };
+        let mut key = Typed::<Key> { phase: Phase::Ready, ..blank(address, spec) };
+        Key::accept_secret(&mut key, &secret);
+        admission::admit(tx, &untyped::<Key>(&key)?, None, Findings::default()).await?;
+        save::<Key>(tx, &key).await
+    }
+
+    pub async fn flow(&self, reader: &mut Reader) -> Result<Option<Vec<u8>>> {
+        Ok(reader.content(&Source::address(&self.agent.namespace, &self.deployment.source_id)).await?)
+    }
+
+    async fn spec(&self) -> Result<WorkloadSpec> {
+        let frozen = &self.version.private;
+        let default_model =
+            gateway_names(&mut self.plane.store.read().await?, frozen.default_model_id.as_slice())
+                .await?
+                .pop();
+        Ok(WorkloadSpec {
+            name: self.deployment.name.clone(),
+            agent_id: self.agent.id.clone(),
+            version: self.deployment.version.clone(),
+            flow_digest: serde_json::from_value(frozen.source_digest.trim_start_matches("sha256:").into())?,
+            gateway_url: self.plane.settings.local_url.clone(),
+            default_model,
+            registry_secret: Sha256::of_secret(&route_secret(self.plane, &self.agent.id)),
+        })
+    }
+
+    /// Takes the workload's turn, unless it was retired while that was awaited.
+    pub async fn slot(&self) -> Result<Slot<'a>> {
+        let slot = self.plane.runtime.slot(&self.deployment.name).await;
+        Self::load(self.plane, &self.agent, &self.deployment.name).await?;
+        Ok(slot)
+    }
+
+    pub async fn render(&self, slot: &Slot<'_>) -> Result<()> {
+        let flow = self.flow(&mut self.plane.store.read().await?).await?;
+        slot.render(&self.spec().await?, &flow.unwrap_or_default()).await.map_err(runtime_failure)
+    }
+
+    /// Makes sure that the process runs as it should, and notes in `self` where it listens.
+    pub async fn apply(&mut self) -> Result<Observation> {
+        let (slot, spec) = (self.slot().await?, self.spec().await?);
+        let running = match slot.running().map_err(runtime_failure)?.filter(|_| slot.is_rendered_as(&spec)) {
+            Some(running) => Ok(running),
+            None => {
+                self.render(&slot).await?;
+                slot.start(self.key().as_ref()).await
+            }
+        };
+        Ok(match running {
+            Ok(running) => {
+                self.deployment.url = Some(running.url);
+                Gate::WorkloadAdmitted.passed(format!("runs as process {}", running.pid))
+            }
+            Err(StartError::Refused(reason)) => Gate::WorkloadAdmitted.failed(reason),
+            Err(StartError::Unavailable(reason)) => Gate::WorkloadAdmitted.unknown(reason),
+        })
+    }
+}
+
+pub async fn revoke_key(tx: &mut Transaction, agent: &Address, name: &str) -> Result<()> {
+    let key = find::<Key>(tx, &key_address(agent, name)).await?;
+    let Some(mut key) = key.filter(|key| key.spec.owner.category == SubjectType::Agent) else {
+        return Ok(());
+    };
+    if key.state.ended.is_none() {
+        key.state.end(Ending::Revoked);
+        save::<Key>(tx, &key).await?;
+    }
+    Ok(())
+}
+
+/// Returns when no replica will accept the deployment's key again.
+pub async fn withdraw_key(attempt: &Attempt, name: &str) -> StepResult {
+    let mut tx = attempt.write().await?;
+    revoke_key(&mut tx, attempt.resource(), name).await?;
+    tx.commit().await?;
+    verify(attempt, &key_address(attempt.resource(), name), Demand::Withdrawal).await
+}
+
+/// Waits for the calls that are still open, once the route is gone.
+pub async fn drain(plane: &Plane, name: &str) -> Result<()> {
+    let Some(running) = plane.runtime.slot(name).await.running().map_err(runtime_failure)? else {
+        return Ok(());
+    };
+    let deadline = Instant::now() + DRAIN_TIME;
+    // A call that the registry routed just before the route went may still be on its way.
+    loop {
+        sleep(Duration::from_millis(100)).await;
+        if Instant::now() >= deadline
+            || plane.runtime.health(&running.url).await.is_none_or(|health| health.in_flight == 0)
+        {
+            return Ok(());
+        }
+    }
+}
+
+pub async fn remove_process(plane: &Plane, name: &str, grace: Duration) -> Result<()> {
+    plane.runtime.slot(name).await.remove(grace).await.map_err(runtime_failure)
+}
+
+/// Changes the agent's publication in a step's fenced transaction.
+pub async fn edit(
+    attempt: &Attempt,
+    change: impl FnOnce(&mut super::deployment::Publication),
+) -> Result<(), StepError> {
+    let mut tx = attempt.write().await?;
+    let mut agent = fetch::<Agent>(&mut tx, attempt.resource()).await?;
+    change(&mut agent.private);
+    Agent::save_publication(&mut tx, &mut agent).await?;
+    Ok(tx.commit().await?)
+}
+
+pub async fn forget(attempt: &Attempt, name: &str) -> StepResult {
+    edit(attempt, |publication| publication.deployments.retain(|deployment| deployment.name != name)).await
+}

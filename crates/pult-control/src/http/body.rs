@@ -1,0 +1,113 @@
+//! Reading a JSON body within the limits.
+
+use axum::body::{Body, HttpBody as _};
+use http_body_util::{BodyExt as _, LengthLimitError, Limited};
+use serde::Deserialize as _;
+use serde_json::Value;
+
+use crate::error::{Error, Result};
+use crate::model::document::Fields;
+
+const TIMEOUT: std::time::Duration = std::time::Duration::from_secs(120);
+
+/// An empty body reads as `{}`.
+pub async fn read(body: Body, most_bytes: usize, most_depth: usize) -> Result<Fields> {
+    let too_large =
+        || Error::new(413, "too_large", format!("the body is larger than the limit of {most_bytes} bytes"));
+    if body.size_hint().lower() > most_bytes as u64 {
+        return Err(too_large());
+    }
+    let bytes = match tokio::time::timeout(TIMEOUT, Limited::new(body, most_bytes).collect()).await {
+        Ok(Ok(collected)) => collected.to_bytes(),
+        Ok(Err(error)) if error.is::<LengthLimitError>() => return Err(too_large()),
+        Ok(Err(_)) | Err(_) => {
+            return Err(Error::new(400, "incomplete_body", "the body did not arrive whole"));
+        }
+    };
+    parse(bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes), most_depth)
+}
+
+fn parse(json: &[u8], most_depth: usize) -> Result<Fields> {
+    if json.trim_ascii().is_empty() {
+        return Ok(Fields::new());
+    }
+    if depth(json) > most_depth {
+        return Err(Error::new(
+            400,
+            "too_deep",
+            format!("the JSON is nested deeper than the limit of {most_depth}"),
+        ));
+    }
+    let mut deserializer = serde_json::Deserializer::from_slice(json);
+    deserializer.disable_recursion_limit();
+    match Value::deserialize(&mut deserializer).and_then(|value| deserializer.end().map(|()| value)) {
+        Ok(Value::Object(fields)) => Ok(fields),
+        Ok(_) => Err(Error::new(400, "malformed_json", "the body must be a JSON object")),
+        Err(error) => Err(Error::new(400, "malformed_json", format!("the body is not JSON: {error}"))),
+    }
+}
+
+/// serde_json's own limit cannot be set, only switched off.
+fn depth(json: &[u8]) -> usize {
+    let (mut depth, mut deepest, mut in_string, mut escaped) = (0usize, 0, false, false);
+    for &byte in json {
+        match byte {
+            _ if escaped => escaped = false,
+            b'\\' => escaped = in_string,
+            b'"' => in_string = !in_string,
+            b'[' | b'{' if !in_string => depth += 1,
+            b']' | b'}' if !in_string => depth = depth.saturating_sub(1),
+            _ => {}
+        }
+        deepest = deepest.max(depth);
+    }
+    deepest
+}
+
+/// The same bytes for the same document, however it was spaced or ordered.
+pub fn canonical(fields: &Fields) -> Vec<u8> {
+    let mut document = Value::Object(fields.clone());
+    document.sort_all_objects();
+    document.to_string().into_bytes()
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    fn true_depth(value: &Value) -> usize {
+        match value {
+            Value::Array(items) => 1 + items.iter().map(true_depth).max().unwrap_or(0),
+            Value::Object(fields) => 1 + fields.values().map(true_depth).max().unwrap_or(0),
+            _ => 0,
+        }
+    }
+
+    fn any_json() -> impl Strategy<Value = Value> {
+        const TRICKY: &str = r#"[\[\]{}"\\a]{0,6}"#;
+        TRICKY.prop_map(Value::from).prop_recursive(6, 24, 3, |inner| {
+            prop_oneof![
+                prop::collection::vec(inner.clone(), 0..3).prop_map(Value::from),
+                prop::collection::vec((TRICKY, inner), 0..3).prop_map(Value::from_iter),
+            ]
+        })
+    }
+
+    #[test]
+    fn the_limit_itself_is_allowed() {
+        let nested = |depth: usize| format!(r#"{{"a":{}{}}}"#, "[".repeat(depth - 1), "]".repeat(depth - 1));
+        assert!(parse(nested(128).as_bytes(), 128).is_ok());
+        assert_eq!(parse(nested(129).as_bytes(), 128).unwrap_err().0.code, "too_deep");
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: prop::test_runner::RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
+        #[test]
+        fn depth_is_not_fooled_by_strings(value in any_json()) {
+            prop_assert_eq!(depth(value.to_string().as_bytes()), true_depth(&value));
+        }
+    }
+}

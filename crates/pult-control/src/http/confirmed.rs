@@ -1,0 +1,142 @@
+//! Answers that wait for the data planes: those of keys and tokens.
+//!
+//! A secret exists only in the memory of the handler that made it. So the operation waits at its
+//! handover step for that handler, and undoes itself if the handler never comes.
+
+use std::time::Duration;
+
+use axum::Json;
+use axum::http::{StatusCode, header};
+use axum::response::{IntoResponse as _, Response};
+use pult_api::operation::{Failure, OperationState};
+use pult_api::resource::{Confirmed, Phase, etag};
+use pult_engine::Journal;
+use pult_store::Record;
+use secrecy::{ExposeSecret as _, SecretString};
+use tokio::time::Instant;
+
+use super::command::Receipt;
+use crate::error::{Error, Result};
+use crate::model::programs::HANDOVER;
+use crate::model::{put, view};
+use crate::plane::Plane;
+use crate::replicas::{Demand, unconfirmed};
+
+const TIMEOUT_CODE: &str = "verification_timeout";
+/// An undo only writes to the store.
+const UNDO_WAIT: Duration = Duration::from_secs(1);
+
+#[derive(Clone, Copy)]
+pub struct Confirmation {
+    pub status: u16,
+    /// Changes the record in the transaction that commits pult to showing the secret.
+    pub on_handover: fn(Record, &Journal) -> Result<Record>,
+}
+
+impl Confirmation {
+    pub const CREATION: Self =
+        Self { status: 201, on_handover: |record, _| Ok(Record { phase: Phase::Ready, ..record }) };
+    pub const WITHDRAWAL: Self = Self { status: 200, on_handover: |record, _| Ok(record) };
+}
+
+pub async fn answer(
+    plane: &Plane,
+    confirmation: Confirmation,
+    receipt: &Receipt,
+    secret: Option<SecretString>,
+) -> Result<Response> {
+    let deadline = Instant::now() + plane.settings.verification_timeout;
+    if secret.is_some() {
+        let journal = wait(plane, receipt, deadline, |journal| journal.is_running(HANDOVER)).await?;
+        let _ = pult_engine::inject_fault(&plane.store, &journal, "by_handler").await;
+        hand_over(plane, confirmation, receipt).await?;
+    }
+    let journal = wait(plane, receipt, deadline, |_| false).await?;
+    let mut reader = plane.store.read().await?;
+    let mut unconfirmed_replicas = None;
+    if journal.state != OperationState::Succeeded {
+        if journal.error.is_some() {
+            return Err(failure(&journal, Vec::new()));
+        }
+        let demand = if journal.is_irrevocable() { Demand::Withdrawal } else { Demand::grant() };
+        let behind = unconfirmed(&mut reader, &receipt.address, demand).await?;
+        // Past its handover a rotation must show the secret, whatever is left to confirm.
+        if journal.request.is_withdrawal || !journal.is_irrevocable() {
+            return Err(failure(&journal, behind));
+        }
+        unconfirmed_replicas = Some(behind);
+    }
+    let record = reader.get(&receipt.address).await?.ok_or_else(|| Error::not_found(&receipt.address))?;
+    let answer = Confirmed {
+        resource: view::resource(&record)?,
+        operation_link: view::operation_link(&journal.id),
+        one_time_secret: secret.map(|secret| secret.expose_secret().to_owned()),
+        unconfirmed_replicas,
+    };
+    let headers = [(header::ETAG, etag(record.revision)), (header::LOCATION, view::link(&record.address))];
+    Ok((StatusCode::from_u16(confirmation.status).map_err(Error::internal)?, headers, Json(answer))
+        .into_response())
+}
+
+async fn wait(
+    plane: &Plane,
+    receipt: &Receipt,
+    deadline: Instant,
+    condition: impl Fn(&Journal) -> bool,
+) -> Result<Journal> {
+    pult_engine::wait_for(&plane.store, &receipt.operation_id, deadline, condition).await?.ok_or_else(lost)
+}
+
+fn lost() -> Error {
+    Error::internal("a command's operation is missing")
+}
+
+/// Either completes the handover step or turns the operation back, in one transaction.
+async fn hand_over(plane: &Plane, confirmation: Confirmation, receipt: &Receipt) -> Result<()> {
+    let mut tx = plane.store.write().await?;
+    let mut journal = pult_engine::load(&mut tx, &receipt.operation_id).await?.ok_or_else(lost)?;
+    let refusal = match tx.get(&receipt.address).await? {
+        Some(record) if journal.complete(HANDOVER) => {
+            put(&mut tx, (confirmation.on_handover)(record, &journal)?).await?;
+            None
+        }
+        _ => {
+            let behind = unconfirmed(&mut tx, &receipt.address, Demand::grant()).await?;
+            let cause = match journal.state {
+                OperationState::Queued => "an earlier operation on it is still open".into(),
+                _ => describe(&behind),
+            };
+            journal.abort(Failure::new(TIMEOUT_CODE, format!("{cause}, so the change is undone")));
+            Some(failure(&journal, behind))
+        }
+    };
+    pult_engine::save(&mut tx, &journal).await?;
+    tx.commit().await?;
+    let Some(refusal) = refusal else { return Ok(()) };
+    wait(plane, receipt, Instant::now() + UNDO_WAIT, |_| false).await?;
+    Err(refusal)
+}
+
+fn describe(behind: &[String]) -> String {
+    match behind {
+        [] => "no replica confirmed it in time".into(),
+        names => format!("{} did not confirm it in time", names.join(", ")),
+    }
+}
+
+fn failure(journal: &Journal, behind: Vec<String>) -> Error {
+    let what = format!("{} of {}", journal.request.type_name, journal.request.resource);
+    let mut error = match &journal.error {
+        None => Error::new(
+            504,
+            TIMEOUT_CODE,
+            format!("{what}: {}; pult keeps trying, and the operation shows how it ends", describe(&behind)),
+        ),
+        Some(Failure { code, message }) => {
+            Error::new(if code == TIMEOUT_CODE { 504 } else { 409 }, code, format!("{what}: {message}"))
+        }
+    };
+    error.0.operation_link = Some(view::operation_link(&journal.id));
+    error.0.unconfirmed_replicas = (error.0.status == 504).then_some(behind);
+    error
+}

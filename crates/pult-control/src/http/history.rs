@@ -1,0 +1,134 @@
+//! Operations and the audit log.
+
+use std::time::Duration;
+
+use axum::Json;
+use axum::response::{IntoResponse as _, Response};
+use pult_api::operation::Operation;
+use pult_api::resource::Page;
+use pult_api::time::Time;
+use pult_engine::Journal;
+use tokio::time::Instant;
+
+use super::paging::Paging;
+use super::{Command, Endpoint, Request};
+use crate::auth::Right;
+use crate::error::{Error, Result};
+use crate::model::programs::Change;
+use crate::model::{AuditEntry, Started, view};
+
+const LONGEST_WAIT: f64 = 300.0;
+
+pub fn endpoints() -> Vec<Endpoint> {
+    vec![
+        Endpoint::query("GET /operations", Right::Admin, |request| Box::pin(list(request)))
+            .summary("List operations, newest first")
+            .paged()
+            .answers::<Page<Operation>>(200),
+        Endpoint::query("GET /operations/{id}", Right::Admin, |request| Box::pin(get(request)))
+            .summary("Read an operation, or wait for it")
+            .parameter("wait", "Seconds to wait for its end. More than 300 count as 300.")
+            .parameter("changedSince", "With `wait`: answer as soon as `updatedAt` is later than this.")
+            .answers::<Operation>(200),
+        Endpoint::command("POST /operations/{id}:cancel", Right::Admin, |command| Box::pin(cancel(command)))
+            .summary("Cancel an operation, which then undoes its steps"),
+        Endpoint::query("GET /audit", Right::Admin, |request| Box::pin(audit(request)))
+            .summary("List commands, newest first")
+            .paged()
+            .answers::<Page<AuditEntry>>(200),
+    ]
+}
+
+fn present(journal: Journal) -> Operation {
+    Operation {
+        phase: journal.phase().into(),
+        cancellable: journal.is_cancellable(),
+        resource_link: view::link(&journal.request.resource),
+        resource_id: journal.request.resource.id,
+        id: journal.id,
+        type_name: journal.request.type_name,
+        state: journal.state,
+        steps: journal.steps,
+        error: journal.error,
+        requester: journal.request.requester,
+        created_at: journal.created_at,
+        updated_at: journal.updated_at,
+    }
+}
+
+/// History spans the installation, unless the request or the token names a namespace.
+fn scope(request: &Request) -> Result<Option<String>> {
+    let asked = request.parameter("namespace").or(request.caller.namespace.as_deref());
+    asked.map(|namespace| request.caller.enter(Some(namespace))).transpose()
+}
+
+fn visible(request: &Request, journal: Option<Journal>) -> Result<Journal> {
+    let journal = journal.filter(|journal| request.caller.can_see(&journal.request.resource.namespace));
+    journal
+        .ok_or_else(|| Error::new(404, "not_found", format!("operations/{} does not exist", request.path[0])))
+}
+
+async fn list(request: Request) -> Result<Response> {
+    let (paging, scope) = (Paging::<i64>::of(&request)?, scope(&request)?);
+    let before = paging.after.unwrap_or(i64::MAX);
+    let rows =
+        request.plane.store.read().await?.operations(scope.as_deref(), before, paging.to_fetch()).await?;
+    Ok(Json(paging.page(&rows, |row| row.sequence, |row| Ok(present(pult_engine::parse(row)?)))?)
+        .into_response())
+}
+
+async fn get(request: Request) -> Result<Response> {
+    let seconds = |text: &str| {
+        text.parse::<f64>().ok().filter(|seconds| *seconds >= 0.0).ok_or("must be a number of seconds")
+    };
+    let wait =
+        Duration::from_secs_f64(request.parameter_with("wait", seconds)?.unwrap_or(0.0).min(LONGEST_WAIT));
+    let since = request.parameter_with("changedSince", str::parse::<Time>)?.unwrap_or(Time::NEVER);
+    let (plane, id) = (&request.plane, &request.path[0]);
+    let is_due = |journal: &Journal| {
+        journal.updated_at > since
+            || plane.draining.is_cancelled()
+            || !request.caller.can_see(&journal.request.resource.namespace)
+    };
+    let journal = pult_engine::wait_for(&plane.store, id, Instant::now() + wait, is_due).await?;
+    Ok(Json(present(visible(&request, journal)?)).into_response())
+}
+
+async fn cancel(Command { request, writer }: &mut Command) -> Result<Started> {
+    let mut journal = visible(request, pult_engine::load(&mut writer.tx, &request.path[0]).await?)?;
+    let address = journal.request.resource.clone();
+    if journal.request.is_withdrawal {
+        return Err(Error::conflict(
+            "withdrawal_not_cancellable",
+            "a withdrawal is never cancelled; it goes on until it is confirmed",
+        ));
+    }
+    if !journal.is_cancellable() {
+        return Err(Error::conflict(
+            "not_cancellable",
+            "the operation has ended, is being undone, or is past its point of no return",
+        ));
+    }
+    if let Ok(Change { revision }) = serde::Deserialize::deserialize(&journal.request.input)
+        && writer.tx.get(&address).await?.is_some_and(|record| record.revision != revision)
+    {
+        return Err(Error::conflict(
+            "superseded",
+            format!("a later change of {address} builds on this one; change it back instead"),
+        ));
+    }
+    journal.cancel(format!("cancelled by {}", request.caller.subject));
+    pult_engine::save(&mut writer.tx, &journal).await?;
+    writer.audit("operation.cancel", &journal, None, None).await?;
+    Ok(Started { address, operation_id: journal.id, secret: None })
+}
+
+async fn audit(request: Request) -> Result<Response> {
+    let (paging, scope) = (Paging::<i64>::of(&request)?, scope(&request)?);
+    let before = paging.after.unwrap_or(i64::MAX);
+    let rows = request.plane.store.read().await?.audit(scope.as_deref(), before, paging.to_fetch()).await?;
+    let entry = |(sequence, document): &(i64, String)| {
+        Ok(AuditEntry { sequence: *sequence, ..serde_json::from_str(document)? })
+    };
+    Ok(Json(paging.page(&rows, |row| row.0, entry)?).into_response())
+}

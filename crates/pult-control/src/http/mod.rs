@@ -1,0 +1,31 @@
+//! The management API. One table of endpoints drives routing, authorization and OpenAPI.
+
+mod body;
+mod command;
+mod confirmed;
+mod dispatch;
+mod docs;
+mod endpoint;
+mod history;
+mod openapi;
+mod paging;
+mod plans;
+mod request;
+mod resources;
+mod schemas;
+mod watch;
+
+pub use command::Command;
+pub use confirmed::Confirmation;
+pub use dispatch::router;
+pub use endpoint::Endpoint;
+pub use request::Request;
+pub use resources::{list_matching, right_to_change, show};
+
+fn endpoints() -> Vec<Endpoint> {
+    let mut endpoints: Vec<_> =
+        crate::kinds::ALL.iter().flat_map(|&kind| resources::endpoints(kind)).collect();
+    endpoints.extend([resources::kinds_endpoint(), plans::endpoint()]);
+    endpoints.extend(history::endpoints());
+    endpoints
+}

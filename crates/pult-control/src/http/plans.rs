@@ -1,0 +1,195 @@
+//! `POST /plans`: runs the commands that a set of documents needs, and rolls them back.
+//!
+//! So a plan is checked by the very code that will apply it, references between documents included.
+
+use std::collections::HashMap;
+
+use axum::Json;
+use axum::response::{IntoResponse as _, Response};
+use pult_api::API_ROOT;
+use pult_api::plan::{Plan, PlanItem, PlanRequest, PlannedCommand};
+use pult_api::problem::FieldError;
+use pult_api::resource::etag;
+use pult_api::selector::{ID_RULE, is_id};
+use pult_store::{Address, Record};
+use serde_json::Value;
+
+use super::resources::right_to_change;
+use super::{Endpoint, Request};
+use crate::auth::Right;
+use crate::error::{Error, Result};
+use crate::kinds;
+use crate::model::document::Fields;
+use crate::model::{AnyKind, Creation, SINGLETON_ID, Writer, commands, view};
+
+pub fn endpoint() -> Endpoint {
+    Endpoint::query("POST /plans", Right::Admin, |request| Box::pin(plan(request)))
+        .summary("Check documents together, and list the commands that would apply them")
+        .takes::<PlanRequest>()
+        .answers::<Plan>(200)
+}
+
+struct Document {
+    position: usize,
+    /// The kind's place in the order of dependencies.
+    rank: usize,
+    kind: &'static dyn AnyKind,
+    address: Address,
+    fields: Fields,
+}
+
+async fn plan(request: Request) -> Result<Response> {
+    let PlanRequest { documents } = request.body_as()?;
+    let (mut pending, mut refusals, mut seen) = (Vec::new(), Vec::new(), HashMap::new());
+    for (position, fields) in documents.into_iter().enumerate() {
+        match identify(&request, position, fields) {
+            Ok(document) if seen.insert(document.address.clone(), position).is_some() => {
+                refusals.push((
+                    position,
+                    Error::invalid("id", format!("{} is declared twice", document.address)),
+                ));
+            }
+            Ok(document) => pending.push(document),
+            Err(error) => refusals.push((position, error)),
+        }
+    }
+    pending.sort_by_key(|document| document.rank);
+
+    let mut writer = Writer::for_caller(&request.plane, &request.caller).await?;
+    let mut items = Vec::new();
+    // A parent may be of any kind, so what fails is tried again for as long as anything succeeds.
+    loop {
+        let (planned, mut failed) = (items.len(), Vec::new());
+        for document in pending {
+            match plan_one(&request, &mut writer, &document).await {
+                Ok(item) => items.push(item),
+                Err(error) if error.0.status >= 500 => return Err(error),
+                Err(error) => failed.push((document, error)),
+            }
+        }
+        if items.len() == planned {
+            refusals.extend(failed.into_iter().map(|(document, error)| (document.position, error)));
+            break;
+        }
+        pending = failed.into_iter().map(|(document, _)| document).collect();
+    }
+    if refusals.is_empty() { Ok(Json(Plan { items }).into_response()) } else { Err(refusal(refusals, &seen)) }
+}
+
+fn identify(request: &Request, position: usize, mut fields: Fields) -> Result<Document> {
+    let name = fields.get("kind").and_then(Value::as_str).unwrap_or_default();
+    let Some((rank, &kind)) = kinds::ALL.iter().enumerate().find(|(_, kind)| kind.about().kind == name)
+    else {
+        let names =
+            kinds::ALL.iter().map(|kind| kind.about()).filter(|about| about.creation != Creation::Special);
+        return Err(Error::invalid(
+            "kind",
+            format!("must be one of {}", names.map(|about| about.kind).collect::<Vec<_>>().join(", ")),
+        ));
+    };
+    let about = kind.about();
+    request.caller.authorize(right_to_change(about))?;
+    let name_in = |field: &str| match fields.get(field) {
+        None | Some(Value::Null) => Ok(None),
+        Some(name) => {
+            name.as_str().filter(|name| is_id(name)).map(Some).ok_or_else(|| Error::invalid(field, ID_RULE))
+        }
+    };
+    let id = if about.is_singleton() { Some(SINGLETON_ID) } else { name_in("id")? };
+    let id = id.ok_or_else(|| {
+        Error::invalid("id", "is required, so that applying the document again finds the same resource")
+    })?;
+    let namespace = match about.is_namespaced() {
+        true => request.caller.enter(name_in("namespace")?.or(request.parameter("namespace")))?,
+        false => String::new(),
+    };
+    let address = Address::new(about.collection, &namespace, id);
+    // What `get` prints can be applied again.
+    let derived = kind.derived_fields();
+    fields.retain(|name, _| !view::READ_ONLY.contains(&name.as_str()) && !derived.contains(name));
+    Ok(Document { position, rank, kind, address, fields })
+}
+
+async fn plan_one(request: &Request, writer: &mut Writer, document: &Document) -> Result<PlanItem> {
+    let Document { address, kind, fields, .. } = document;
+    let before = writer.tx.get(address).await?;
+    let command = match &before {
+        Some(before) => plan_change(writer, before, fields.clone()).await?,
+        None if kind.about().creation == Creation::Special => {
+            return Err(Error::invalid(
+                "kind",
+                format!("{} cannot be created from a document", address.collection),
+            ));
+        }
+        None => {
+            commands::create(writer, &request.caller, *kind, &address.namespace, fields.clone()).await?;
+            let path =
+                format!("{API_ROOT}/{}{}", address.collection, view::namespace_query(&address.namespace));
+            Some(PlannedCommand {
+                method: "POST".into(),
+                path,
+                if_match: None,
+                body: Value::Object(fields.clone()),
+            })
+        }
+    };
+    Ok(PlanItem {
+        document: document.position,
+        collection: address.collection.clone(),
+        id: address.id.clone(),
+        before: before.as_ref().map(view::declared),
+        after: writer.tx.get(address).await?.as_ref().map(view::declared).unwrap_or_default(),
+        command,
+    })
+}
+
+async fn plan_change(writer: &mut Writer, before: &Record, fields: Fields) -> Result<Option<PlannedCommand>> {
+    let after = commands::prepare_replacement(&mut writer.tx, before, fields).await?;
+    let body = merge_patch(&view::declared(before), &view::declared(&after));
+    if body.is_empty() && before.phase == pult_api::resource::Phase::Ready {
+        return Ok(None);
+    }
+    if !crate::model::kind_of(&before.address)?.about().changeable {
+        return Err(Error::conflict("immutable", format!("{} cannot be changed", before.address)));
+    }
+    commands::patch(writer, before, body.clone()).await?;
+    let (path, if_match) = (view::link(&before.address), Some(etag(before.revision)));
+    Ok(Some(PlannedCommand { method: "PATCH".into(), path, if_match, body: Value::Object(body) }))
+}
+
+/// The JSON Merge Patch that turns one object into the other.
+fn merge_patch(from: &Fields, to: &Fields) -> Fields {
+    let removed = from.keys().filter(|name| !to.contains_key(*name)).map(|name| (name.clone(), Value::Null));
+    let changed = to.iter().filter(|&(name, new)| from.get(name) != Some(new)).map(|(name, new)| {
+        match (from.get(name), new) {
+            (Some(Value::Object(old)), Value::Object(new)) => {
+                (name.clone(), Value::Object(merge_patch(old, new)))
+            }
+            _ => (name.clone(), new.clone()),
+        }
+    });
+    removed.chain(changed).collect()
+}
+
+fn refusal(mut refusals: Vec<(usize, Error)>, declared: &HashMap<Address, usize>) -> Error {
+    refusals.sort_by_key(|(position, _)| *position);
+    let mut errors = Vec::new();
+    for (position, Error(problem)) in refusals {
+        if problem.errors.is_empty() {
+            errors.push(FieldError { field: format!("documents[{position}]"), message: problem.detail });
+        }
+        errors.extend(
+            problem
+                .errors
+                .into_iter()
+                .map(|error| FieldError { field: format!("documents[{position}].{}", error.field), ..error }),
+        );
+    }
+    // A reference to a document that was itself refused is no second mistake.
+    let echoes: std::collections::HashSet<_> =
+        declared.keys().map(|address| format!("{address} does not exist")).collect();
+    if errors.iter().any(|error| !echoes.contains(&error.message)) {
+        errors.retain(|error| !echoes.contains(&error.message));
+    }
+    Error::with_fields("invalid_request", errors)
+}

@@ -1,0 +1,74 @@
+//! A request that has been authenticated, authorized and read.
+
+use std::fmt::Display;
+use std::sync::Arc;
+
+use axum::http::HeaderMap;
+use bytes::Bytes;
+use pult_store::Address;
+use schemars::JsonSchema;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use crate::auth::Caller;
+use crate::error::{Error, Findings, Result};
+use crate::model::AnyKind;
+use crate::model::document::{Fields, parse};
+use crate::plane::Plane;
+
+pub struct Request {
+    pub plane: Arc<Plane>,
+    pub caller: Caller,
+    /// Empty for a route of the installation.
+    pub namespace: String,
+    /// The values of the path's placeholders.
+    pub path: Vec<String>,
+    pub query: Vec<(String, String)>,
+    pub headers: HeaderMap,
+    pub body: Fields,
+    /// What a `prepare` function keeps of the body, besides its fields.
+    pub content: Bytes,
+    pub(super) kind: Option<&'static dyn AnyKind>,
+}
+
+impl Request {
+    pub fn kind(&self) -> Result<&'static dyn AnyKind> {
+        self.kind.ok_or_else(|| Error::internal("a route without a kind asked for it"))
+    }
+
+    /// The resource that the path names.
+    pub fn address(&self) -> Result<Address> {
+        let id = self.path.first().map_or(crate::model::SINGLETON_ID, String::as_str);
+        Ok(Address::new(self.kind()?.about().collection, &self.namespace, id))
+    }
+
+    pub fn header(&self, name: &str) -> Option<&str> {
+        self.headers.get(name)?.to_str().ok()
+    }
+
+    /// An empty parameter counts as absent, as in `?cursor=`.
+    pub fn parameter(&self, name: &str) -> Option<&str> {
+        self.query
+            .iter()
+            .find(|(key, value)| key == name && !value.is_empty())
+            .map(|(_, value)| value.as_str())
+    }
+
+    pub fn parameter_with<T, E: Display>(
+        &self,
+        name: &str,
+        read: impl Fn(&str) -> Result<T, E>,
+    ) -> Result<Option<T>> {
+        self.parameter(name).map(read).transpose().map_err(|error| Error::invalid(name, error.to_string()))
+    }
+
+    pub fn body_as<T: DeserializeOwned + JsonSchema>(&self) -> Result<T> {
+        parse(self.body.clone(), Findings::default())
+    }
+
+    /// Lets unknown fields pass, since a replica may be a release ahead.
+    pub fn replica_body<T: DeserializeOwned>(&self) -> Result<T> {
+        T::deserialize(Value::Object(self.body.clone()))
+            .map_err(|error| Error::invalid("body", error.to_string()))
+    }
+}

@@ -1,0 +1,157 @@
+//! The routes that every kind gets.
+
+use std::mem::take;
+
+use axum::Json;
+use axum::http::{StatusCode, header};
+use axum::response::{IntoResponse as _, Response};
+use pult_api::kind::{Column, KindInfo};
+use pult_api::resource::{Page, Phase, etag};
+use pult_api::selector::Selector;
+use pult_store::{Address, Filter};
+use serde::Deserialize as _;
+use serde_json::Value;
+
+use super::paging::Paging;
+use super::{Command, Confirmation, Endpoint, Request, schemas, watch};
+use crate::auth::Right;
+use crate::error::{Error, Result};
+use crate::model::{About, AnyKind, Creation, Scope, Started, commands, view};
+
+pub fn right_to_see(about: &About) -> Right {
+    if about.scope == Scope::Installation { Right::SeeInstallation } else { Right::Admin }
+}
+
+pub fn right_to_change(about: &About) -> Right {
+    if about.is_namespaced() { Right::Admin } else { Right::ChangeInstallation }
+}
+
+pub fn endpoints(kind: &'static dyn AnyKind) -> Vec<Endpoint> {
+    let about @ About { collection, noun, .. } = kind.about();
+    let (see, change) = (right_to_see(about), right_to_change(about));
+    let one = if about.is_singleton() { format!("/{collection}") } else { format!("/{collection}/{{id}}") };
+    let mut endpoints = Vec::new();
+    if !about.is_singleton() {
+        let list = Endpoint::query(&format!("GET /{collection}"), see, |request| Box::pin(list(request)));
+        endpoints.push(list.summary(format!("List or watch {collection}")).lists(kind));
+    }
+    let create =
+        Endpoint::command(&format!("POST /{collection}"), change, |command| Box::pin(create(command)))
+            .summary(format!("Create one {noun}"))
+            .takes_shape(Box::new(move |_| schemas::creation_of(kind)));
+    match about.creation {
+        Creation::Plain => endpoints.push(create),
+        Creation::WithSecret(_) => endpoints.push(create.confirmed(Confirmation::CREATION)),
+        Creation::Singleton => endpoints.push(
+            Endpoint::command(&format!("PUT {one}"), change, |command| Box::pin(replace(command)))
+                .summary(format!("Replace the {noun}"))
+                .takes_shape(Box::new(move |_| schemas::creation_of(kind)))
+                .needs_if_match(),
+        ),
+        Creation::Special => {}
+    }
+    let get = Endpoint::query(&format!("GET {one}"), see, |request| Box::pin(get(request)));
+    endpoints.push(get.summary(format!("Read one {noun}")).shows(kind));
+    if about.changeable {
+        endpoints.push(
+            Endpoint::command(&format!("PATCH {one}"), change, |command| Box::pin(patch(command)))
+                .summary(format!("Change one {noun} by a JSON Merge Patch"))
+                .takes_shape(Box::new(move |_| schemas::patch_of(kind)))
+                .needs_if_match(),
+        );
+    }
+    if about.deletable {
+        let delete = Endpoint::command(&format!("DELETE {one}"), change, |command| Box::pin(delete(command)));
+        endpoints.push(delete.summary(format!("Delete one {noun}, with its children")).needs_if_match());
+    }
+    // A route that stands under another path, such as `/usage`, is only registered by the kind.
+    let is_own = |endpoint: &Endpoint| endpoint.path.starts_with(&format!("/{collection}"));
+    endpoints
+        .into_iter()
+        .chain(kind.endpoints())
+        .map(|endpoint| if is_own(&endpoint) { endpoint.on(kind) } else { endpoint })
+        .collect()
+}
+
+pub fn kinds_endpoint() -> Endpoint {
+    let describe = |_| {
+        let info = |about: &About| KindInfo {
+            kind: about.kind.into(),
+            collection: about.collection.into(),
+            namespaced: about.is_namespaced(),
+            singleton: about.is_singleton(),
+            deletable: about.deletable,
+            columns: about
+                .columns
+                .iter()
+                .map(|&(title, pointer)| Column { title: title.into(), pointer: pointer.into() })
+                .collect(),
+        };
+        let items = crate::kinds::ALL.iter().map(|kind| info(kind.about())).collect();
+        Box::pin(std::future::ready(Ok(Json(Page { items, next_cursor: None }).into_response()))) as _
+    };
+    Endpoint::query("GET /kinds", Right::Admin, describe)
+        .summary("List the kinds of resources")
+        .answers::<Page<KindInfo>>(200)
+}
+
+async fn list(request: Request) -> Result<Response> {
+    let collection = request.kind()?.about().collection;
+    list_matching(request, collection, None).await
+}
+
+/// A page or a watch of a collection, narrowed by the request's filters and by one more label.
+pub async fn list_matching(
+    request: Request,
+    collection: &str,
+    label: Option<(&str, &str)>,
+) -> Result<Response> {
+    let labels = request.parameter_with("labels", str::parse::<Selector>)?.unwrap_or_default();
+    let filter = Filter {
+        collection: collection.into(),
+        namespace: Some(request.namespace.clone()),
+        labels: label.into_iter().fold(labels, |labels, (name, value)| labels.and(name, value)),
+        phase: request.parameter_with("phase", |text| Phase::deserialize(Value::from(text)))?,
+        parent: request.parameter_with("parent", |text| {
+            commands::parse_parent(text, &request.namespace).ok_or("must be <collection>/<id>")
+        })?,
+    };
+    if request.parameter_with("watch", |text| text.to_ascii_lowercase().parse::<bool>())? == Some(true) {
+        return watch::stream(request, filter).await;
+    }
+    let paging = Paging::<Address>::of(&request)?;
+    let records =
+        request.plane.store.read().await?.list(&filter, paging.after.as_ref(), paging.to_fetch()).await?;
+    Ok(Json(paging.page(&records, |record| record.address.clone(), view::resource)?).into_response())
+}
+
+async fn get(request: Request) -> Result<Response> {
+    show(&request, &request.address()?).await
+}
+
+pub async fn show(request: &Request, address: &Address) -> Result<Response> {
+    let record =
+        request.plane.store.read().await?.get(address).await?.ok_or_else(|| Error::not_found(address))?;
+    Ok((StatusCode::OK, [(header::ETAG, etag(record.revision))], Json(view::resource(&record)?))
+        .into_response())
+}
+
+async fn create(Command { request, writer }: &mut Command) -> Result<Started> {
+    let body = take(&mut request.body);
+    commands::create(writer, &request.caller, request.kind()?, &request.namespace, body).await
+}
+
+async fn patch(command: &mut Command) -> Result<Started> {
+    let before = command.target().await?;
+    commands::patch(&mut command.writer, &before, take(&mut command.request.body)).await
+}
+
+async fn replace(command: &mut Command) -> Result<Started> {
+    let before = command.target().await?;
+    commands::replace(&mut command.writer, &before, take(&mut command.request.body)).await
+}
+
+async fn delete(command: &mut Command) -> Result<Started> {
+    let record = command.target().await?;
+    commands::delete(&mut command.writer, &record).await
+}

@@ -1,0 +1,139 @@
+//! `?watch=true`: every match as it stands, and then each change, in commit order and once.
+
+use std::convert::Infallible;
+use std::time::Duration;
+
+use axum::response::sse::{Event, KeepAlive, Sse};
+use axum::response::{IntoResponse as _, Response};
+use futures_util::stream;
+use pult_api::resource::{Change, Phase, WatchEvent};
+use pult_store::{Address, Filter, Record, RecordChange, Wake};
+use tokio::sync::mpsc;
+use tokio::time::Instant;
+
+use super::Request;
+use crate::auth;
+use crate::error::{Error, Result};
+use crate::model::view;
+
+const BATCH: usize = 200;
+/// How long a watch can outlive its token.
+const REAUTHENTICATION: Duration = Duration::from_secs(1);
+
+struct Watch {
+    request: Request,
+    filter: Filter,
+    /// The number of the last change that has been dealt with.
+    position: i64,
+    events: mpsc::Sender<Event>,
+}
+
+pub async fn stream(request: Request, filter: Filter) -> Result<Response> {
+    let (oldest, newest) = request.plane.store.read().await?.change_range().await?;
+    let resumed = request.header("last-event-id").map(str::parse::<i64>).transpose();
+    let resumed = resumed.map_err(|_| Error::invalid("Last-Event-ID", "must be the id of an event"))?;
+    if resumed.is_some_and(|position| !(oldest - 1..=newest).contains(&position)) {
+        return Err(Error::conflict(
+            "watch_expired",
+            "the changes since that event are no longer kept; watch again without Last-Event-ID",
+        ));
+    }
+    // Bounded, so that a slow reader holds the watch back and nothing piles up.
+    let (events, mut receiver) = mpsc::channel(16);
+    let (closed, draining) = (events.clone(), request.plane.draining.clone());
+    let watch = Watch { request, filter, position: resumed.unwrap_or(newest), events };
+    tokio::spawn(async move {
+        // On an error the stream just ends, and the client resumes from its last event.
+        tokio::select! {
+            _ = watch.run(resumed.is_none()) => {}
+            () = closed.closed() => {}
+            () = draining.cancelled() => {}
+        }
+    });
+    let events = stream::poll_fn(move |context| {
+        receiver.poll_recv(context).map(|event| event.map(Ok::<_, Infallible>))
+    });
+    Ok(Sse::new(events).keep_alive(KeepAlive::default()).into_response())
+}
+
+impl Watch {
+    async fn run(mut self, from_scratch: bool) -> Result<()> {
+        let plane = std::sync::Arc::clone(&self.request.plane);
+        let mut wakes = plane.store.subscribe();
+        if from_scratch {
+            self.send_existing().await?;
+        }
+        let mut authenticated = Instant::now();
+        loop {
+            if authenticated.elapsed() >= REAUTHENTICATION {
+                let secret =
+                    pult_api::secret::bearer(self.request.header("authorization").map(str::as_bytes));
+                auth::authenticate(&plane, secret.unwrap_or_default()).await?;
+                authenticated = Instant::now();
+            }
+            let mut reader = plane.store.read().await?;
+            let (oldest, newest) = reader.change_range().await?;
+            if self.position < oldest - 1 {
+                return Ok(());
+            }
+            let changes = reader.changes(&self.filter, self.position, BATCH).await?;
+            drop(reader);
+            let is_caught_up = changes.len() < BATCH;
+            for (number, change) in changes {
+                self.position = number;
+                self.send_change(change).await?;
+            }
+            if is_caught_up {
+                self.position = newest;
+                wakes
+                    .wait(|wake| matches!(wake, Wake::Collection(name) if *name == self.filter.collection))
+                    .await;
+            }
+        }
+    }
+
+    /// What changes while this pages is left to the changes that follow, so nothing goes back in time.
+    async fn send_existing(&self) -> Result<()> {
+        let mut after: Option<Address> = None;
+        loop {
+            let store = &self.request.plane.store;
+            let page = store
+                .read()
+                .await?
+                .list_unchanged_since(&self.filter, after.as_ref(), BATCH, self.position)
+                .await?;
+            let Some(last) = page.last() else { break };
+            after = Some(last.address.clone());
+            for record in &page {
+                self.send(event(Change::Added, record)?).await;
+            }
+        }
+        // Only a client that has seen all of them can resume.
+        self.send(Event::default().id(self.position.to_string()).comment("listed")).await;
+        Ok(())
+    }
+
+    async fn send_change(&self, RecordChange { before, after }: RecordChange) -> Result<()> {
+        let matches = |side: &Option<Record>| side.as_ref().is_some_and(|record| self.filter.matches(record));
+        let change = match (matches(&before), matches(&after)) {
+            (false, false) => return Ok(()),
+            (false, true) => Change::Added,
+            (true, true) => Change::Modified,
+            (true, false) => Change::Deleted,
+        };
+        if let Some(record) = after.or(before.map(|gone| Record { phase: Phase::Deleted, ..gone })) {
+            self.send(event(change, &record)?.id(self.position.to_string())).await;
+        }
+        Ok(())
+    }
+
+    async fn send(&self, event: Event) {
+        // It fails once the client has gone, which also ends the task.
+        let _ = self.events.send(event).await;
+    }
+}
+
+fn event(change: Change, record: &Record) -> Result<Event> {
+    Ok(Event::default()
+        .data(serde_json::to_string(&WatchEvent { change, resource: view::resource(record)? })?))
+}

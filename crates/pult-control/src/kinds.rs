@@ -1,0 +1,32 @@
+//! Every kind and every program. A new kind takes one line here.
+
+use pult_engine::Program;
+
+use crate::model::{AnyKind, erase};
+use crate::plane::Plane;
+use crate::{access, agents, model, replicas};
+
+/// A kind comes after those that it can refer to.
+pub const ALL: &[&dyn AnyKind] = &[
+    erase::<access::Tier>(),
+    erase::<access::Provider>(),
+    erase::<access::Model>(),
+    erase::<access::Namespace>(),
+    erase::<agents::Policy>(),
+    erase::<agents::Source>(),
+    erase::<agents::Agent>(),
+    erase::<agents::Version>(),
+    erase::<access::Key>(),
+    erase::<access::Token>(),
+    erase::<replicas::Replica>(),
+];
+
+pub fn by_collection(collection: &str) -> Option<&'static dyn AnyKind> {
+    ALL.iter().copied().find(|kind| kind.about().collection == collection)
+}
+
+pub fn programs() -> Vec<Program<Plane>> {
+    let mut programs = model::programs::all();
+    programs.extend(ALL.iter().flat_map(|kind| kind.programs()));
+    programs
+}

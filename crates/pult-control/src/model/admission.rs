@@ -1,0 +1,129 @@
+//! The checks that need the store: references, claims and users.
+
+use pult_api::resource::Phase;
+use pult_api::selector::is_id;
+use pult_store::{Address, Reader, Record};
+
+use super::{Reference, kind_of};
+use crate::access::Namespace;
+use crate::error::{Error, Findings, Result};
+use crate::kinds;
+
+/// A reference stays within the referrer's namespace, or goes to the installation.
+pub fn target(from: &Address, reference: &Reference) -> Address {
+    let is_namespaced =
+        kinds::by_collection(reference.collection).is_some_and(|kind| kind.about().is_namespaced());
+    Address::new(reference.collection, if is_namespaced { &from.namespace } else { "" }, &reference.id)
+}
+
+/// Why nothing may refer to this address, if there is a reason.
+pub async fn unavailability(reader: &mut Reader, address: &Address) -> Result<Option<String>> {
+    // Text that is no id may be anything, a misplaced secret too, and is not repeated.
+    if !is_id(&address.id) {
+        return Ok(Some(format!("must be the id of one of the {}", address.collection)));
+    }
+    Ok(match reader.get(address).await?.map(|record| record.phase) {
+        Some(Phase::Creating | Phase::Ready) => None,
+        Some(Phase::CreateFailed) => Some(format!("{address} was never created: its creation failed")),
+        Some(Phase::Deleting | Phase::DeleteFailed) => Some(format!("{address} is being deleted")),
+        Some(Phase::Deleted) | None => Some(format!("{address} does not exist")),
+    })
+}
+
+/// Adds a finding for each reference that leads nowhere, or that the namespace may not grant.
+pub async fn check_references(
+    reader: &mut Reader,
+    from: &Address,
+    references: &[Reference],
+    findings: &mut Findings,
+) -> Result<()> {
+    let grants = Namespace::grants(reader, &from.namespace).await?;
+    for reference in references {
+        if findings.mention(&reference.field) {
+            continue;
+        }
+        let target = target(from, reference);
+        if let Some(reason) = unavailability(reader, &target).await? {
+            findings.add(&reference.field, reason);
+        } else if !grants.allow(&target) {
+            findings
+                .add(&reference.field, format!("the namespace {} may not grant {target}", from.namespace));
+        }
+    }
+    Ok(())
+}
+
+/// Checks a record that is about to be stored. What it referred to `before` is not checked again.
+pub async fn admit(
+    reader: &mut Reader,
+    record: &Record,
+    before: Option<&Record>,
+    mut findings: Findings,
+) -> Result<()> {
+    let kind = kind_of(&record.address)?;
+    let mut facts = kind.facts(record)?;
+    if let Some(before) = before {
+        let known = kind.facts(before)?.references;
+        facts
+            .references
+            .retain(|new| !known.iter().any(|old| (old.collection, &old.id) == (new.collection, &new.id)));
+    } else if kind.about().is_namespaced()
+        && let Some(reason) = unavailability(reader, &Namespace::address(&record.address.namespace)).await?
+    {
+        return Err(Error::invalid("namespace", reason));
+    }
+    check_references(reader, &record.address, &facts.references, &mut findings).await?;
+    findings.into_result()?;
+
+    if before.is_none() && reader.get(&record.address).await?.is_some() {
+        return Err(Error::conflict("already_exists", format!("{} already exists", record.address)));
+    }
+    for claim in facts.claims {
+        if let Some(holder) =
+            reader.claimant(&claim.value).await?.filter(|holder| holder.address != record.address)
+        {
+            let holder = if holder.address.namespace == record.address.namespace {
+                holder.address.to_string()
+            } else {
+                "another namespace".into()
+            };
+            return Err(Error::conflict(
+                "already_exists",
+                format!("this {} is taken by {holder}", claim.field),
+            ));
+        }
+    }
+    Ok(())
+}
+
+/// Refuses if anything outside `leaving` still uses `address`.
+pub async fn check_unused(
+    reader: &mut Reader,
+    address: &Address,
+    leaving: &std::collections::HashSet<Address>,
+) -> Result<()> {
+    const NAMED: usize = 10;
+    let (mut users, mut after) = (Vec::new(), None);
+    while users.len() <= NAMED {
+        let page = reader.referrers(address, after.as_ref(), 100).await?;
+        let Some(last) = page.last() else { break };
+        after = Some(last.address.clone());
+        for record in page.iter().filter(|record| !leaving.contains(&record.address)) {
+            // Whatever lives in a namespace keeps it, even a revoked key.
+            let lives_there = *address == Namespace::address(&record.address.namespace);
+            if lives_there || kind_of(&record.address)?.facts(record)?.is_user {
+                users.push(format!(
+                    "{}{}",
+                    record.address,
+                    super::view::namespace_query(&record.address.namespace)
+                ));
+            }
+        }
+    }
+    if users.is_empty() {
+        return Ok(());
+    }
+    let more = if users.len() > NAMED { ", and more" } else { "" };
+    users.truncate(NAMED);
+    Err(Error::conflict("in_use", format!("{address} is used by {}{more}", users.join(", "))))
+}

@@ -1,0 +1,222 @@
+//! What a kind has to say about itself.
+
+use pult_api::secret::Sha256;
+use pult_api::snapshot::{Entry, Table};
+use pult_api::time::Time;
+use pult_engine::Program;
+use pult_store::Record;
+use schemars::JsonSchema;
+use secrecy::SecretString;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use crate::error::{Findings, Result};
+use crate::http::Endpoint;
+use crate::plane::Plane;
+
+pub const SINGLETON_ID: &str = "main";
+
+pub type Typed<K> = Record<<K as Kind>::Spec, <K as Kind>::State, <K as Kind>::Private>;
+
+/// Every method is a pure function of the record, so that the same code serves a command, a plan,
+/// a step and an undo.
+pub trait Kind: Sized + 'static {
+    const ABOUT: About;
+    /// Its entry stays in the snapshot while it is not enabled.
+    const ENFORCED_WHILE_DISABLED: bool = false;
+
+    /// What clients ask for.
+    type Spec: Serialize + DeserializeOwned + JsonSchema + Send + Sync;
+    /// What was observed.
+    type State: Serialize + DeserializeOwned + JsonSchema + Default + Send + Sync;
+    /// What clients never see.
+    type Private: Serialize + DeserializeOwned + Default + Send + Sync;
+    /// Read-only fields that lie beside the spec's.
+    type Derived: Serialize + JsonSchema + Default;
+
+    /// Fills in defaults and reports what is wrong. `before` is absent at creation.
+    fn validate(_record: &mut Typed<Self>, _before: Option<&Typed<Self>>, _findings: &mut Findings) {}
+
+    /// Refuses a change for what the resource is, whatever the change would be.
+    fn guard_change(_record: &Typed<Self>) -> Result<()> {
+        Ok(())
+    }
+
+    fn guard_deletion(_record: &Typed<Self>) -> Result<()> {
+        Ok(())
+    }
+
+    fn derived(_record: &Typed<Self>) -> Self::Derived {
+        Self::Derived::default()
+    }
+
+    /// What must exist when it is first named.
+    fn references(_record: &Typed<Self>) -> Vec<Reference> {
+        Vec::new()
+    }
+
+    /// Whether what it refers to is in use, and so cannot be deleted.
+    fn is_user(_record: &Typed<Self>) -> bool {
+        true
+    }
+
+    fn claims(_record: &Typed<Self>) -> Vec<Claim> {
+        Vec::new()
+    }
+
+    /// Whether it is meant to work. Once the data planes agree, this is its `verifiedState`.
+    fn is_enabled(_record: &Typed<Self>) -> bool {
+        true
+    }
+
+    /// What the data planes enforce for it while it is enabled.
+    fn enforced(_record: &Typed<Self>) -> Option<Enforced> {
+        None
+    }
+
+    /// Whether a change takes something away while leaving the resource enabled. Such a change is
+    /// a withdrawal, as is any that disables it.
+    fn narrows(_before: &Typed<Self>, _after: &Typed<Self>) -> bool {
+        false
+    }
+
+    /// When [`Kind::expire`] is due.
+    fn expires_at(_record: &Typed<Self>) -> Option<Time> {
+        None
+    }
+
+    /// Disables it for good. Afterwards [`Kind::expires_at`] must give `None`.
+    fn expire(_record: &mut Typed<Self>) {}
+
+    /// For [`Creation::WithSecret`]: keeps what is needed to recognise the new secret.
+    fn accept_secret(_record: &mut Typed<Self>, _secret: &SecretString) {}
+
+    /// Routes beyond those that [`About`] gives it.
+    fn endpoints() -> Vec<Endpoint> {
+        Vec::new()
+    }
+
+    /// Programs that those routes start.
+    fn programs() -> Vec<Program<Plane>> {
+        Vec::new()
+    }
+}
+
+pub struct About {
+    pub kind: &'static str,
+    pub collection: &'static str,
+    /// One of them, as in operation types and generated ids: `key`.
+    pub noun: &'static str,
+    pub scope: Scope,
+    pub creation: Creation,
+    pub changeable: bool,
+    pub deletable: bool,
+    pub takes_parent: bool,
+    /// Spec fields that are set once.
+    pub immutable: &'static [&'static str],
+    /// Spec fields whose values stay out of the audit log.
+    pub confidential: &'static [&'static str],
+    /// Where its entries go in the snapshot.
+    pub table: Option<Table>,
+    /// It has a `verifiedState`.
+    pub verified: bool,
+    /// Titles and JSON Pointers.
+    pub columns: &'static [(&'static str, &'static str)],
+}
+
+impl About {
+    /// A kind that clients create, change and delete, and that no data plane enforces.
+    pub const fn new(kind: &'static str, collection: &'static str, noun: &'static str, scope: Scope) -> Self {
+        Self {
+            kind,
+            collection,
+            noun,
+            scope,
+            creation: Creation::Plain,
+            changeable: true,
+            deletable: true,
+            takes_parent: true,
+            immutable: &[],
+            confidential: &[],
+            table: None,
+            verified: false,
+            columns: &[],
+        }
+    }
+
+    pub fn is_namespaced(&self) -> bool {
+        self.scope == Scope::Namespace
+    }
+
+    pub fn is_singleton(&self) -> bool {
+        self.creation == Creation::Singleton
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Scope {
+    Namespace,
+    /// Belongs to the installation, and every admin may read it.
+    Shared,
+    /// Belongs to the installation, and only its own admins may read it.
+    Installation,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Creation {
+    Plain,
+    /// The command waits for the data planes, and answers once with a secret that has this prefix.
+    WithSecret(&'static str),
+    /// It always exists, and is replaced with `PUT`.
+    Singleton,
+    /// By a route of its own, or by pult.
+    Special,
+}
+
+/// For the parts that a kind does not have.
+#[derive(Clone, Default, Serialize, Deserialize, JsonSchema)]
+pub struct Nothing {}
+
+pub struct Reference {
+    pub field: String,
+    pub collection: &'static str,
+    pub id: String,
+}
+
+impl Reference {
+    pub fn to<K: Kind>(field: &str, id: &str) -> Self {
+        Self { field: field.into(), collection: K::ABOUT.collection, id: id.into() }
+    }
+
+    pub fn to_each<K: Kind>(field: &str, ids: &[String]) -> impl Iterator<Item = Self> {
+        ids.iter().enumerate().map(move |(index, id)| Self::to::<K>(&format!("{field}[{index}]"), id))
+    }
+}
+
+/// A value that at most one resource has, and by which it can be found.
+pub struct Claim {
+    pub field: &'static str,
+    pub value: String,
+}
+
+impl Claim {
+    pub fn new(field: &'static str, space: &str, value: impl std::fmt::Display) -> Self {
+        Self { field, value: format!("{space}:{value}") }
+    }
+
+    pub fn of_secret<K: Kind>(hash: Sha256) -> Self {
+        Self::new("secret", K::ABOUT.noun, hash)
+    }
+}
+
+pub struct Enforced {
+    pub entry: Entry,
+    /// Encrypted by the vault, with the entry's id as its owner.
+    pub secret: Option<String>,
+}
+
+impl From<Entry> for Enforced {
+    fn from(entry: Entry) -> Self {
+        Self { entry, secret: None }
+    }
+}

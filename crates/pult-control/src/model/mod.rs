@@ -1,0 +1,16 @@
+//! The one resource model: what a kind states, and everything that follows from it.
+
+pub mod admission;
+pub mod commands;
+pub mod document;
+mod erased;
+mod kind;
+pub mod programs;
+mod records;
+pub mod view;
+mod writer;
+
+pub use erased::{AnyKind, Schemas, erase, kind_of};
+pub use kind::{About, Claim, Creation, Enforced, Kind, Nothing, Reference, SINGLETON_ID, Scope, Typed};
+pub use records::{blank, entry_id, fetch, find, put, save, typed, untyped};
+pub use writer::{AuditEntry, Started, Writer};

@@ -1,0 +1,210 @@
+//! The steps that every kind shares.
+//!
+//! A command has already put its change into the record and the snapshot. What is left is to see it
+//! confirmed, or to take it back.
+
+use std::time::Duration;
+
+use pult_api::resource::{Labels, Phase, VerifiedState};
+use pult_api::time::Time;
+use pult_engine::{Program, Step, StepError, StepResult};
+use pult_store::{Address, Record, Wake};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::{admission, kind_of, put};
+use crate::error::{Error, Findings};
+use crate::plane::Plane;
+use crate::replicas::{self, Demand};
+
+pub type Attempt = pult_engine::Attempt<Plane>;
+
+/// The step that waits for the command's handler to show the secret.
+pub const HANDOVER: &str = "handing_over_secret";
+
+pub fn all() -> Vec<Program<Plane>> {
+    vec![create(), update(), confirm_only(), withdraw(), delete(), issue()]
+}
+
+pub fn create() -> Program<Plane> {
+    Program {
+        name: "create",
+        version: 1,
+        steps: vec![Step::new("confirming", confirm_grant).undone_by(fail_creation)],
+    }
+}
+
+pub fn update() -> Program<Plane> {
+    Program {
+        name: "update",
+        version: 1,
+        steps: vec![Step::new("confirming", confirm_grant).undone_by(restore_previous)],
+    }
+}
+
+pub fn confirm_only() -> Program<Plane> {
+    Program { name: "confirm", version: 1, steps: vec![Step::new("confirming", confirm_grant)] }
+}
+
+pub fn withdraw() -> Program<Plane> {
+    Program {
+        name: "withdraw",
+        version: 1,
+        steps: vec![Step::new("confirming_withdrawal", confirm_withdrawal)],
+    }
+}
+
+pub fn delete() -> Program<Plane> {
+    let steps = vec![Step::new("confirming_withdrawal", confirm_withdrawal), Step::new("removing", remove)];
+    Program { name: "delete", version: 1, steps }
+}
+
+/// Creates a resource whose secret is shown once. If it is not shown, the resource never was.
+pub fn issue() -> Program<Plane> {
+    let steps = vec![
+        Step::new("confirming_secret", confirm_secret).undone_by(discard),
+        Step::new(HANDOVER, await_handover),
+    ];
+    Program { name: "issue", version: 1, steps }
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Change {
+    /// The revision that the command made. Its undo touches no other.
+    pub revision: i64,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Issue {
+    /// By then the handler has either shown the secret or died.
+    pub deadline: Time,
+}
+
+impl Issue {
+    pub fn starting_now(plane: &Plane) -> Self {
+        Self { deadline: Time::now() + plane.settings.verification_timeout + Duration::from_secs(1) }
+    }
+}
+
+/// It rests on the record, not in the journal, which may hold no address and no secret.
+#[derive(Serialize, Deserialize)]
+pub struct Previous {
+    spec: Value,
+    labels: Labels,
+    private: Option<Value>,
+}
+
+impl Previous {
+    pub fn of(before: &Record, after: &Record) -> Self {
+        let private = (before.private != after.private).then(|| before.private.clone());
+        Self { spec: before.spec.clone(), labels: before.labels.clone(), private }
+    }
+}
+
+/// Waits for the replicas, and then lets the record say what they have confirmed.
+pub async fn verify(attempt: &Attempt, address: &Address, demand: Demand) -> StepResult {
+    let confirmed = replicas::confirm(attempt, address, demand).await?;
+    let mut tx = attempt.write().await?;
+    let Some(before) = tx.get(address).await? else { return Ok(()) };
+    // A later change has its own operation, which will speak for it.
+    if replicas::last_change(&mut tx, address).await? != confirmed {
+        return Ok(());
+    }
+    let kind = kind_of(address)?;
+    let mut after = before.clone();
+    if kind.about().verified {
+        let is_enabled = kind.facts(&after)?.is_enabled;
+        after.verified_state =
+            Some(if is_enabled { VerifiedState::Enabled } else { VerifiedState::Disabled });
+    }
+    // What has a secret is ready only once the secret has been handed over.
+    if after.phase == Phase::Creating && !matches!(kind.about().creation, super::Creation::WithSecret(_)) {
+        after.phase = Phase::Ready;
+    }
+    if after != before {
+        put(&mut tx, after).await?;
+    }
+    Ok(tx.commit().await?)
+}
+
+pub async fn confirm_grant(attempt: Attempt) -> StepResult {
+    verify(&attempt, attempt.resource(), Demand::grant()).await
+}
+
+pub async fn confirm_withdrawal(attempt: Attempt) -> StepResult {
+    verify(&attempt, attempt.resource(), Demand::Withdrawal).await
+}
+
+pub async fn confirm_secret(attempt: Attempt) -> StepResult {
+    let Issue { deadline } = attempt.input()?;
+    verify(&attempt, attempt.resource(), Demand::Grant { deadline }).await
+}
+
+pub async fn await_handover(attempt: Attempt) -> StepResult {
+    let Issue { deadline } = attempt.input()?;
+    tokio::time::sleep(deadline.since(Time::now())).await;
+    Err(StepError::fail(
+        "secret_not_handed_over",
+        "the request ended before the secret could be shown, so nobody holds it",
+    ))
+}
+
+/// Nobody holds the secret, so there is no withdrawal to wait for.
+async fn discard(attempt: Attempt) -> StepResult {
+    let mut tx = attempt.write().await?;
+    if let Some(record) = tx.get(attempt.resource()).await?.filter(|record| record.phase == Phase::Creating) {
+        put(&mut tx, Record { phase: Phase::CreateFailed, ..record }).await?;
+        if tx.children(attempt.resource()).await?.is_empty() {
+            tx.remove(attempt.resource()).await?;
+        }
+    }
+    Ok(tx.commit().await?)
+}
+
+async fn fail_creation(attempt: Attempt) -> StepResult {
+    let Change { revision } = attempt.input()?;
+    let mut tx = attempt.write().await?;
+    let Some(record) = tx.get(attempt.resource()).await?.filter(|record| record.revision == revision) else {
+        return Ok(());
+    };
+    put(&mut tx, Record { phase: Phase::CreateFailed, ..record }).await?;
+    tx.commit().await?;
+    confirm_withdrawal(attempt).await
+}
+
+async fn restore_previous(attempt: Attempt) -> StepResult {
+    let Change { revision } = attempt.input()?;
+    let mut tx = attempt.write().await?;
+    if let Some(current) = tx.get(attempt.resource()).await?.filter(|record| record.revision == revision)
+        && let Some(previous) = &current.previous
+    {
+        let Previous { spec, labels, private } = Previous::deserialize(previous).map_err(Error::from)?;
+        let private = private.unwrap_or_else(|| current.private.clone());
+        let restored =
+            Record { spec, labels, private, revision: revision + 1, previous: None, ..current.clone() };
+        admission::admit(&mut tx, &restored, Some(&current), Findings::default()).await?;
+        put(&mut tx, restored).await?;
+    }
+    tx.commit().await?;
+    confirm_withdrawal(attempt).await
+}
+
+async fn remove(attempt: Attempt) -> StepResult {
+    let (store, address) = (&attempt.app.store, attempt.resource());
+    let mut wakes = store.subscribe();
+    loop {
+        let mut reader = store.read().await?;
+        // An earlier try may have removed it, and a new resource may have its id by now.
+        let is_ours = reader.get(address).await?.is_some_and(|record| record.phase == Phase::Deleting);
+        if !is_ours || reader.children(address).await?.is_empty() {
+            break;
+        }
+        drop(reader);
+        wakes.wait(|wake| matches!(wake, Wake::Collection(_))).await;
+    }
+    let mut tx = attempt.write().await?;
+    if tx.get(address).await?.is_some_and(|record| record.phase == Phase::Deleting) {
+        tx.remove(address).await?;
+    }
+    Ok(tx.commit().await?)
+}

@@ -1,0 +1,133 @@
+//! The write path's transaction: a change, its operation and its audit entry, together or not at all.
+
+use std::sync::Arc;
+
+use pult_api::time::Time;
+use pult_engine::{Journal, Program, Request};
+use pult_store::{Address, Record, Transaction};
+use schemars::JsonSchema;
+use secrecy::SecretString;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::document::Fields;
+use super::{kind_of, programs, put, view};
+use crate::auth::SYSTEM;
+use crate::error::Result;
+use crate::plane::Plane;
+
+pub struct Writer {
+    pub plane: Arc<Plane>,
+    pub tx: Transaction,
+    actor: String,
+    token: Option<String>,
+}
+
+/// What a command has set in motion.
+pub struct Started {
+    pub address: Address,
+    pub operation_id: String,
+    /// To be shown once, when the data planes have confirmed it.
+    pub secret: Option<SecretString>,
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct AuditEntry {
+    #[serde(default)]
+    pub sequence: i64,
+    pub at: Time,
+    pub actor: String,
+    /// The id of the token that the actor used.
+    pub token_id: Option<String>,
+    /// Such as `key.revoke`.
+    pub action: String,
+    pub resource_link: String,
+    pub operation_id: String,
+    /// What the command was told, where that is no part of the resource.
+    pub input: Value,
+    /// The spec, labels and parent. Addresses of providers are left out.
+    pub before: Option<Fields>,
+    pub after: Option<Fields>,
+}
+
+impl Writer {
+    pub async fn for_system(plane: &Arc<Plane>) -> Result<Self> {
+        Ok(Self {
+            plane: Arc::clone(plane),
+            tx: plane.store.write().await?,
+            actor: SYSTEM.into(),
+            token: None,
+        })
+    }
+
+    pub async fn for_caller(plane: &Arc<Plane>, caller: &crate::auth::Caller) -> Result<Self> {
+        Ok(Self {
+            actor: caller.subject.clone(),
+            token: Some(caller.token.clone()),
+            ..Self::for_system(plane).await?
+        })
+    }
+
+    /// Stores `after`, and starts the operation that sees the change through.
+    pub async fn start(
+        &mut self,
+        verb: &str,
+        (before, after): (Option<&Record>, &Record),
+        program: &Program<Plane>,
+        input: impl Serialize,
+        is_withdrawal: bool,
+    ) -> Result<Started> {
+        let address = after.address.clone();
+        let type_name = format!("{}.{verb}", kind_of(&address)?.about().noun);
+        let (requester, input) = (self.actor.clone(), serde_json::to_value(input)?);
+        let journal = Journal::new(
+            program,
+            Request { type_name, resource: address.clone(), requester, input, is_withdrawal },
+        );
+        put(&mut self.tx, after.clone()).await?;
+        pult_engine::enqueue(&mut self.tx, &journal).await?;
+        let after = Some(after).filter(|after| after.phase != pult_api::resource::Phase::Deleting);
+        self.audit(&journal.request.type_name, &journal, before, after).await?;
+        Ok(Started { address, operation_id: journal.id, secret: None })
+    }
+
+    /// Stores a change that takes something away, and starts the wait for its confirmation.
+    pub async fn withdraw(&mut self, verb: &str, before: &Record, after: &Record) -> Result<Started> {
+        let after = Record { previous: None, ..after.clone() };
+        self.start(verb, (Some(before), &after), &programs::withdraw(), (), true).await
+    }
+
+    pub async fn audit(
+        &mut self,
+        action: &str,
+        journal: &Journal,
+        before: Option<&Record>,
+        after: Option<&Record>,
+    ) -> Result<()> {
+        let address = &journal.request.resource;
+        let confidential = kind_of(address)?.about().confidential;
+        let describe = |record: &Record| {
+            let mut fields = view::declared(record);
+            for (_, value) in fields.iter_mut().filter(|(name, _)| confidential.contains(&name.as_str())) {
+                // The digest shows whether the value changed, and not what it is.
+                *value =
+                    format!("(hidden {:.8})", self.plane.vault.digest(value.to_string().as_bytes())).into();
+            }
+            fields
+        };
+        let entry = AuditEntry {
+            sequence: 0,
+            at: Time::now(),
+            actor: self.actor.clone(),
+            token_id: self.token.clone(),
+            action: action.into(),
+            resource_link: view::link(address),
+            operation_id: journal.id.clone(),
+            input: journal.request.input.clone(),
+            before: before.map(describe),
+            after: after.map(describe),
+        };
+        Ok(self.tx.append_audit(&address.namespace, &serde_json::to_string(&entry)?).await?)
+    }
+}

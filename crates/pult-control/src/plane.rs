@@ -1,0 +1,149 @@
+//! Opening the control plane, and running it.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use pult_api::secret::Sha256;
+use pult_engine::Worker;
+use pult_store::Store;
+use secrecy::SecretString;
+use tokio_util::sync::CancellationToken;
+
+use crate::agents::{self, Processes};
+use crate::error::Error;
+use crate::model::Writer;
+use crate::vault::{MasterKey, Vault};
+use crate::{access, auth, http, kinds, upkeep};
+
+pub struct Settings {
+    /// The SQLite file. The caller makes sure that no other server uses it.
+    pub database: PathBuf,
+    /// Where agent workloads keep their files.
+    pub workloads: PathBuf,
+    /// The binary that `workload` is a subcommand of.
+    pub program: PathBuf,
+    /// Plain HTTP to this process's gateway and registry, for workloads and probes.
+    pub local_url: String,
+    /// What the replicas inside this process sign in with. It is never stored.
+    pub local_replica_token: Sha256,
+    /// Shown in the status of agents.
+    pub environment: String,
+    /// How long a key command waits for the replicas.
+    pub verification_timeout: Duration,
+    pub limits: Limits,
+}
+
+#[derive(Clone, Copy)]
+pub struct Limits {
+    pub body_bytes: usize,
+    pub flow_bytes: usize,
+    pub json_depth: usize,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum OpenError {
+    #[error("the master key is not the one that this data was encrypted with")]
+    WrongMasterKey,
+    #[error(transparent)]
+    Store(#[from] pult_store::Error),
+    #[error(transparent)]
+    Http(#[from] pult_net::TlsError),
+    #[error("{0}")]
+    Other(String),
+}
+
+impl From<Error> for OpenError {
+    fn from(error: Error) -> Self {
+        Self::Other(error.0.detail)
+    }
+}
+
+/// What handlers and steps share.
+pub struct Plane {
+    pub settings: Settings,
+    pub store: Store,
+    pub vault: Vault,
+    pub runtime: Processes,
+    pub probes: reqwest::Client,
+    /// Ends watches and long waits, which would otherwise hold up a drain.
+    pub draining: CancellationToken,
+}
+
+#[derive(Clone)]
+pub struct ControlPlane(Arc<Plane>);
+
+impl ControlPlane {
+    pub async fn open(settings: Settings, master_key: &MasterKey) -> Result<Self, OpenError> {
+        let store = Store::open_sqlite(&settings.database).await?;
+        let vault = match Vault::open(&store, master_key).await {
+            Ok(vault) => vault,
+            Err(error) => {
+                store.close().await;
+                return Err(error);
+            }
+        };
+        let probes = pult_net::local_http_client()?;
+        let runtime = Processes::new(settings.workloads.clone(), settings.program.clone(), probes.clone());
+        let plane =
+            Arc::new(Plane { settings, store, vault, runtime, probes, draining: CancellationToken::new() });
+
+        let mut writer = Writer::for_system(&plane).await?;
+        access::Namespace::seed(&mut writer).await?;
+        agents::Policy::seed(&mut writer).await?;
+        // No other server uses this database, so whoever holds a lease in it is dead.
+        writer.tx.release_all_leases().await?;
+        writer.tx.commit().await?;
+        Ok(Self(plane))
+    }
+
+    pub async fn has_tokens(&self) -> Result<bool, OpenError> {
+        Ok(access::Token::any_exists(&self.0).await?)
+    }
+
+    /// Makes `secret` an admin's token, without waiting for anything.
+    pub async fn add_admin_token(&self, secret: &SecretString) -> Result<(), OpenError> {
+        Ok(access::Token::seed_admin(&self.0, secret).await?)
+    }
+
+    pub async fn knows_token(&self, secret: &str) -> bool {
+        auth::authenticate(&self.0, secret).await.is_ok()
+    }
+
+    pub async fn is_ready(&self) -> bool {
+        async { self.0.store.read().await?.snapshot_head().await }.await.is_ok()
+    }
+
+    /// Everything under `/control-plane`.
+    pub fn router(&self) -> axum::Router {
+        http::router(Arc::clone(&self.0))
+    }
+
+    /// Brings back the workloads of published agents. It needs the local replicas to be serving.
+    pub async fn restore_agents(&self) {
+        agents::restore(&self.0).await;
+    }
+
+    /// Runs operations, observes agents and keeps house, until `stop`.
+    pub async fn work(&self, stop: CancellationToken) {
+        let plane = &self.0;
+        tokio::join!(
+            Worker::new(plane.store.clone(), Arc::clone(plane), kinds::programs()).run(stop.clone()),
+            stop.run_until_cancelled(agents::watch_over(plane)),
+            stop.run_until_cancelled(upkeep::run(plane)),
+        );
+    }
+
+    pub fn start_draining(&self) {
+        self.0.draining.cancel();
+    }
+
+    /// Ends the workloads' processes. They start again with the next server.
+    pub async fn stop_agents(&self) {
+        self.0.runtime.stop_all().await;
+    }
+
+    pub async fn close(&self) {
+        self.0.store.close().await;
+    }
+}

@@ -1,0 +1,72 @@
+//! The kind. A replica makes its own record, the first time that it syncs.
+
+use pult_api::replica::SnapshotNumber;
+use pult_api::snapshot::ReplicaRole;
+use pult_api::time::Time;
+use pult_store::Address;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::http::Endpoint;
+use crate::model::{About, Creation, Kind, Nothing, Scope, Typed};
+
+pub struct Replica;
+
+/// A gateway or registry process. Deleting one asserts that it is dead: withdrawals stop waiting for it.
+#[derive(Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct ReplicaSpec {
+    pub name: String,
+    pub role: ReplicaRole,
+    pub version: String,
+}
+
+#[derive(Clone, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Contact {
+    /// The snapshot that it serves and has on disk.
+    pub applied_snapshot: Option<SnapshotNumber>,
+    pub last_contact_at: Time,
+    /// Until then it may serve, and withdrawals wait for it. Null once it has left.
+    pub lease_expires_at: Option<Time>,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+pub struct ReplicaPrivate {
+    pub contact: Contact,
+    /// The newest snapshot at its last sync. To be current, it must have applied that by the next.
+    pub offered: Option<SnapshotNumber>,
+}
+
+impl Replica {
+    pub fn address(id: &str) -> Address {
+        Address::new(Self::ABOUT.collection, "", id)
+    }
+}
+
+impl Kind for Replica {
+    const ABOUT: About = About {
+        creation: Creation::Special,
+        changeable: false,
+        columns: &[
+            ("NAME", "/name"),
+            ("ROLE", "/role"),
+            ("SNAPSHOT", "/appliedSnapshot/sequence"),
+            ("LAST CONTACT", "/lastContactAt"),
+            ("LEASE ENDS", "/leaseExpiresAt"),
+        ],
+        ..About::new("Replica", "replicas", "replica", Scope::Installation)
+    };
+
+    type Spec = ReplicaSpec;
+    type State = Nothing;
+    type Private = ReplicaPrivate;
+    type Derived = Contact;
+
+    fn derived(replica: &Typed<Self>) -> Contact {
+        replica.private.contact.clone()
+    }
+
+    fn endpoints() -> Vec<Endpoint> {
+        [super::sync::endpoints(), super::usage::endpoints()].into_iter().flatten().collect()
+    }
+}

@@ -1,0 +1,51 @@
+//! Work that the clock asks for.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use pult_api::time::Time;
+use tokio::time::{MissedTickBehavior, interval};
+
+use crate::error::Result;
+use crate::model::{Writer, kind_of};
+use crate::plane::Plane;
+
+const HOUR: Duration = Duration::from_secs(3600);
+/// The contract promises a day. The rest allows for clocks.
+const ANSWERS_KEPT: Duration = HOUR.saturating_mul(48);
+/// How far back a watch can resume.
+const CHANGES_KEPT: Duration = HOUR;
+const BATCH: usize = 256;
+
+pub async fn run(plane: &Arc<Plane>) {
+    let [mut second, mut minute] = [1, 60].map(|seconds| interval(Duration::from_secs(seconds)));
+    second.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    minute.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    loop {
+        // An error has been logged where it arose, and the next tick tries again.
+        let _ = tokio::select! {
+            _ = second.tick() => expire(plane).await,
+            _ = minute.tick() => forget(plane).await,
+        };
+    }
+}
+
+/// Replicas refuse what has expired by their own clocks. This makes the records say so.
+async fn expire(plane: &Arc<Plane>) -> Result<()> {
+    while !plane.store.read().await?.due(Time::now(), 1).await?.is_empty() {
+        let mut writer = Writer::for_system(plane).await?;
+        for record in writer.tx.due(Time::now(), BATCH).await? {
+            let expired = kind_of(&record.address)?.expire(record.clone())?;
+            writer.withdraw("expire", &record, &expired).await?;
+        }
+        writer.tx.commit().await?;
+    }
+    Ok(())
+}
+
+async fn forget(plane: &Plane) -> Result<()> {
+    let mut tx = plane.store.write().await?;
+    tx.forget_answers_before(Time::now() - ANSWERS_KEPT).await?;
+    tx.forget_changes_before(Time::now() - CHANGES_KEPT).await?;
+    Ok(tx.commit().await?)
+}

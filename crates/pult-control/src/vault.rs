@@ -1,0 +1,139 @@
+//! Encryption at rest.
+//!
+//! The master key, which is not in the database, encrypts only the installation's data key, which
+//! is. So changing the master key means rewriting one value.
+
+use aws_lc_rs::aead::{Aad, CHACHA20_POLY1305, LessSafeKey, NONCE_LEN, Nonce, UnboundKey};
+use aws_lc_rs::hmac;
+use base64::Engine as _;
+use base64::engine::general_purpose::STANDARD;
+use pult_api::secret::{random_bytes, secret_from_bytes};
+use pult_store::Store;
+use secrecy::{ExposeSecret as _, SecretString};
+
+use crate::error::{Error, Result};
+use crate::plane::OpenError;
+
+const DATA_KEY: &str = "data_key";
+
+pub struct MasterKey([u8; 32]);
+
+#[derive(Debug, thiserror::Error)]
+#[error("a master key is 32 bytes in base64")]
+pub struct MasterKeyError;
+
+impl MasterKey {
+    pub fn generate() -> Self {
+        Self(random_bytes())
+    }
+
+    pub fn parse(text: &str) -> Result<Self, MasterKeyError> {
+        STANDARD
+            .decode(text.trim())
+            .ok()
+            .and_then(|bytes| bytes.try_into().ok())
+            .map(Self)
+            .ok_or(MasterKeyError)
+    }
+
+    pub fn to_text(&self) -> SecretString {
+        STANDARD.encode(self.0).into()
+    }
+}
+
+pub struct Vault(hmac::Key);
+
+impl Vault {
+    pub async fn open(store: &Store, master: &MasterKey) -> Result<Self, OpenError> {
+        let mut tx = store.write().await?;
+        let data_key = match tx.setting(DATA_KEY).await? {
+            Some(stored) => open(&master.0, DATA_KEY, stored).ok_or(OpenError::WrongMasterKey)?,
+            None => {
+                let data_key = random_bytes::<32>();
+                tx.put_setting(DATA_KEY, &seal(&master.0, DATA_KEY, &data_key)?).await?;
+                tx.commit().await?;
+                data_key.into()
+            }
+        };
+        Ok(Self(hmac::Key::new(hmac::HMAC_SHA256, &data_key)))
+    }
+
+    /// `owner` names what the secret belongs to. Under another name it does not decrypt, so that
+    /// one provider's credential cannot be moved to another.
+    pub fn encrypt(&self, owner: &str, secret: &SecretString) -> Result<String> {
+        Ok(STANDARD.encode(seal(
+            self.mac("encryption", b"").as_ref(),
+            owner,
+            secret.expose_secret().as_bytes(),
+        )?))
+    }
+
+    pub fn decrypt(&self, owner: &str, encrypted: &str) -> Result<SecretString> {
+        let plain = STANDARD
+            .decode(encrypted)
+            .ok()
+            .and_then(|sealed| open(self.mac("encryption", b"").as_ref(), owner, sealed));
+        let text = plain.and_then(|plain| String::from_utf8(plain).ok());
+        text.map(SecretString::from)
+            .ok_or_else(|| Error::internal(format!("the secret of {owner} does not decrypt")))
+    }
+
+    /// A secret that need not be stored, because the same name always gives it again.
+    pub fn derive(&self, prefix: &str, name: &str) -> SecretString {
+        secret_from_bytes(prefix, self.mac("derivation", name.as_bytes()).as_ref())
+    }
+
+    /// A digest that says nothing about its input to someone who only has the database.
+    pub fn digest(&self, bytes: &[u8]) -> String {
+        hex::encode(self.mac("digest", bytes))
+    }
+
+    fn mac(&self, purpose: &str, bytes: &[u8]) -> hmac::Tag {
+        let mut context = hmac::Context::with_key(&self.0);
+        for part in [purpose.as_bytes(), b"\0", bytes] {
+            context.update(part);
+        }
+        context.sign()
+    }
+}
+
+fn cipher(key: &[u8]) -> Option<LessSafeKey> {
+    UnboundKey::new(&CHACHA20_POLY1305, key).ok().map(LessSafeKey::new)
+}
+
+fn seal(key: &[u8], owner: &str, plain: &[u8]) -> Result<Vec<u8>> {
+    let (nonce, mut sealed) = (random_bytes::<NONCE_LEN>(), plain.to_vec());
+    cipher(key)
+        .and_then(|cipher| {
+            cipher
+                .seal_in_place_append_tag(Nonce::assume_unique_for_key(nonce), Aad::from(owner), &mut sealed)
+                .ok()
+        })
+        .ok_or_else(|| Error::internal("encryption failed"))?;
+    Ok([&nonce, &*sealed].concat())
+}
+
+fn open(key: &[u8], owner: &str, mut sealed: Vec<u8>) -> Option<Vec<u8>> {
+    let (nonce, rest) = sealed.split_first_chunk_mut()?;
+    Some(
+        cipher(key)?
+            .open_in_place(Nonce::assume_unique_for_key(*nonce), Aad::from(owner), rest)
+            .ok()?
+            .to_vec(),
+    )
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_secret_decrypts_only_for_its_owner() {
+        let vault = Vault(hmac::Key::new(hmac::HMAC_SHA256, b"key"));
+        let encrypted = vault.encrypt("a", &"hunter2".into()).unwrap();
+        assert_ne!(encrypted, vault.encrypt("a", &"hunter2".into()).unwrap());
+        assert_eq!(vault.decrypt("a", &encrypted).unwrap().expose_secret(), "hunter2");
+        assert!(vault.decrypt("b", &encrypted).is_err());
+        assert!(vault.decrypt("a", "AAAA").is_err());
+    }
+}

@@ -1,0 +1,206 @@
+//! The settings of the roles that listen.
+
+use std::net::{SocketAddr, ToSocketAddrs as _};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::builder::RangedU64ValueParser;
+use clap::{Args, ValueEnum};
+use pult_gateway::GatewaySettings;
+use pult_net::Listener;
+use pult_registry::RegistrySettings;
+
+#[derive(Args, Clone)]
+pub struct ServeArgs {
+    /// Where pult keeps its data [default: pult in the user's data folder]
+    #[arg(long, env = "PULT_DATA", value_name = "DIR")]
+    pub data: Option<PathBuf>,
+    /// The address to listen on
+    #[arg(long, env = "PULT_LISTEN", value_name = "ADDR", default_value = "127.0.0.1:7400", value_parser = address)]
+    pub listen: SocketAddr,
+    /// The database, as sqlite:FILE [default: pult.db in the data folder]
+    #[arg(long, env = "PULT_DATABASE", value_name = "URL", hide_env_values = true)]
+    pub database: Option<String>,
+    /// The file with the master key [default: master.key in the data folder]
+    #[arg(long, env = "PULT_MASTER_KEY_FILE", value_name = "FILE")]
+    pub master_key_file: Option<PathBuf>,
+    /// The name of this environment, as the status of agents shows it
+    #[arg(long, env = "PULT_ENVIRONMENT", value_name = "NAME", default_value = "default")]
+    pub environment: String,
+    /// How long a key command waits for the replicas before it answers 504
+    #[arg(long, env = "PULT_VERIFICATION_TIMEOUT", value_name = "D", default_value = "5s", value_parser = timeout)]
+    pub verification_timeout: Duration,
+    /// Threads that serve requests [default: one for each core]
+    #[arg(long, env = "PULT_THREADS", value_name = "N", value_parser = between(1, 1024))]
+    pub threads: Option<usize>,
+    /// The largest management request, in bytes
+    #[arg(long, env = "PULT_MAX_BODY", value_name = "BYTES", default_value_t = 1 << 20, help_heading = "Limits", value_parser = size())]
+    pub max_body: usize,
+    /// The largest flow, in bytes
+    #[arg(long, env = "PULT_MAX_FLOW", value_name = "BYTES", default_value_t = 16 << 20, help_heading = "Limits", value_parser = size())]
+    pub max_flow: usize,
+    #[command(flatten)]
+    pub gateway: GatewayOptions,
+    #[command(flatten)]
+    pub listening: Listening,
+}
+
+#[derive(Args)]
+pub struct GatewayArgs {
+    #[command(flatten)]
+    pub replica: ReplicaArgs,
+    #[command(flatten)]
+    pub gateway: GatewayOptions,
+}
+
+pub type RegistryArgs = ReplicaArgs;
+
+#[derive(Args)]
+#[command(after_help = "Its token, of the role replica, comes from PULT_TOKEN.")]
+pub struct ReplicaArgs {
+    /// The URL of the control plane
+    #[arg(long, env = "PULT_CONTROL_PLANE", value_name = "URL")]
+    pub control_plane: String,
+    /// Where the replica keeps its identity, snapshot and usage
+    #[arg(long, env = "PULT_DATA", value_name = "DIR")]
+    pub data: PathBuf,
+    /// The address to listen on
+    #[arg(long, env = "PULT_LISTEN", value_name = "ADDR", value_parser = address)]
+    pub listen: SocketAddr,
+    /// Its name in lists and errors [default: the host's name and the port]
+    #[arg(long, env = "PULT_NAME", value_name = "N")]
+    pub name: Option<String>,
+    /// Threads that serve requests [default: one for each core]
+    #[arg(long, env = "PULT_THREADS", value_name = "N", value_parser = between(1, 1024))]
+    pub threads: Option<usize>,
+    /// How long it serves without hearing from the control plane, or `never` for no end
+    #[arg(long, env = "PULT_MAX_STALENESS", value_name = "D", default_value = "24h", value_parser = staleness)]
+    pub max_staleness: Staleness,
+    /// A PEM file with the authority of the control plane's certificate
+    #[arg(long, env = "PULT_CA", value_name = "FILE")]
+    pub ca: Option<PathBuf>,
+    /// Send the token over plain HTTP beyond loopback
+    #[arg(long, env = "PULT_INSECURE")]
+    pub insecure: bool,
+    #[command(flatten)]
+    pub listening: Listening,
+}
+
+#[derive(Clone, Copy)]
+pub struct Staleness(pub Option<Duration>);
+
+#[derive(Args, Clone)]
+pub struct GatewayOptions {
+    /// A PEM file with authorities to trust for providers, besides the system's
+    #[arg(long, env = "PULT_UPSTREAM_CA", value_name = "FILE")]
+    upstream_ca: Option<PathBuf>,
+    /// How long a provider may stay silent
+    #[arg(long, env = "PULT_UPSTREAM_TIMEOUT", value_name = "D", default_value = "10m", value_parser = timeout)]
+    upstream_timeout: Duration,
+    /// The largest request to a model, in bytes
+    #[arg(long, env = "PULT_MAX_GATEWAY_BODY", value_name = "BYTES", default_value_t = 64 << 20, help_heading = "Limits", value_parser = size())]
+    max_gateway_body: usize,
+    /// How deep JSON may nest
+    // Documents are walked by recursion, and the stack must hold the deepest.
+    #[arg(long, env = "PULT_MAX_JSON_DEPTH", value_name = "N", default_value_t = 128, help_heading = "Limits", value_parser = between(8, 512))]
+    pub max_json_depth: usize,
+}
+
+impl GatewayOptions {
+    pub fn settings(&self) -> GatewaySettings {
+        GatewaySettings {
+            max_body_bytes: self.max_gateway_body,
+            max_json_depth: self.max_json_depth,
+            upstream_ca: self.upstream_ca.clone(),
+            upstream_timeout: self.upstream_timeout,
+        }
+    }
+}
+
+#[derive(Args, Clone)]
+pub struct Listening {
+    /// A PEM file with the certificate chain; with it, the port speaks HTTPS
+    #[arg(long, env = "PULT_TLS_CERT", value_name = "FILE", requires = "tls_key")]
+    tls_cert: Option<PathBuf>,
+    /// A PEM file with the certificate's private key
+    #[arg(long, env = "PULT_TLS_KEY", value_name = "FILE", requires = "tls_cert")]
+    tls_key: Option<PathBuf>,
+    /// The URL by which callers reach this process, for agents' cards [default: the request's host]
+    #[arg(long, env = "PULT_PUBLIC_URL", value_name = "URL", value_parser = public_url)]
+    pub public_url: Option<String>,
+    /// How long open requests get to finish at shutdown
+    #[arg(long, env = "PULT_DRAIN_TIMEOUT", value_name = "D", default_value = "30s", value_parser = timeout)]
+    pub drain_timeout: Duration,
+    /// The least that is worth logging
+    #[arg(long, env = "PULT_LOG_LEVEL", value_name = "LEVEL", default_value = "info")]
+    pub log_level: LogLevel,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, ValueEnum)]
+pub enum LogLevel {
+    Error,
+    Warn,
+    Info,
+    Debug,
+}
+
+impl Listening {
+    pub fn bind(&self, address: SocketAddr) -> anyhow::Result<Listener> {
+        let files = self.tls_cert.as_ref().zip(self.tls_key.as_ref());
+        Ok(Listener::bind(
+            address,
+            files.map(|(certificate, key)| pult_net::server_tls(certificate, key)).transpose()?,
+        )?)
+    }
+
+    pub fn registry_settings(&self) -> RegistrySettings {
+        // A workload takes no larger request.
+        RegistrySettings {
+            public_url: self.public_url.clone(),
+            tls: self.tls_cert.is_some(),
+            max_body_bytes: 8 << 20,
+        }
+    }
+}
+
+fn between(least: u64, most: u64) -> RangedU64ValueParser<usize> {
+    RangedU64ValueParser::new().range(least..=most)
+}
+
+fn size() -> RangedU64ValueParser<usize> {
+    between(1 << 10, 1 << 31)
+}
+
+fn address(text: &str) -> Result<SocketAddr, &'static str> {
+    // Of a name's addresses, clients are likeliest to try the IPv4 one.
+    text.to_socket_addrs()
+        .ok()
+        .and_then(Iterator::min)
+        .ok_or("expected a host and a port, such as 127.0.0.1:7400 or 0.0.0.0:7400")
+}
+
+fn timeout(text: &str) -> Result<Duration, &'static str> {
+    let allowed = Duration::from_millis(1)..=Duration::from_secs(24 * 3600);
+    humantime::parse_duration(text)
+        .ok()
+        .filter(|length| allowed.contains(length))
+        .ok_or("expected a time from 1ms to 24h, such as 30s")
+}
+
+fn staleness(text: &str) -> Result<Staleness, &'static str> {
+    // A lease is renewed about once a second, and a shorter one would keep running out.
+    let allowed = Duration::from_secs(2)..=Duration::from_secs(3650 * 24 * 3600);
+    match humantime::parse_duration(text) {
+        _ if text == "never" => Ok(Staleness(None)),
+        Ok(length) if allowed.contains(&length) => Ok(Staleness(Some(length))),
+        _ => Err("expected a time of at least 2s, such as 24h, or never"),
+    }
+}
+
+fn public_url(text: &str) -> Result<String, &'static str> {
+    let url = reqwest::Url::parse(text)
+        .ok()
+        .filter(|url| matches!(url.scheme(), "http" | "https") && url.query().is_none());
+    url.map(|url| url.as_str().trim_end_matches('/').into())
+        .ok_or("expected a URL such as https://pult.example.com")
+}

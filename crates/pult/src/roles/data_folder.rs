@@ -1,0 +1,123 @@
+//! The server's folder: its lock, its master key and the first admin's token.
+
+use std::fs::{self, File, TryLockError};
+use std::io::{self, Write as _};
+use std::os::unix::fs::DirBuilderExt as _;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context as _, anyhow};
+use pult_api::secret::{TOKEN_PREFIX, random_secret};
+use pult_control::{ControlPlane, MasterKey};
+use secrecy::{ExposeSecret as _, SecretString};
+
+use crate::failure::Failure;
+
+pub const ADMIN_TOKEN_FILE: &str = "admin.token";
+/// Tells the command line where the server of this folder listens.
+pub const URL_FILE: &str = "server.url";
+pub const MASTER_KEY_FILE: &str = "master.key";
+const LOCK_FILE: &str = "lock";
+
+pub fn default_data_folder() -> anyhow::Result<PathBuf> {
+    let home = dirs::data_dir()
+        .ok_or_else(|| Failure::new("this user has no data folder").hint("name one with --data"))?;
+    Ok(home.join("pult"))
+}
+
+/// No other server uses the folder while this value lives.
+pub struct DataFolder {
+    pub path: PathBuf,
+    _lock: File,
+}
+
+impl DataFolder {
+    pub fn lock(path: &Path) -> anyhow::Result<Self> {
+        let unwritable = |cause: io::Error| {
+            Failure::new(format!("cannot write to the data folder {}: {cause}", path.display()))
+                .hint("choose a folder that you may write to with --data")
+        };
+        fs::DirBuilder::new().recursive(true).mode(0o700).create(path).map_err(unwritable)?;
+        let lock = open_private(&path.join(LOCK_FILE)).map_err(unwritable)?;
+        match lock.try_lock() {
+            Ok(()) => {}
+            Err(TryLockError::Error(cause)) => return Err(unwritable(cause).into()),
+            Err(TryLockError::WouldBlock) => {
+                let message =
+                    format!("another pult server is already using the data folder {}", path.display());
+                return Err(Failure::new(message)
+                    .hint("stop it, or give this one its own folder with --data")
+                    .into());
+            }
+        }
+        // The lock file may be left from when the folder could still be written to.
+        tempfile::tempfile_in(path).map_err(unwritable)?;
+        Ok(Self { path: fs::canonicalize(path).map_err(unwritable)?, _lock: lock })
+    }
+
+    /// Reads the first admin's token. If its file is gone, makes a new one: whoever can start the
+    /// server on this folder holds the installation anyway.
+    pub async fn admin_token(&self, control: &ControlPlane) -> anyhow::Result<SecretString> {
+        let file = self.path.join(ADMIN_TOKEN_FILE);
+        let (token, is_new) = match read_if_present(&file)? {
+            Some(text) if text.trim().len() >= 32 => (text.trim().into(), false),
+            _ => (random_secret(TOKEN_PREFIX), true),
+        };
+        if is_new {
+            write_private(&file, token.expose_secret())?;
+        }
+        if is_new || !control.has_tokens().await? {
+            control.add_admin_token(&token).await?;
+        } else if !control.knows_token(token.expose_secret()).await {
+            tracing::warn!(
+                "the token in {} no longer works; remove the file and restart to get a new one",
+                file.display()
+            );
+        }
+        Ok(token)
+    }
+}
+
+/// Makes a key only where there is no data that needs another.
+pub fn master_key(file: &Path, has_data: bool) -> anyhow::Result<MasterKey> {
+    let restore = "put back the key that this data was made with; without it, the data cannot be opened";
+    match read_if_present(file)? {
+        Some(text) => MasterKey::parse(&text).map_err(|rule| {
+            anyhow!(Failure::new(format!("{} holds no master key: {rule}", file.display())).hint(restore))
+        }),
+        None if has_data => {
+            Err(Failure::new(format!("the master key {} is missing", file.display())).hint(restore).into())
+        }
+        None => {
+            let key = MasterKey::generate();
+            write_private(file, key.to_text().expose_secret())?;
+            Ok(key)
+        }
+    }
+}
+
+fn read_if_present(file: &Path) -> anyhow::Result<Option<String>> {
+    match fs::read(file) {
+        Ok(bytes) => Ok(Some(encoding_rs::UTF_8.decode(&bytes).0.into_owned())),
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        Err(error) => Err(error).with_context(|| format!("cannot read {}", file.display())),
+    }
+}
+
+/// Opens a file, creating it with mode 0600.
+pub fn open_private(file: &Path) -> io::Result<File> {
+    std::os::unix::fs::OpenOptionsExt::mode(File::options().create(true).append(true), 0o600).open(file)
+}
+
+/// The file appears whole, with mode 0600, and is on disk when this returns.
+pub fn write_private(file: &Path, line: &str) -> anyhow::Result<()> {
+    let write = || -> io::Result<()> {
+        let file = std::path::absolute(file)?;
+        let folder = file.parent().unwrap_or(&file);
+        let mut draft = tempfile::NamedTempFile::new_in(folder)?;
+        writeln!(draft, "{line}")?;
+        draft.as_file().sync_all()?;
+        draft.persist(&file)?;
+        File::open(folder)?.sync_all()
+    };
+    write().with_context(|| format!("cannot write {}", file.display()))
+}

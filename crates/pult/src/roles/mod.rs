@@ -1,0 +1,47 @@
+//! The processes that pult runs as, and how their parts are wired together.
+
+mod args;
+mod data_folder;
+mod process;
+mod replica;
+mod routes;
+mod server;
+
+use std::path::PathBuf;
+
+pub use args::{GatewayArgs, RegistryArgs, ServeArgs};
+pub use data_folder::{ADMIN_TOKEN_FILE, URL_FILE, default_data_folder};
+pub use process::runtime;
+use pult_flow::workload::{KEY_VARIABLE, WorkloadError};
+pub use replica::{gateway, registry};
+pub use server::Server;
+
+pub fn serve(args: ServeArgs) -> anyhow::Result<()> {
+    runtime(args.threads)?.block_on(async {
+        let server = Server::start(args, false).await?;
+        tracing::info!(
+            "serving on {}; the admin's token is in {}",
+            server.url(),
+            server.data().join(ADMIN_TOKEN_FILE).display()
+        );
+        server.stop_requested().await;
+        server.shut_down().await
+    })
+}
+
+#[derive(clap::Args)]
+pub struct WorkloadArgs {
+    folder: PathBuf,
+}
+
+pub fn workload(args: WorkloadArgs) -> anyhow::Result<()> {
+    tracing_subscriber::fmt().with_writer(std::io::stderr).with_ansi(false).with_target(false).init();
+    let key = std::env::var(KEY_VARIABLE).ok().map(Into::into);
+    match runtime(Some(1))?.block_on(pult_flow::workload::run(&args.folder, key)) {
+        Err(refusal @ (WorkloadError::FlowChanged(_) | WorkloadError::FlowRefused(_))) => {
+            eprintln!("{refusal}");
+            std::process::exit(pult_control::WORKLOAD_REFUSED.into())
+        }
+        other => Ok(other?),
+    }
+}

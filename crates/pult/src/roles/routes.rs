@@ -1,0 +1,112 @@
+//! One port, shared between the gateway and everything else.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::extract::State;
+use axum::http::{HeaderMap, HeaderValue, Request, StatusCode, header};
+use axum::response::{IntoResponse as _, Response};
+use axum::routing::get;
+use axum::{Json, Router};
+use http_body_util::Either;
+use hyper::body::Incoming;
+use metrics_exporter_prometheus::PrometheusHandle;
+use pult_api::problem::Problem;
+use pult_control::ControlPlane;
+use pult_gateway::Gateway;
+use pult_net::Listener;
+use pult_replica::Replica;
+use tokio_util::sync::CancellationToken;
+use tower_service::Service as _;
+
+/// What `/readyz` and `/metrics` speak for.
+pub struct Vitals {
+    pub replicas: Vec<Arc<Replica>>,
+    pub control: Option<ControlPlane>,
+    pub metrics: PrometheusHandle,
+}
+
+#[derive(Clone)]
+pub struct Routes(Arc<(Option<Arc<Gateway>>, Router)>);
+
+impl Routes {
+    pub fn new(gateway: Option<Arc<Gateway>>, rest: Router, vitals: Vitals) -> Self {
+        let router = Router::new()
+            .route("/healthz", get(async || "ok\n"))
+            .route("/readyz", get(readiness))
+            .route("/metrics", get(metrics))
+            .with_state(Arc::new(vitals))
+            .merge(rest)
+            .fallback(async || problem(StatusCode::NOT_FOUND, "unknown_route", "there is no such route"));
+        Self(Arc::new((gateway, router)))
+    }
+
+    pub async fn serve(
+        self,
+        listener: Listener,
+        stop: CancellationToken,
+        grace: Duration,
+    ) -> std::io::Result<()> {
+        let service = hyper::service::service_fn(move |request: Request<Incoming>| {
+            let (gateway, router) = &*self.0;
+            // The gateway's requests never meet the general router.
+            let is_for_gateway = request
+                .uri()
+                .path()
+                .strip_prefix("/v1")
+                .is_some_and(|rest| rest.is_empty() || rest.starts_with('/'));
+            let handler =
+                gateway.as_ref().filter(|_| is_for_gateway).map(Arc::clone).ok_or_else(|| router.clone());
+            async move {
+                Ok::<_, Infallible>(match handler {
+                    Ok(gateway) => gateway.handle(request).await.map(Either::Left),
+                    Err(mut router) => Box::pin(router.call(request)).await?.map(Either::Right),
+                })
+            }
+        });
+        listener.serve(service, stop, grace).await
+    }
+}
+
+fn problem(status: StatusCode, code: &str, detail: &str) -> Response {
+    (
+        status,
+        [(header::CONTENT_TYPE, "application/problem+json")],
+        Json(Problem::new(status.as_u16(), code, detail)),
+    )
+        .into_response()
+}
+
+async fn readiness(State(vitals): State<Arc<Vitals>>) -> Response {
+    if !vitals.replicas.iter().all(|replica| replica.is_serving()) {
+        return problem(
+            StatusCode::SERVICE_UNAVAILABLE,
+            "no_lease",
+            "the replica has no current snapshot from the control plane",
+        );
+    }
+    match &vitals.control {
+        Some(control) if !control.is_ready().await => {
+            problem(StatusCode::SERVICE_UNAVAILABLE, "store_unavailable", "the database does not answer")
+        }
+        _ => "ok\n".into_response(),
+    }
+}
+
+async fn metrics(State(vitals): State<Arc<Vitals>>, headers: HeaderMap) -> Response {
+    let token = pult_api::secret::bearer(headers.get(header::AUTHORIZATION).map(HeaderValue::as_bytes))
+        .unwrap_or_default();
+    let is_allowed = match &vitals.control {
+        Some(control) => control.knows_token(token).await,
+        None => vitals.replicas.iter().any(|replica| replica.is_admin_token(token)),
+    };
+    if !is_allowed {
+        return problem(
+            StatusCode::UNAUTHORIZED,
+            "unauthenticated",
+            "send a token as `Authorization: Bearer cpt_…`",
+        );
+    }
+    ([(header::CONTENT_TYPE, "text/plain; version=0.0.4")], vitals.metrics.render()).into_response()
+}

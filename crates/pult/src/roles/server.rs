@@ -1,0 +1,242 @@
+//! `pult serve`: every role in one process.
+//!
+//! The gateway and the registry inside are ordinary replicas. They follow the control plane over a
+//! second, loopback port without TLS, by which workloads and probes also reach them.
+
+use std::net::Ipv4Addr;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Context as _;
+use axum::response::Redirect;
+use axum::routing::get;
+use pult_api::secret::{Sha256, TOKEN_PREFIX, random_secret};
+use pult_api::snapshot::ReplicaRole;
+use pult_client::{Client, Connection};
+use pult_control::{ControlPlane, Limits, OpenError, Settings};
+use pult_gateway::Gateway;
+use pult_net::Listener;
+use pult_replica::{Replica, ReplicaSettings};
+use secrecy::SecretString;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+use super::args::{LogLevel, ServeArgs};
+use super::data_folder::{self, DataFolder, MASTER_KEY_FILE, URL_FILE, default_data_folder};
+use super::process::Process;
+use super::routes::{Routes, Vitals};
+use crate::failure::Failure;
+
+/// A local replica is never cut off from its control plane, only from a failing database.
+const LOCAL_STALENESS: Duration = Duration::from_secs(24 * 3600);
+const LOCAL_DRAIN: Duration = Duration::from_secs(2);
+
+pub struct Server {
+    url: String,
+    local_url: String,
+    admin_token: SecretString,
+    folder: DataFolder,
+    control: ControlPlane,
+    stop: CancellationToken,
+    public_port: Part,
+    work: Part,
+    replicas: Part,
+    local_port: Part,
+}
+
+/// Tasks that are stopped together.
+#[derive(Default)]
+struct Part {
+    stop: CancellationToken,
+    tasks: TaskTracker,
+}
+
+impl Part {
+    /// If the task fails, the whole server stops.
+    fn spawn<E: std::fmt::Display>(
+        &self,
+        server: &CancellationToken,
+        task: impl Future<Output = Result<(), E>> + Send + 'static,
+    ) {
+        let stop_server = server.clone().drop_guard();
+        self.tasks.spawn(async move {
+            let _stop_server = stop_server;
+            if let Err(error) = task.await {
+                tracing::error!("a part of the server has failed: {error}");
+            }
+        });
+    }
+
+    async fn finish(&self) {
+        self.stop.cancel();
+        self.tasks.close();
+        self.tasks.wait().await;
+    }
+}
+
+impl Server {
+    /// Returns once models and published agents answer.
+    pub async fn start(args: ServeArgs, quiet: bool) -> anyhow::Result<Self> {
+        let level = args.listening.log_level;
+        let Process { metrics, stop } =
+            Process::set_up(if quiet && level == LogLevel::Info { LogLevel::Warn } else { level })?;
+        let data = args.data.clone().map_or_else(default_data_folder, Ok)?;
+        let database = args.database.as_deref().map(sqlite_file).transpose()?;
+        // A second server on the same folder usually wants the same port too, and the folder is the
+        // cause. Yet a port in use must leave no new folder behind.
+        let early_lock = data.exists().then(|| DataFolder::lock(&data)).transpose()?;
+        let public = args.listening.bind(args.listen)?;
+        let local = Listener::bind((Ipv4Addr::LOCALHOST, 0).into(), None)?;
+        let folder = early_lock.map_or_else(|| DataFolder::lock(&data), Ok)?;
+
+        let replica_token = random_secret(TOKEN_PREFIX);
+        let control = open_control_plane(&args, &folder.path, database, local.url(), &replica_token).await?;
+        let admin_token = folder.admin_token(&control).await?;
+        let open_replica = |role, name: &str| {
+            let (data, name) = (folder.path.join(name), format!("local-{name}"));
+            Replica::open(ReplicaSettings { data, name, role, max_staleness: Some(LOCAL_STALENESS) })
+        };
+        let replicas = [
+            open_replica(ReplicaRole::Gateway, "gateway")?,
+            open_replica(ReplicaRole::Registry, "registry")?,
+        ];
+        let router = pult_registry::router(Arc::clone(&replicas[1]), args.listening.registry_settings())?
+            .merge(control.router())
+            .route("/", get(async || Redirect::temporary("/control-plane/docs")));
+        let vitals = Vitals { replicas: replicas.to_vec(), control: Some(control.clone()), metrics };
+        let routes = Routes::new(
+            Some(Gateway::new(Arc::clone(&replicas[0]), args.gateway.settings())?),
+            router,
+            vitals,
+        );
+        let client =
+            Client::new(Connection { url: local.url(), token: replica_token, ca: None, insecure: false })?;
+        let url = args.listening.public_url.clone().unwrap_or_else(|| public.url());
+        data_folder::write_private(&folder.path.join(URL_FILE), &public.url())?;
+
+        let [public_port, work, following, local_port] = std::array::from_fn(|_| Part::default());
+        let local_url = local.url();
+        local_port.spawn(&stop, routes.clone().serve(local, local_port.stop.clone(), LOCAL_DRAIN));
+        for replica in &replicas {
+            following.spawn(&stop, Arc::clone(replica).follow(client.clone(), following.stop.clone()));
+        }
+        stop.run_until_cancelled(async {
+            futures_util::future::join_all(replicas.iter().map(|replica| replica.wait_until_serving())).await;
+            control.restore_agents().await;
+        })
+        .await;
+        let (worker, stop_work) = (control.clone(), work.stop.clone());
+        work.spawn::<anyhow::Error>(&stop, async move {
+            worker.work(stop_work).await;
+            Ok(())
+        });
+        public_port
+            .spawn(&stop, routes.serve(public, public_port.stop.clone(), args.listening.drain_timeout));
+        Ok(Self {
+            url,
+            local_url,
+            admin_token,
+            folder,
+            control,
+            stop,
+            public_port,
+            work,
+            replicas: following,
+            local_port,
+        })
+    }
+
+    pub fn url(&self) -> &str {
+        &self.url
+    }
+
+    pub fn local_url(&self) -> &str {
+        &self.local_url
+    }
+
+    pub fn admin_token(&self) -> &SecretString {
+        &self.admin_token
+    }
+
+    pub fn data(&self) -> &Path {
+        &self.folder.path
+    }
+
+    pub async fn stop_requested(&self) {
+        self.stop.cancelled().await;
+    }
+
+    /// Each part stops only after those that need it.
+    pub async fn shut_down(self) -> anyhow::Result<()> {
+        let has_failed =
+            [&self.public_port, &self.work, &self.local_port].iter().any(|part| part.tasks.is_empty())
+                || self.replicas.tasks.len() < 2;
+        self.control.start_draining();
+        self.public_port.finish().await;
+        self.work.finish().await;
+        self.control.stop_agents().await;
+        self.replicas.finish().await;
+        self.local_port.finish().await;
+        self.control.close().await;
+        anyhow::ensure!(
+            !has_failed,
+            "the server stopped because a part of it failed; the log above has the cause"
+        );
+        Ok(())
+    }
+}
+
+fn sqlite_file(url: &str) -> anyhow::Result<PathBuf> {
+    let file = url.strip_prefix("sqlite://").or(url.strip_prefix("sqlite:")).filter(|file| !file.is_empty());
+    // The URL is not repeated, since it may hold a password.
+    Ok(file
+        .ok_or_else(|| {
+            Failure::new("--database names no SQLite file, and no other database is supported")
+                .hint("write it as sqlite:FILE")
+        })?
+        .into())
+}
+
+async fn open_control_plane(
+    args: &ServeArgs,
+    folder: &Path,
+    database: Option<PathBuf>,
+    local_url: String,
+    replica_token: &SecretString,
+) -> anyhow::Result<ControlPlane> {
+    let database = database.unwrap_or_else(|| folder.join("pult.db"));
+    let key_file = args.master_key_file.clone().unwrap_or_else(|| folder.join(MASTER_KEY_FILE));
+    let master_key =
+        data_folder::master_key(&key_file, database.metadata().is_ok_and(|file| file.len() > 0))?;
+    let cannot_open = || format!("cannot open the database {}", database.display());
+    // SQLite gives its other files the mode of this one.
+    data_folder::open_private(&database).with_context(cannot_open)?;
+    let settings = Settings {
+        database: database.clone(),
+        workloads: folder.join("workloads"),
+        program: std::env::current_exe().context("cannot find pult's own binary")?,
+        local_url,
+        local_replica_token: Sha256::of_secret(replica_token),
+        environment: args.environment.clone(),
+        verification_timeout: args.verification_timeout,
+        limits: Limits {
+            body_bytes: args.max_body,
+            flow_bytes: args.max_flow,
+            json_depth: args.gateway.max_json_depth,
+        },
+    };
+    match ControlPlane::open(settings, &master_key).await {
+        Err(OpenError::WrongMasterKey) => {
+            let message = format!(
+                "the master key in {} is not the one that this data was encrypted with",
+                key_file.display()
+            );
+            Err(Failure::new(message)
+                .hint("put back the original key, or name its file with --master-key-file")
+                .into())
+        }
+        Err(error) => Err(anyhow::anyhow!("{}: {error}", cannot_open())),
+        Ok(control) => Ok(control),
+    }
+}
