@@ -26,8 +26,9 @@ PLATFORM = """
 def upstream(tmp_path_factory):
     port, key = free_port(), secrets.token_hex(16)
     url = f"http://127.0.0.1:{port}"
-    # One thread, and short answers, keep a busy machine from slowing the tests to a crawl.
-    options = ["--api-key", key, "--embeddings", "--pooling", "mean", "--threads", "1", "--predict", "48"]
+    options = ["--api-key", key, "--embeddings", "--pooling", "mean"]
+    # Greedy sampling gives the same answer each time. One thread is quickest on a busy machine.
+    options += ["--top-k", "1", "--threads", "1", "--predict", "48"]
     command = [ROOT / "tools/test-model", "serve", str(port), *options]
     with running(command, tmp_path_factory.mktemp("model"), lambda: httpx.get(f"{url}/health")):
         yield Upstream(url, key)

@@ -1,0 +1,220 @@
+//! `pult agent`.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context as _, anyhow};
+use pult_api::agent::{AgentStatus, GateStatus, PublicationState};
+use pult_api::resource::{Resource, wire_name};
+use pult_client::Command as Request;
+use serde_json::{Value, json};
+
+use super::session::Session;
+use super::{kinds, parse_id};
+use crate::failure::Failure;
+use crate::text;
+use crate::ui::{self, Table};
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Publish a Langflow flow as a version of an agent, which is created if it is missing
+    Publish(Publish),
+    /// Show an agent's state, and what each gate last observed
+    Status(Agent),
+    /// Send an agent a message through the registry, and print its answer
+    Call {
+        #[command(flatten)]
+        agent: Agent,
+        /// The message, or - for standard input
+        text: String,
+    },
+    /// Withdraw an agent's route, revoke its key and stop its workload
+    Unpublish {
+        #[command(flatten)]
+        agent: Agent,
+        /// Why; security_response withdraws at once, without letting calls finish
+        #[arg(long, default_value = "user_requested")]
+        #[arg(value_parser = ["user_requested", "security_response", "source_retired", "operational"])]
+        reason: String,
+    },
+    /// Publish an earlier version again
+    Rollback {
+        #[command(flatten)]
+        agent: Agent,
+        /// The version to return to [default: the one that was active before]
+        #[arg(long)]
+        version: Option<String>,
+    },
+    /// Check every gate again, which is what lifts a suspension
+    Revalidate {
+        #[command(flatten)]
+        agent: Agent,
+        /// What has changed
+        #[arg(long, default_value = "operator_recovery")]
+        #[arg(value_parser = ["operator_recovery", "scope_restored", "provider_recovered"])]
+        trigger: String,
+    },
+}
+
+#[derive(clap::Args)]
+pub struct Agent {
+    /// The agent's id
+    #[arg(value_parser = parse_id)]
+    id: String,
+}
+
+#[derive(clap::Args)]
+pub struct Publish {
+    /// The flow as Langflow exports it, or - for standard input
+    flow: PathBuf,
+    /// The agent's id
+    #[arg(long, value_parser = parse_id)]
+    id: String,
+    /// A semantic version, such as 1.0.0; once used, it stands for this flow for good
+    #[arg(long, value_parser = parse_id)]
+    version: String,
+    /// The name on a new agent's card
+    #[arg(long, value_name = "TEXT")]
+    display_name: Option<String>,
+    /// The description on a new agent's card
+    #[arg(long, value_name = "TEXT")]
+    description: Option<String>,
+}
+
+pub async fn run(session: &Session, command: Command) -> anyhow::Result<()> {
+    let (id, verb, body) = match command {
+        Command::Status(agent) => return show_status(session, &agent.id).await,
+        Command::Call { agent, text } => return call(session, &agent.id, text).await,
+        Command::Publish(args) => {
+            register(session, &args).await?;
+            (args.id, "publish", json!({"version": args.version}))
+        }
+        Command::Unpublish { agent, reason } => (agent.id, "unpublish", json!({"reasonCode": reason})),
+        Command::Rollback { agent, version } => (agent.id, "rollback", given([("version", version)])),
+        Command::Revalidate { agent, trigger } => (agent.id, "revalidate", json!({"trigger": trigger})),
+    };
+    let request = Request::post(session.link("agents").join(&id).verb(verb), &body);
+    if session.execute(&request).await?.is_none() {
+        return Ok(());
+    }
+    let status = status(session, &id).await?;
+    session.conclude(&status, &summary(&status))?;
+    if verb == "publish" && session.format.is_none() {
+        ui::hint(&format!("try it with `pult agent call {id} 'Hello'`"));
+    }
+    Ok(())
+}
+
+/// An object of those fields that have a value.
+fn given<const N: usize>(fields: [(&str, Option<String>); N]) -> Value {
+    fields.into_iter().filter_map(|(name, value)| Some((name, value?))).collect()
+}
+
+/// Makes sure that the source, the agent and the version exist. It may be run again.
+async fn register(session: &Session, args: &Publish) -> anyhow::Result<()> {
+    let Publish { flow, id, version, .. } = args;
+    let source = upload(session, text::read(flow)?).await.with_context(|| text::name(flow))?;
+
+    let agent = session.link("agents").join(id);
+    let card = given([("displayName", args.display_name.clone()), ("description", args.description.clone())]);
+    match session.client.find::<Resource>(&agent).await? {
+        None => {
+            let mut body = card;
+            body["id"] = id.as_str().into();
+            session.prepare(&Request::post(session.link("agents"), &body)).await?;
+        }
+        Some(found) => {
+            if card
+                .as_object()
+                .into_iter()
+                .flatten()
+                .any(|(name, value)| found.fields.get(name) != Some(value))
+            {
+                ui::warn(&format!(
+                    "{id} exists, and keeps its display name and description; `pult apply` changes them"
+                ));
+            }
+        }
+    }
+
+    let versions = agent.join("versions");
+    match session.client.find::<Resource>(&versions.join(version)).await? {
+        None => {
+            session
+                .prepare(&Request::post(versions, &json!({"version": version, "sourceId": source})))
+                .await?;
+            Ok(())
+        }
+        Some(found) if found.fields.get("sourceId") == Some(&json!(source)) => Ok(()),
+        Some(_) => {
+            let failure =
+                Failure::new(format!("version {version} of {id} holds another flow, and cannot change"));
+            Err(failure.hint("publish this flow under a new --version").into())
+        }
+    }
+}
+
+/// Has the flow validated and stored, and returns its source's id.
+pub async fn upload(session: &Session, flow: String) -> anyhow::Result<String> {
+    Ok(session.prepare(&Request::post_raw(session.link("sources"), flow)).await?.resource_id)
+}
+
+pub async fn status(session: &Session, id: &str) -> anyhow::Result<AgentStatus> {
+    let found = session.client.find(&session.link("agents").join(id).join("status")).await?;
+    Ok(found.ok_or_else(|| kinds::not_found("agents", id))?)
+}
+
+/// Such as "helper 1.0.0 is active, with 15 of 15 gates passed".
+pub fn summary(status: &AgentStatus) -> String {
+    let version = status.active_version.as_ref().map(|version| format!(" {version}")).unwrap_or_default();
+    let state = format!("{}{version} is {}", status.agent_id, wire_name(&status.publication_state));
+    let count = |wanted| status.gates.iter().filter(|gate| gate.status == wanted).count();
+    match status.gates.len() - count(GateStatus::NotApplicable) {
+        _ if status.publication_state == PublicationState::Unpublished => state,
+        applicable => format!("{state}, with {} of {applicable} gates passed", count(GateStatus::Passed)),
+    }
+}
+
+async fn show_status(session: &Session, id: &str) -> anyhow::Result<()> {
+    let status = status(session, id).await?;
+    session.print(&status, || {
+        let mut gates = Table::new(["gate", "status", "observer", "observed", "detail"]);
+        for gate in &status.gates {
+            gates.push([
+                ui::line(&gate.name),
+                ui::status(&wire_name(&gate.status)).to_string(),
+                ui::line(&gate.observed_by),
+                gate.observed_at.map_or_else(|| "-".into(), ui::ago),
+                ui::line(gate.detail.as_deref().unwrap_or_default()),
+            ]);
+        }
+        let heading = ui::line(&format!("{} (environment: {})", summary(&status), status.environment));
+        if status.gates.is_empty() { heading } else { format!("{heading}\n\n{gates}") }
+    })?;
+    if status.publication_state == PublicationState::Suspended {
+        ui::hint(&format!("once the cause is fixed, run `pult agent revalidate {id}`"));
+    }
+    Ok(())
+}
+
+async fn call(session: &Session, id: &str, message: String) -> anyhow::Result<()> {
+    let message = if message == "-" { text::read(Path::new("-"))? } else { message };
+    let spinner = ui::waiting(&format!("waiting for {id}"));
+    let reply = match session.client.call_agent(id, &message).await {
+        Err(pult_client::Error::Problem(problem)) if problem.status == 404 => {
+            return Err(Failure::from(&*problem)
+                .hint(format!("check it with `pult agent status {id}`"))
+                .into());
+        }
+        reply => reply?,
+    };
+    drop(spinner);
+    match (session.format, reply.answer()) {
+        (None, Ok(answer)) => ui::print(ui::paragraphs(&answer)),
+        (format, answer) => {
+            if let Some(format) = format {
+                ui::print(format.render(&reply)?)?;
+            }
+            answer.map(drop).map_err(|reason| anyhow!("{id} gave no answer: {reason}"))
+        }
+    }
+}

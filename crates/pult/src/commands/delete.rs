@@ -1,0 +1,35 @@
+//! `pult delete`.
+
+use pult_client::Command;
+
+use super::session::Session;
+use super::{kinds, parse_id};
+use crate::failure::Failure;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Such as tiers, providers or models
+    collection: String,
+    #[arg(value_parser = parse_id)]
+    id: String,
+}
+
+pub async fn run(session: &Session, Args { collection, id }: Args) -> anyhow::Result<()> {
+    let kind = kinds::find(session, &collection).await?;
+    if !kind.deletable {
+        let failure = Failure::new(format!("{} cannot be deleted", kind.collection));
+        return Err(match kind.collection.as_str() {
+            "keys" => failure.hint(format!("revoke it with `pult key revoke {id}`")),
+            "tokens" => failure.hint(format!("revoke it with `pult token revoke {id}`")),
+            "agents" => failure.hint(format!("withdraw it with `pult agent unpublish {id}`")),
+            _ => failure,
+        }
+        .into());
+    }
+    let resource = kinds::fetch(session, &kind, &id).await?;
+    let command = Command::delete(kinds::link(session, &kind).join(&id), resource.revision);
+    match session.execute(&command).await? {
+        Some(operation) => session.conclude(&operation, &format!("{}/{id} is deleted", kind.collection)),
+        None => Ok(()),
+    }
+}

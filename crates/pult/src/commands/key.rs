@@ -1,0 +1,151 @@
+//! `pult key`.
+
+use std::io::{self, IsTerminal as _};
+use std::path::Path;
+use std::time::Duration;
+
+use console::Term;
+use pult_api::resource::{Resource, VerifiedState};
+use pult_api::secret::{KEY_PREFIX, TOKEN_PREFIX};
+use serde::Serialize;
+use serde_json::json;
+
+use super::secret::{self, Issue, Subject, confirm, hand_over};
+use super::session::Session;
+use super::{get, kinds, parse_id};
+use crate::failure::Failure;
+use crate::{text, ui};
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Create a key, and print its secret once
+    Create(NewKey),
+    /// Give a key a new secret, and withdraw the old one
+    Rotate {
+        /// The key's id or name
+        #[arg(value_parser = parse_id)]
+        key: String,
+        /// How long the old secret goes on working, such as 10m
+        #[arg(long, value_name = "DURATION", default_value = "0s", value_parser = secret::parse_duration)]
+        grace: Duration,
+    },
+    /// Withdraw a key for good; succeeds once no replica will accept it again
+    Revoke {
+        /// The key's id or name
+        #[arg(value_parser = parse_id)]
+        key: String,
+    },
+    /// Find the key that a leaked secret belongs to
+    Lookup {
+        /// The secret [default: read from standard input, which keeps it out of the shell's history]
+        secret: Option<String>,
+    },
+}
+
+#[derive(clap::Args, Serialize)]
+#[serde(rename_all = "camelCase")]
+#[command(group = clap::ArgGroup::new("grants").required(true).multiple(true))]
+pub struct NewKey {
+    /// What the key is for
+    name: String,
+    /// Whom it belongs to: service:ID, human:ID or group:ID
+    #[arg(long, value_name = "TYPE:ID")]
+    owner: Subject,
+    /// The tier whose limits it has
+    #[arg(long = "tier", value_name = "ID")]
+    tier_id: String,
+    /// The models that it may use
+    #[arg(long = "model", value_name = "ID", num_args = 1.., value_delimiter = ',', group = "grants")]
+    model_ids: Vec<String>,
+    /// The agents that it may call
+    #[arg(long = "agent", value_name = "ID", num_args = 1.., value_delimiter = ',', group = "grants")]
+    agent_ids: Vec<String>,
+    #[command(flatten)]
+    #[serde(flatten)]
+    issue: Issue,
+}
+
+pub async fn run(session: &Session, command: Command) -> anyhow::Result<()> {
+    let keys = session.link("keys");
+    match command {
+        Command::Create(key) => {
+            let created = confirm(session, keys, &serde_json::to_value(key)?).await?;
+            hand_over(session, &created, &format!("{} is created and confirmed", title(&created.resource)))
+        }
+        Command::Rotate { key, grace } => {
+            let key = resolve(session, &key).await?;
+            let body = json!({"graceSeconds": grace.as_secs()});
+            let rotated = confirm(session, keys.join(&key.id).verb("rotate"), &body).await?;
+            let old = match rotated.unconfirmed_replicas.as_deref() {
+                Some(replicas @ [_, ..]) => {
+                    ui::warn(&format!(
+                        "these replicas may still accept the old secret: {}",
+                        replicas.join(", ")
+                    ));
+                    "is being withdrawn".into()
+                }
+                _ if grace.as_secs() == 0 => "is refused".into(),
+                _ => format!("works for another {}", humantime::format_duration(grace)),
+            };
+            hand_over(session, &rotated, &format!("{} has a new secret, and the old one {old}", title(&key)))
+        }
+        Command::Revoke { key } => {
+            let key = resolve(session, &key).await?;
+            let revoked = confirm(session, keys.join(&key.id).verb("revoke"), &json!({})).await?;
+            session
+                .conclude(&revoked, &format!("{} is revoked: no replica will accept it again", title(&key)))
+        }
+        Command::Lookup { secret } => {
+            let secret = secret.map_or_else(read_secret, Ok)?;
+            let command = pult_client::Command::post(keys.verb("lookup"), &json!({"secret": secret.trim()}));
+            let key: Resource = session.client.command(&command).await?;
+            session.print(&key, || get::describe(&key))
+        }
+    }
+}
+
+fn read_secret() -> anyhow::Result<String> {
+    let terminal = Term::stderr();
+    if !io::stdin().is_terminal() || !terminal.is_term() {
+        return text::read(Path::new("-"));
+    }
+    terminal.write_str("Secret: ")?;
+    Ok(terminal.read_secure_line()?)
+}
+
+fn name(key: &Resource) -> Option<&str> {
+    key.fields.get("name")?.as_str()
+}
+
+fn title(key: &Resource) -> String {
+    match name(key) {
+        Some(name) if name != key.id => format!("key {name} ({})", key.id),
+        _ => format!("key {}", key.id),
+    }
+}
+
+/// The key with this id, or else the only one with this name. Keys that no longer work give way.
+async fn resolve(session: &Session, wanted: &str) -> anyhow::Result<Resource> {
+    if wanted.starts_with(KEY_PREFIX) || wanted.starts_with(TOKEN_PREFIX) {
+        let failure = Failure::new("this is a secret, where a key's id or name is expected");
+        return Err(failure.hint("find the key that it belongs to with `pult key lookup`").into());
+    }
+    let keys = session.link("keys");
+    if let Some(key) = session.client.find(&keys.join(wanted)).await? {
+        return Ok(key);
+    }
+    let (withdrawn, working): (Vec<_>, Vec<_>) = (session.client.list::<Resource>(&keys).await?.into_iter())
+        .filter(|key| name(key) == Some(wanted))
+        .partition(|key| key.verified_state == Some(VerifiedState::Disabled));
+    match if working.is_empty() { &withdrawn[..] } else { &working[..] } {
+        [] => Err(kinds::not_found("keys", wanted).into()),
+        [only] => Ok(only.clone()),
+        several => {
+            let owner = |key: &Resource| key.fields.get("owner").map(ui::cell).unwrap_or_default();
+            let choices =
+                several.iter().map(|key| format!("{}  {}  {}", key.id, owner(key), ui::ago(key.created_at)));
+            let failure = Failure::new(format!("{} keys are named {wanted}", several.len()));
+            Err(failure.details(choices).hint("name one of them by its id").into())
+        }
+    }
+}

@@ -1,0 +1,79 @@
+//! The commands that talk to a running server.
+
+pub mod agent;
+pub mod apply;
+mod delete;
+mod diff;
+mod get;
+mod key;
+mod kinds;
+mod operation;
+mod reports;
+pub mod secret;
+pub mod session;
+mod token;
+
+use std::process::ExitCode;
+
+use clap::{Args, Subcommand};
+
+use self::session::{Options, Session};
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Make the server match YAML or JSON documents
+    Apply(Connected<apply::Args>),
+    /// Show what `apply` would change
+    Diff(Connected<diff::Args>),
+    /// List, show or watch resources, operations, the audit log or usage
+    Get(Connected<get::Args>),
+    /// Delete a resource
+    Delete(Connected<delete::Args>),
+    /// Create, rotate, revoke and trace keys for models and agents
+    Key(Group<key::Command>),
+    /// Create and revoke tokens for the control plane
+    Token(Group<token::Command>),
+    /// Publish, inspect and call agents
+    Agent(Group<agent::Command>),
+    /// Cancel an operation
+    Operation(Group<operation::Command>),
+}
+
+#[derive(Args)]
+pub struct Connected<T: Args> {
+    #[command(flatten)]
+    args: T,
+    #[command(flatten)]
+    options: Options,
+}
+
+#[derive(Args)]
+pub struct Group<T: Subcommand> {
+    #[command(subcommand)]
+    command: T,
+    #[command(flatten)]
+    options: Options,
+}
+
+pub fn run(command: Command) -> anyhow::Result<ExitCode> {
+    // The worker watches for Ctrl-C, also while this thread is blocked on standard input.
+    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build()?;
+    runtime.block_on(async {
+        match command {
+            Command::Apply(it) => apply::run(&Session::open(it.options)?, it.args).await?,
+            Command::Diff(it) => return diff::run(&Session::open(it.options)?, it.args).await,
+            Command::Get(it) => get::run(&Session::open(it.options)?, it.args).await?,
+            Command::Delete(it) => delete::run(&Session::open(it.options)?, it.args).await?,
+            Command::Key(it) => key::run(&Session::open(it.options)?, it.command).await?,
+            Command::Token(it) => token::run(&Session::open(it.options)?, it.command).await?,
+            Command::Agent(it) => agent::run(&Session::open(it.options)?, it.command).await?,
+            Command::Operation(it) => operation::run(&Session::open(it.options)?, it.command).await?,
+        }
+        Ok(ExitCode::SUCCESS)
+    })
+}
+
+/// Refuses what a URL's path cannot hold as a segment, such as an unset shell variable.
+fn parse_id(text: &str) -> Result<String, &'static str> {
+    if matches!(text, "" | "." | "..") { Err("expected an id") } else { Ok(text.into()) }
+}

@@ -1,0 +1,58 @@
+//! `pult token`.
+
+use serde::Serialize;
+use serde_json::json;
+
+use super::parse_id;
+use super::secret::{Issue, Subject, confirm, hand_over};
+use super::session::Session;
+use pult_client::Link;
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Create a token, and print its secret once; --namespace binds it to that namespace
+    Create(NewToken),
+    /// Withdraw a token for good
+    Revoke {
+        #[arg(value_parser = parse_id)]
+        id: String,
+    },
+}
+
+#[derive(clap::Args, Serialize)]
+pub struct NewToken {
+    /// `admin` for people and scripts, `replica` for `pult gateway` and `pult registry`
+    #[arg(long, value_parser = ["admin", "replica"])]
+    role: String,
+    /// Whom it stands for in the audit log, such as human:ada
+    #[arg(long, value_name = "TYPE:ID")]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    subject: Option<Subject>,
+    #[command(flatten)]
+    #[serde(flatten)]
+    issue: Issue,
+}
+
+pub async fn run(session: &Session, command: Command) -> anyhow::Result<()> {
+    let tokens = Link::to("tokens");
+    match command {
+        Command::Create(token) => {
+            let mut body = serde_json::to_value(&token)?;
+            let mut scope = String::new();
+            if let Some(namespace) = &session.namespace {
+                body["namespace"] = namespace.as_str().into();
+                scope = format!(", for the namespace {namespace}");
+            }
+            let created = confirm(session, tokens, &body).await?;
+            hand_over(
+                session,
+                &created,
+                &format!("{} token {} is created{scope}", token.role, created.resource.id),
+            )
+        }
+        Command::Revoke { id } => {
+            let revoked = confirm(session, tokens.join(&id).verb("revoke"), &json!({})).await?;
+            session.conclude(&revoked, &format!("token {id} is revoked"))
+        }
+    }
+}

@@ -1,0 +1,109 @@
+//! The documents that `apply` and `diff` read, each of which remembers where it was written.
+
+mod credential;
+mod parse;
+
+use std::collections::HashMap;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use anyhow::Context as _;
+use pult_api::plan::PlanRequest;
+use pult_api::problem::Problem;
+use serde_json::{Map, Value};
+
+pub use self::credential::Credential;
+use crate::failure::Failure;
+use crate::text;
+
+pub struct Manifest {
+    pub documents: Vec<Document>,
+}
+
+pub struct Document {
+    pub fields: Map<String, Value>,
+    pub credential: Option<Credential>,
+    file: String,
+    /// By field, written as the server does: `price.input`, `modelIds[0]`. The document's own is at "".
+    lines: HashMap<String, u64>,
+}
+
+impl Manifest {
+    /// Reads files, folders and `-`.
+    pub fn read(paths: &[PathBuf]) -> anyhow::Result<Self> {
+        let mut documents = Vec::new();
+        for path in paths {
+            for file in files_at(path).with_context(|| format!("cannot read {}", path.display()))? {
+                for mut document in parse::documents(&text::name(&file), &text::read(&file)?)? {
+                    document.credential = Credential::take(&mut document, &file)?;
+                    documents.push(document);
+                }
+            }
+        }
+        if documents.is_empty() {
+            let names: Vec<_> = paths.iter().map(|path| text::name(path)).collect();
+            let hint = "a document has `kind`, `id` and the kind's fields; a folder's are in *.yaml, *.yml and *.json";
+            return Err(Failure::new(format!("found no document in {}", names.join(", "))).hint(hint).into());
+        }
+        Ok(Self { documents })
+    }
+
+    pub fn request(&self) -> PlanRequest {
+        PlanRequest { documents: self.documents.iter().map(|document| document.fields.clone()).collect() }
+    }
+
+    /// Restates the refusal of a plan by file and line.
+    pub fn explain(&self, problem: &Problem) -> Failure {
+        let mistakes: Option<Vec<_>> = problem
+            .errors
+            .iter()
+            .map(|error| {
+                let (index, field) = error.field.strip_prefix("documents[")?.split_once(']')?;
+                let document = self.documents.get(index.parse::<usize>().ok()?)?;
+                Some(document.mistake(field.trim_start_matches('.'), &error.message))
+            })
+            .collect();
+        match mistakes.as_deref() {
+            None | Some([]) => Failure::from(problem),
+            Some([only]) => Failure::new(only),
+            Some(all) => {
+                Failure::new(format!("the documents have {} mistakes", all.len())).details(all.to_vec())
+            }
+        }
+    }
+}
+
+impl Document {
+    /// `FILE:LINE` of a field, or of the closest thing around it that was written.
+    pub fn place(&self, mut field: &str) -> String {
+        while !field.is_empty() && !self.lines.contains_key(field) {
+            field = &field[..field.rfind(['.', '[']).unwrap_or(0)];
+        }
+        format!("{}:{}", self.file, self.lines.get(field).unwrap_or(&1))
+    }
+
+    fn mistake(&self, field: &str, message: &str) -> String {
+        let separator = if field.is_empty() { "" } else { ": " };
+        format!("{}: {field}{separator}{message}", self.place(field))
+    }
+}
+
+/// The path itself or, for a folder, the YAML and JSON files in and below it, by name.
+fn files_at(path: &Path) -> std::io::Result<Vec<PathBuf>> {
+    if text::is_stdin(path) || !path.is_dir() {
+        return Ok(vec![path.into()]);
+    }
+    let mut entries = fs::read_dir(path)?.collect::<Result<Vec<_>, _>>()?;
+    entries.sort_by_key(fs::DirEntry::file_name);
+    let mut files = Vec::new();
+    for entry in entries.iter().filter(|entry| !entry.file_name().as_encoded_bytes().starts_with(b".")) {
+        let path = entry.path();
+        let extension = path.extension().unwrap_or_default();
+        if entry.file_type()?.is_dir() {
+            files.extend(files_at(&path)?);
+        } else if ["yaml", "yml", "json"].iter().any(|known| extension.eq_ignore_ascii_case(known)) {
+            files.push(path);
+        }
+    }
+    Ok(files)
+}

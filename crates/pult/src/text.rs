@@ -1,0 +1,37 @@
+//! Reading the text that users hand in.
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::Path;
+
+use anyhow::{Context as _, ensure};
+
+/// More than a server takes in any request. It stops a wrong file, or an endless pipe, early.
+const LIMIT_MIB: u64 = 64;
+
+/// Reads a file, or standard input for `-`.
+pub fn read(path: &Path) -> anyhow::Result<String> {
+    let text = match is_stdin(path) {
+        true => decode(io::stdin()),
+        false => File::open(path).map_err(Into::into).and_then(decode),
+    };
+    text.with_context(|| format!("cannot read {}", name(path)))
+}
+
+/// What messages call the file.
+pub fn name(path: &Path) -> String {
+    if is_stdin(path) { "<stdin>".into() } else { path.display().to_string() }
+}
+
+pub fn is_stdin(path: &Path) -> bool {
+    path.as_os_str() == "-"
+}
+
+fn decode(source: impl Read) -> anyhow::Result<String> {
+    let mut bytes = Vec::new();
+    source.take((LIMIT_MIB << 20) + 1).read_to_end(&mut bytes)?;
+    ensure!(bytes.len() as u64 <= LIMIT_MIB << 20, "it is larger than {LIMIT_MIB} MiB");
+    let (text, _, malformed) = encoding_rs::UTF_8.decode(&bytes);
+    ensure!(!malformed, "it is not UTF-8 text; save it as UTF-8");
+    Ok(text.into_owned())
+}
