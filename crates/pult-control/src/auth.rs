@@ -4,6 +4,7 @@ use std::fmt;
 
 use pult_api::resource::DEFAULT_NAMESPACE;
 use pult_api::secret::Sha256;
+use pult_store::Reader;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -60,6 +61,7 @@ impl fmt::Display for Subject {
 pub struct Caller {
     /// The id of the token.
     pub token: String,
+    pub secret_hash: Sha256,
     pub subject: String,
     pub role: Role,
     /// The one namespace that the caller is bound to.
@@ -83,6 +85,7 @@ pub async fn authenticate(plane: &Plane, secret: &str) -> Result<Caller> {
     if hash == plane.settings.local_replica_token {
         return Ok(Caller {
             token: String::new(),
+            secret_hash: hash,
             subject: SYSTEM.into(),
             role: Role::Replica,
             namespace: None,
@@ -93,11 +96,19 @@ pub async fn authenticate(plane: &Plane, secret: &str) -> Result<Caller> {
         let detail = if secret.starts_with(pult_api::secret::KEY_PREFIX) {
             "this is a key for models and agents; the management API takes a token (cpt_…)"
         } else {
-            "the token is unknown, expired or revoked"
+            UNKNOWN_TOKEN
         };
         Error::new(401, "unauthenticated", detail)
     })
 }
+
+/// Checks that a caller who was authenticated earlier still would be.
+pub async fn confirm(reader: &mut Reader, caller: &Caller) -> Result<()> {
+    let is_known = Token::caller(reader, caller.secret_hash).await?.is_some();
+    if is_known { Ok(()) } else { Err(Error::new(401, "unauthenticated", UNKNOWN_TOKEN)) }
+}
+
+const UNKNOWN_TOKEN: &str = "the token is unknown, expired or revoked";
 
 /// The requester of what pult does by itself.
 pub const SYSTEM: &str = "system:pult";

@@ -55,7 +55,13 @@ impl Token {
             .transpose()?;
         Ok(token.filter(|token| token.phase == Phase::Ready && Self::is_user(token)).and_then(|token| {
             let TokenSpec { role, subject, namespace, .. } = token.spec;
-            Some(Caller { token: token.address.id, subject: subject?.to_string(), role, namespace })
+            Some(Caller {
+                token: token.address.id,
+                secret_hash: hash,
+                subject: subject?.to_string(),
+                role,
+                namespace,
+            })
         }))
     }
 

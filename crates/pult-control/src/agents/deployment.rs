@@ -86,6 +86,10 @@ impl Publication {
         self.deployments.iter_mut().find(|deployment| deployment.name == name)
     }
 
+    pub fn selected(&self) -> Option<&Deployment> {
+        self.deployments.iter().find(|deployment| deployment.takes_calls())
+    }
+
     pub fn serving(&self) -> Option<&Deployment> {
         self.deployments.iter().find(|deployment| deployment.stage == Stage::Serving)
     }

@@ -36,8 +36,8 @@ pub struct Processes {
     program: PathBuf,
     http: reqwest::Client,
     turns: parking_lot::Mutex<HashMap<String, Weak<Mutex<()>>>>,
-    /// Notified when a child exits.
-    pub exited: Arc<Notify>,
+    /// Notified when a workload may need starting, as when a child exits.
+    pub attention: Arc<Notify>,
 }
 
 pub enum StartError {
@@ -55,7 +55,7 @@ pub struct Slot<'a> {
 
 impl Processes {
     pub fn new(root: PathBuf, program: PathBuf, http: reqwest::Client) -> Self {
-        Self { root, program, http, turns: parking_lot::Mutex::default(), exited: Arc::default() }
+        Self { root, program, http, turns: parking_lot::Mutex::default(), attention: Arc::default() }
     }
 
     pub async fn slot(&self, name: &str) -> Slot<'_> {
@@ -145,8 +145,8 @@ impl Slot<'_> {
             .process_group(0)
             .spawn()
             .map_err(unavailable)?;
-        let exited = Arc::clone(&self.runtime.exited);
-        let mut exit = tokio::spawn(async move { child.wait().await.inspect(|_| exited.notify_one()) });
+        let attention = Arc::clone(&self.runtime.attention);
+        let mut exit = tokio::spawn(async move { child.wait().await.inspect(|_| attention.notify_one()) });
 
         let deadline = Instant::now() + START_TIME;
         while Instant::now() < deadline {

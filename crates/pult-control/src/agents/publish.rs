@@ -193,6 +193,8 @@ async fn select(attempt: Attempt) -> StepResult {
 
 async fn unselect(attempt: Attempt) -> StepResult {
     edit(&attempt, |publication| publication.unselect(&name(&attempt))).await?;
+    // Nobody has looked after the old workload since it was replaced.
+    attempt.app.runtime.attention.notify_one();
     confirm(&attempt, attempt.resource(), Demand::Withdrawal).await.map(drop)
 }
 

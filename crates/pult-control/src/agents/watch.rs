@@ -29,13 +29,14 @@ const AT_ONCE: usize = 8;
 
 pub async fn watch_over(plane: &Plane) {
     loop {
-        let _ = tokio::time::timeout(ROUND, plane.runtime.exited.notified()).await;
+        let _ = tokio::time::timeout(ROUND, plane.runtime.attention.notified()).await;
         restore(plane).await;
         sleep(REST).await;
     }
 }
 
-/// One round: removes workloads that no agent has, and restarts and observes those that serve.
+/// One round: removes workloads that no agent has, and restarts and observes those that take
+/// calls. One that is suspended is left as it is, until somebody asks for a revalidation.
 pub async fn restore(plane: &Plane) {
     // A deployment is stored before its folder is made. So a folder that is listed before the
     // agents are read, and that none of them names, is a stray.
@@ -53,7 +54,7 @@ pub async fn restore(plane: &Plane) {
     }
     let serving: Vec<_> = agents
         .iter()
-        .filter_map(|agent| Some((agent.address.clone(), agent.private.serving()?.name.clone())))
+        .filter_map(|agent| Some((agent.address.clone(), agent.private.selected()?.name.clone())))
         .collect();
     let tend_one = |(agent, name): (Address, String)| async move {
         // A conflict means that a job has taken the deployment over.
@@ -78,15 +79,15 @@ async fn all_agents(plane: &Plane) -> Result<Vec<Typed<Agent>>> {
 
 async fn tend(plane: &Plane, agent: &Address, name: &str) -> Result<()> {
     let mut workload = Workload::load(plane, agent, name).await?;
-    // What has lost trust is not started again before somebody asks for it.
-    if workload.deployment.suspended {
-        return Ok(());
-    }
     let known_url = workload.deployment.url.clone();
     let mut observations = vec![workload.apply().await?];
     if workload.deployment.url != known_url {
         note(&workload, &observations).await?;
         await_registries(plane, agent).await?;
+    }
+    // Until its job has ended, the gates are the job's to observe.
+    if workload.deployment.stage != Stage::Serving {
+        return Ok(());
     }
     let checked = workload.deployment.gates.observed_at(Gate::SourceIntact).unwrap_or_default();
     if Time::now().since(checked) >= SOURCE_ROUND {
@@ -116,12 +117,12 @@ async fn await_registries(plane: &Plane, agent: &Address) -> Result<()> {
     Ok(())
 }
 
-/// Stores observations, unless the deployment has stopped serving since they were made.
+/// Stores observations, unless the deployment has stopped taking calls since they were made.
 async fn note(workload: &Workload<'_>, observations: &[Observation]) -> Result<()> {
     let mut tx = workload.plane.store.write().await?;
     let mut agent = fetch::<Agent>(&mut tx, &workload.agent).await?;
     let Some(deployment) =
-        agent.private.named_mut(&workload.deployment.name).filter(|it| it.stage == Stage::Serving)
+        agent.private.named_mut(&workload.deployment.name).filter(|deployment| deployment.takes_calls())
     else {
         return Ok(());
     };

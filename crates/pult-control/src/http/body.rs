@@ -11,7 +11,7 @@ use crate::model::document::Fields;
 const TIMEOUT: std::time::Duration = std::time::Duration::from_secs(120);
 
 /// An empty body reads as `{}`.
-pub async fn read(body: Body, most_bytes: usize, most_depth: usize) -> Result<Fields> {
+pub async fn read(body: &mut Body, most_bytes: usize, most_depth: usize) -> Result<Fields> {
     let too_large =
         || Error::new(413, "too_large", format!("the body is larger than the limit of {most_bytes} bytes"));
     if body.size_hint().lower() > most_bytes as u64 {

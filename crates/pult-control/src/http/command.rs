@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use super::endpoint::CommandFn;
 use super::{Endpoint, Request, body, confirmed};
+use crate::auth;
 use crate::error::{Error, Result};
 use crate::model::{Writer, view};
 
@@ -67,6 +68,8 @@ async fn commit(endpoint: &Endpoint, handler: CommandFn, mut request: Request) -
 
     let caller = request.caller.token.clone();
     let mut writer = Writer::for_caller(&request.plane, &request.caller).await?;
+    // The token may have been revoked while the body was arriving.
+    auth::confirm(&mut writer.tx, &request.caller).await?;
     if let Some(first) = writer.tx.remembered(&caller, &key).await? {
         if first.request != digest {
             return Err(Error::conflict(

@@ -3,7 +3,9 @@
 use std::sync::Arc;
 
 use axum::Router;
+use axum::body::Body;
 use axum::extract::State;
+use axum::http::request::Parts;
 use axum::http::{HeaderMap, HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{any, get};
@@ -37,13 +39,14 @@ pub fn router(plane: Arc<Plane>) -> Router {
 }
 
 async fn handle(State(api): State<Arc<Api>>, request: axum::extract::Request) -> Response {
-    let mut response = dispatch(&api, request).await.into_response();
+    let (parts, mut incoming) = request.into_parts();
+    let mut response = dispatch(&api, parts, &mut incoming).await.into_response();
+    pult_net::discard_body(incoming);
     response.headers_mut().insert(header::CACHE_CONTROL, HeaderValue::from_static("no-store"));
     response
 }
 
-async fn dispatch(api: &Api, request: axum::extract::Request) -> Result<Response> {
-    let (parts, incoming) = request.into_parts();
+async fn dispatch(api: &Api, parts: Parts, incoming: &mut Body) -> Result<Response> {
     let secret =
         pult_api::secret::bearer(parts.headers.get(header::AUTHORIZATION).map(HeaderValue::as_bytes));
     let secret = secret

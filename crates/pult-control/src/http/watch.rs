@@ -1,7 +1,6 @@
 //! `?watch=true`: every match as it stands, and then each change, in commit order and once.
 
 use std::convert::Infallible;
-use std::time::Duration;
 
 use axum::response::sse::{Event, KeepAlive, Sse};
 use axum::response::{IntoResponse as _, Response};
@@ -9,7 +8,6 @@ use futures_util::stream;
 use pult_api::resource::{Change, Phase, WatchEvent};
 use pult_store::{Address, Filter, Record, RecordChange, Wake};
 use tokio::sync::mpsc;
-use tokio::time::Instant;
 
 use super::Request;
 use crate::auth;
@@ -17,8 +15,6 @@ use crate::error::{Error, Result};
 use crate::model::view;
 
 const BATCH: usize = 200;
-/// How long a watch can outlive its token.
-const REAUTHENTICATION: Duration = Duration::from_secs(1);
 
 struct Watch {
     request: Request,
@@ -63,15 +59,10 @@ impl Watch {
         if from_scratch {
             self.send_existing().await?;
         }
-        let mut authenticated = Instant::now();
         loop {
-            if authenticated.elapsed() >= REAUTHENTICATION {
-                let secret =
-                    pult_api::secret::bearer(self.request.header("authorization").map(str::as_bytes));
-                auth::authenticate(&plane, secret.unwrap_or_default()).await?;
-                authenticated = Instant::now();
-            }
             let mut reader = plane.store.read().await?;
+            // In the same view as the changes, so that a revoked token sees none that came after.
+            auth::confirm(&mut reader, &self.request.caller).await?;
             let (oldest, newest) = reader.change_range().await?;
             if self.position < oldest - 1 {
                 return Ok(());

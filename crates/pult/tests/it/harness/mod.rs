@@ -1,0 +1,37 @@
+//! Starts real processes, and talks to them as any client would.
+
+mod api;
+mod process;
+mod server;
+
+use std::time::{Duration, Instant};
+
+pub use api::{Answer, Api};
+pub use process::{Process, pult};
+pub use server::Server;
+
+/// Generous, since it only matters when a test is about to fail.
+const PATIENCE: Duration = Duration::from_secs(90);
+
+#[track_caller]
+pub fn wait_for<T>(what: &str, mut attempt: impl FnMut() -> Option<T>) -> T {
+    let deadline = Instant::now() + PATIENCE;
+    loop {
+        if let Some(found) = attempt() {
+            return found;
+        }
+        assert!(Instant::now() < deadline, "gave up waiting for {what}");
+        std::thread::sleep(Duration::from_millis(20));
+    }
+}
+
+#[track_caller]
+pub fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {
+    wait_for(what, || condition().then_some(()));
+}
+
+/// The text of a JSON string.
+#[track_caller]
+pub fn text(value: &serde_json::Value) -> &str {
+    value.as_str().unwrap_or_else(|| panic!("{value} is no string"))
+}

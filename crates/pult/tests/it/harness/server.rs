@@ -1,0 +1,135 @@
+use std::fs;
+use std::ops::Deref;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicU8, Ordering};
+
+use serde_json::json;
+use tempfile::TempDir;
+
+use super::{Api, Process, pult, wait_until};
+
+/// `pult serve` on a new folder. It is also a client with the admin's token.
+pub struct Server {
+    pub process: Process,
+    api: Api,
+    args: Vec<String>,
+    data: PathBuf,
+    folder: TempDir,
+}
+
+impl Server {
+    pub fn start() -> Self {
+        Self::with_settings(&[], "")
+    }
+
+    /// `faults` is `point=fault;…`, with the points and faults of the engine's fault injection.
+    pub fn with_settings(args: &[&str], faults: &str) -> Self {
+        // On an address of its own, nothing takes the server's port while it restarts.
+        static NEXT: AtomicU8 = AtomicU8::new(1);
+        let listen = format!("127.1.{}.{}:0", std::process::id() % 250, NEXT.fetch_add(1, Ordering::Relaxed));
+        let folder = TempDir::new().unwrap();
+        let data = folder.path().join("data");
+        let args: Vec<_> =
+            ["serve", "--data", data.to_str().unwrap()].iter().chain(args).map(ToString::to_string).collect();
+        let process = spawn(&args, &listen, faults);
+        let api = Api::new(&process.url, fs::read_to_string(data.join("admin.token")).unwrap().trim(), None);
+        Self { process, api, args, data, folder }
+    }
+
+    pub fn url(&self) -> &str {
+        &self.api.url
+    }
+
+    pub fn data(&self) -> &Path {
+        &self.data
+    }
+
+    /// Kills it with SIGKILL if it still runs, and starts it again on the same port.
+    pub fn restart(&mut self, faults: &str) {
+        self.process.kill();
+        self.process = spawn(&self.args, self.url().trim_start_matches("http://"), faults);
+        self.api = Api::new(&self.process.url, &self.api.credential, None);
+    }
+
+    /// Starts a separate replica, or starts it again, without waiting for it to be ready.
+    pub fn spawn_replica(&self, role: &str, name: &str, args: &[&str]) -> Process {
+        let (data, token_file) = (self.folder.path().join(name), self.folder.path().join("replica.token"));
+        if !token_file.exists() {
+            fs::write(&token_file, self.issue("tokens", json!({"role": "replica"})).credential).unwrap();
+        }
+        let mut command = pult(&[
+            role,
+            "--control-plane",
+            self.url(),
+            "--listen",
+            "127.0.0.1:0",
+            "--name",
+            name,
+            "--threads",
+            "1",
+        ]);
+        Process::start(
+            command
+                .arg("--data")
+                .arg(data)
+                .args(args)
+                .env("PULT_TOKEN", fs::read_to_string(token_file).unwrap()),
+        )
+    }
+
+    pub fn replica(&self, role: &str, name: &str, args: &[&str]) -> Process {
+        let replica = self.spawn_replica(role, name, args);
+        wait_until("the replica to be ready", || self.at(&replica.url).get("/readyz").status == 200);
+        replica
+    }
+
+    /// The ids of this server's workload processes, as the kernel lists them.
+    pub fn workloads(&self) -> Vec<i32> {
+        let needle = format!("workload\0{}", self.data.display());
+        let is_ours = |pid: &i32| {
+            fs::read_to_string(format!("/proc/{pid}/cmdline")).is_ok_and(|line| line.contains(&needle))
+        };
+        fs::read_dir("/proc")
+            .unwrap()
+            .filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok())
+            .filter(is_ours)
+            .collect()
+    }
+
+    /// Everything that the server has written to its folder and its log.
+    pub fn traces(&self) -> String {
+        let (mut folders, mut traces) = (vec![self.data.clone()], self.process.log());
+        while let Some(folder) = folders.pop() {
+            for path in fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()) {
+                if path.is_dir() {
+                    folders.push(path);
+                } else if let Ok(bytes) = fs::read(path) {
+                    traces += &String::from_utf8_lossy(&bytes);
+                }
+            }
+        }
+        traces
+    }
+}
+
+fn spawn(args: &[String], listen: &str, faults: &str) -> Process {
+    let points = faults.split(';').filter_map(|point| point.split_once('='));
+    let points = points.map(|(point, fault)| match fault.split_once('*') {
+        Some((times, fault)) => format!("{point}={times}*return({fault})"),
+        None => format!("{point}=return({fault})"),
+    });
+    Process::start(
+        pult(&[])
+            .args(args)
+            .args(["--listen", listen])
+            .env("FAILPOINTS", points.collect::<Vec<_>>().join(";")),
+    )
+}
+
+impl Deref for Server {
+    type Target = Api;
+
+    fn deref(&self) -> &Api {
+        &self.api
+    }
+}

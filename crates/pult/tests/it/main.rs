@@ -1,0 +1,13 @@
+//! Tests of the real binary, over loopback. One test binary keeps the build short.
+#![allow(clippy::unwrap_used, reason = "all of this is test code")]
+
+mod access;
+mod agents;
+mod cli;
+mod crashes;
+mod demo;
+mod harness;
+mod replicas;
+mod resources;
+mod rights;
+mod startup;
