@@ -41,12 +41,21 @@ impl std::error::Error for Failure {}
 
 impl From<&Problem> for Failure {
     fn from(problem: &Problem) -> Self {
-        let unsaid = problem.errors.iter().filter(|error| !problem.detail.contains(&error.to_string()));
-        Self {
-            message: problem.detail.clone(),
-            details: unsaid.map(ToString::to_string).collect(),
-            hint: hint_for(problem),
-        }
+        let Problem { detail, errors, .. } = problem;
+        // The detail ends by quoting the errors in one line. Several read better as a list.
+        let quote = errors.first().and_then(|it| detail.find(&it.to_string()).or(detail.find(&it.message)));
+        let message = match quote.map(|start| detail[..start].trim_end_matches([':', ' '])) {
+            None => detail,
+            Some(_) if errors.len() == 1 => return Self { hint: hint_for(problem), ..Self::new(detail) },
+            Some("") => "the request has several mistakes",
+            Some(lead) => lead,
+        };
+        let details =
+            errors.iter().map(|error| match error.message.contains(&format!("({})", error.field)) {
+                true => error.message.clone(),
+                false => error.to_string(),
+            });
+        Self { message: message.into(), details: details.collect(), hint: hint_for(problem) }
     }
 }
 
@@ -94,8 +103,12 @@ pub fn report(error: &anyhow::Error) {
     let from_client = error.downcast_ref::<pult_client::Error>().map(Failure::from);
     let failure = error.downcast_ref::<Failure>().or(from_client.as_ref());
 
-    let mut message = error.to_string();
-    for cause in error.chain().skip(1).map(ToString::to_string) {
+    let mut causes = error.chain().map(|cause| match cause.downcast_ref::<pult_client::Error>() {
+        Some(refusal) => Failure::from(refusal).message,
+        None => cause.to_string(),
+    });
+    let mut message = causes.next().unwrap_or_default();
+    for cause in causes {
         // Many errors quote their cause already.
         if !message.ends_with(&cause) {
             message = format!("{message}: {cause}");

@@ -70,7 +70,7 @@ pub struct Publish {
     #[arg(long, value_parser = parse_id)]
     id: String,
     /// A semantic version, such as 1.0.0; once used, it stands for this flow for good
-    #[arg(long, value_parser = parse_id)]
+    #[arg(long, value_parser = parse_version)]
     version: String,
     /// The name on a new agent's card
     #[arg(long, value_name = "TEXT")]
@@ -78,6 +78,13 @@ pub struct Publish {
     /// The description on a new agent's card
     #[arg(long, value_name = "TEXT")]
     description: Option<String>,
+}
+
+/// The server has the last word. This catches a slip before an agent, which stays for good, is created.
+fn parse_version(text: &str) -> Result<String, &'static str> {
+    let numbers: Vec<_> = text.split(['-', '+']).next().unwrap_or_default().split('.').collect();
+    let is_plausible = numbers.len() == 3 && numbers.iter().all(|number| number.parse::<u64>().is_ok());
+    if is_plausible { Ok(text.into()) } else { Err("expected a semantic version, such as 1.0.0") }
 }
 
 pub async fn run(session: &Session, command: Command) -> anyhow::Result<()> {

@@ -19,17 +19,17 @@ pub async fn run(session: &Session, Args { collection, id }: Args) -> anyhow::Re
     if !kind.deletable {
         let failure = Failure::new(format!("{} cannot be deleted", kind.collection));
         return Err(match kind.collection.as_str() {
-            "keys" => failure.hint(format!("revoke it with `pult key revoke {id}`")),
-            "tokens" => failure.hint(format!("revoke it with `pult token revoke {id}`")),
             "agents" => failure.hint(format!("withdraw it with `pult agent unpublish {id}`")),
             _ => failure,
         }
         .into());
     }
     let resource = kinds::fetch(session, &kind, &id).await?;
-    let command = Command::delete(kinds::link(session, &kind).join(&id), resource.revision);
+    let command = Command::delete(kinds::link(session, &kind).join(&resource.id), resource.revision);
     match session.execute(&command).await? {
-        Some(operation) => session.conclude(&operation, &format!("{}/{id} is deleted", kind.collection)),
+        Some(operation) => {
+            session.conclude(&operation, &format!("{}/{} is deleted", kind.collection, resource.id))
+        }
         None => Ok(()),
     }
 }

@@ -114,9 +114,9 @@ pub async fn list<T: DeserializeOwned + serde::Serialize>(
 
 async fn watch(session: &Session, kind: &KindInfo, link: &Link, id: Option<&str>) -> anyhow::Result<()> {
     let is_wanted = |resource: &Resource| id.is_none_or(|id| id == resource.id);
-    let event_row = |change, resource: &_| [vec![wire_name(&change)], row(kind, resource)].concat();
+    let event_row = |change, resource: &_| [row(kind, resource), vec![wire_name(&change)]].concat();
     let mut events = session.client.watch(link).await?;
-    let mut table = Table::new(["event"].into_iter().chain(titles(kind)));
+    let mut table = Table::new(titles(kind).chain(["event"]));
     if session.format.is_none() {
         let present = session.client.list::<Resource>(link).await?;
         for resource in present.iter().filter(|resource| is_wanted(resource)) {

@@ -125,7 +125,7 @@ fn title(key: &Resource) -> String {
 }
 
 /// The key with this id, or else the only one with this name. Keys that no longer work give way.
-async fn resolve(session: &Session, wanted: &str) -> anyhow::Result<Resource> {
+pub async fn resolve(session: &Session, wanted: &str) -> anyhow::Result<Resource> {
     if wanted.starts_with(KEY_PREFIX) || wanted.starts_with(TOKEN_PREFIX) {
         let failure = Failure::new("this is a secret, where a key's id or name is expected");
         return Err(failure.hint("find the key that it belongs to with `pult key lookup`").into());

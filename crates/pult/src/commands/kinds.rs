@@ -4,6 +4,7 @@ use pult_api::kind::KindInfo;
 use pult_api::resource::{Page, Resource};
 use pult_client::Link;
 
+use super::key;
 use super::session::Session;
 use crate::failure::Failure;
 
@@ -31,7 +32,11 @@ pub fn link(session: &Session, kind: &KindInfo) -> Link {
     if kind.namespaced { session.link(&kind.collection) } else { Link::to(&kind.collection) }
 }
 
+/// A key, whose id is seldom chosen by a person, is also found by its name.
 pub async fn fetch(session: &Session, kind: &KindInfo, id: &str) -> anyhow::Result<Resource> {
+    if kind.collection == "keys" {
+        return key::resolve(session, id).await;
+    }
     let found = session.client.find(&link(session, kind).join(id)).await?;
     found.ok_or_else(|| not_found(&kind.collection, id).into())
 }

@@ -98,8 +98,8 @@ pub struct Session {
     /// None where the output is for people.
     pub format: Option<Format>,
     pub waits: bool,
-    /// The id of the operation that is being followed.
-    following: Arc<Mutex<Option<String>>>,
+    /// The operation that is being followed, as it was last seen.
+    following: Arc<Mutex<Option<Operation>>>,
 }
 
 impl Session {
@@ -179,24 +179,31 @@ impl Session {
 
     /// Follows an operation to whatever end.
     pub async fn follow(&self, link: &Link, detail: Detail) -> anyhow::Result<Operation> {
-        let set_following = |id| *self.following.lock().unwrap_or_else(PoisonError::into_inner) = id;
-        let id = link.last_segment();
+        let set_following = |seen| *self.following.lock().unwrap_or_else(PoisonError::into_inner) = seen;
         let mut progress = Progress::new(detail);
-        set_following(Some(id.to_owned()));
-        let ended = self.client.follow(link, |operation| progress.show(operation)).await;
+        let observe = |operation: &Operation| {
+            set_following(Some(operation.clone()));
+            progress.show(operation);
+        };
+        let ended = self.client.follow(link, observe).await;
         set_following(None);
-        ended.with_context(|| format!("cannot follow the operation {id}"))
+        ended.with_context(|| format!("cannot follow the operation {}", link.last_segment()))
     }
 }
 
 /// Ctrl-C stops the waiting and not the work, which people should know.
-async fn exit_on_interrupt(following: Arc<Mutex<Option<String>>>) {
+async fn exit_on_interrupt(following: Arc<Mutex<Option<Operation>>>) {
     if tokio::signal::ctrl_c().await.is_err() {
         return;
     }
     ui::note("");
-    if let Some(id) = &*following.lock().unwrap_or_else(PoisonError::into_inner) {
-        ui::hint(&format!("the operation goes on; to undo it, run `pult operation cancel {id}`"));
+    if let Some(Operation { id, cancellable, .. }) =
+        &*following.lock().unwrap_or_else(PoisonError::into_inner)
+    {
+        ui::hint(&match cancellable {
+            true => format!("the operation goes on; to undo it, run `pult operation cancel {id}`"),
+            false => format!("the operation goes on; follow it with `pult get operations {id} --watch`"),
+        });
     }
     std::process::exit(130);
 }

@@ -35,7 +35,7 @@ pub fn print(server: &Server, leftovers: &Leftovers, stopping: Option<SocketAddr
     }
     let chat = json!({"model": leftovers.gateway_name, "messages": [{"role": "user", "content": QUESTION}]});
     let curl = [
-        format!("curl {} \\", shlex::try_quote(&format!("{url}/v1/chat/completions"))?),
+        format!("curl -sS -w '\\n' {} \\", shlex::try_quote(&format!("{url}/v1/chat/completions"))?),
         format!("  -H 'Authorization: Bearer {}' \\", key.secret),
         "  -H 'Content-Type: application/json' \\".into(),
         format!("  -d {}", shlex::try_quote(&chat.to_string())?),

@@ -6,7 +6,7 @@ use console::{Alignment, Term, measure_text_width, pad_str, style, truncate_str}
 
 const GAP: &str = "  ";
 /// No column is cut to less than this to make the table fit the terminal.
-const NARROWEST_CUT: usize = 24;
+const NARROWEST_CUT: usize = 14;
 
 /// Its cells may be styled, and must be fit for the terminal already.
 #[derive(Default)]

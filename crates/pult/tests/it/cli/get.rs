@@ -1,0 +1,72 @@
+use std::io::{BufRead as _, BufReader};
+use std::process::Stdio;
+
+use serde_json::{Value, json};
+
+use super::shell::Platform;
+
+fn tier(id: &str, name: &str) -> Value {
+    json!({"kind": "Tier", "id": id, "displayName": name, "requestsPerMinute": 1, "tokensPerMinute": 1})
+}
+
+#[test]
+fn a_table_is_found_by_any_name_of_its_kind_and_by_labels() {
+    let it = Platform::example();
+    for name in ["models", "model", "Model"] {
+        let table = it.pult(&["get", name, "-l", "team=platform"]).ok();
+        let rows: Vec<Vec<_>> = table.lines().map(|row| row.split_whitespace().collect()).collect();
+        assert_eq!((rows.len(), rows[0][0], rows[1][0]), (2, "ID", "chat"), "{table}");
+        assert!(rows[1].contains(&"enabled"), "{table}");
+    }
+    assert_eq!(it.pult(&["get", "models", "-l", "team=other"]).says("No models").ok(), "");
+    it.pult(&["get", "modles"]).exits(1).says("tiers").says("models");
+    it.pult(&["get", "models", "a/b?c"]).exits(1).says("there is no models/a/b?c");
+    it.pult(&["get", "models", ".."]).exits(2);
+}
+
+#[test]
+fn operations_and_the_audit_log_show_what_was_done() {
+    let it = Platform::example();
+    it.pult(&["delete", "provider", "local"]).exits(1).says("chat");
+    it.pult_reading(&["apply", "-f", "-"], &tier("spare", "").to_string()).ok();
+    let operation = it.pult(&["delete", "tier", "spare", "--no-wait"]).ok();
+    it.pult(&["get", "operations", operation.trim(), "--watch"]).exits(0).says("succeeded");
+    it.pult(&["get", "tier", "spare"]).exits(1);
+    it.pult(&["operation", "cancel", operation.trim()]).exits(1);
+    for log in ["operations", "audit"] {
+        it.pult(&["get", log, "--limit", "1"])
+            .exits(0)
+            .prints(operation.trim())
+            .prints("tiers/spare")
+            .says("--limit");
+    }
+}
+
+#[test]
+fn control_characters_do_not_reach_the_terminal() {
+    let it = Platform::empty();
+    let mut document = tier("t", "a\u{202e}b");
+    it.pult_reading(&["apply", "-f", "-"], &document.to_string()).ok();
+    it.pult(&["get", "tiers", "t"]).prints(r"a\u{202e}b");
+    document["\x1b[2J"] = 1.into();
+    it.pult_reading(&["apply", "-f", "-"], &document.to_string()).exits(1).says(r"\u{1b}[2J");
+}
+
+#[test]
+fn a_watch_prints_changes_until_its_reader_leaves() {
+    let it = Platform::example();
+    let mut command = it.command(&["get", "tiers", "-w", "-o", "json"]);
+    let mut watch = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+    let mut events = BufReader::new(watch.stdout.take().unwrap()).lines().map(|line| {
+        let event: Value = serde_json::from_str(&line.unwrap()).unwrap();
+        format!("{} {}", event["type"].as_str().unwrap(), event["resource"]["id"].as_str().unwrap())
+    });
+    assert_eq!(events.next().unwrap(), "added standard");
+    it.pult_reading(&["apply", "-f", "-"], &tier("second", "").to_string()).ok();
+    assert_eq!(events.next().unwrap(), "added second");
+
+    drop(events);
+    it.pult(&["delete", "tier", "second"]).ok();
+    let ended = watch.wait_with_output().unwrap();
+    assert_eq!((ended.status.code(), ended.stderr.as_slice()), (Some(0), &b""[..]));
+}

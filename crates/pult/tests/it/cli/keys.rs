@@ -1,0 +1,61 @@
+use super::shell::Platform;
+
+pub const CREATE: [&str; 9] =
+    ["key", "create", "search", "--owner", "service:search", "--tier", "standard", "--model", "chat"];
+
+#[test]
+fn a_key_from_creation_to_revocation() {
+    let it = Platform::example();
+    let first = it.pult(&[&CREATE[..], &["--expires-in", "30d"]].concat()).ok();
+    assert_eq!(it.gateway_status(&first), 200);
+    it.pult(&["get", "key", "search"]).exits(0).prints("expiresAt");
+    it.pult_reading(&["key", "lookup"], &first).exits(0).prints("search");
+
+    let second = it.pult(&["key", "rotate", "search", "--grace", "1h"]).says("another 1h").ok();
+    assert_eq!((it.gateway_status(&first), it.gateway_status(&second)), (200, 200));
+    let third = it.pult(&["key", "rotate", "search"]).ok();
+    assert_eq!((it.gateway_status(&second), it.gateway_status(&third)), (401, 200));
+
+    let refusal = it.pult(&["key", "revoke", third.trim()]).exits(1).says("pult key lookup");
+    assert!(!refusal.stderr.contains(third.trim()));
+    it.pult(&["key", "revoke", "search"]).exits(0).says("revoked");
+    assert_eq!(it.gateway_status(&third), 401);
+    it.pult(&["delete", "key", "search"]).exits(0).says("is deleted");
+}
+
+#[test]
+fn a_name_must_mean_one_working_key() {
+    let it = Platform::example();
+    for id in ["one", "two"] {
+        it.pult(&[&CREATE[..], &["--id", id]].concat()).ok();
+    }
+    it.pult(&["key", "revoke", "search"]).exits(1).says("2 keys are named search");
+    it.pult(&["key", "revoke", "one"]).ok();
+    assert_eq!(it.json(&["key", "revoke", "search"])["id"], "two");
+}
+
+#[test]
+fn a_token_works_until_it_is_revoked() {
+    let it = Platform::example();
+    let token =
+        it.pult(&["token", "create", "--role", "admin", "--subject", "human:ada", "--id", "ada"]).ok();
+    it.pult(&["get", "tiers", "--token", token.trim()]).exits(0).prints("standard");
+    it.pult(&["token", "revoke", "ada"]).ok();
+    it.pult(&["get", "tiers", "--token", token.trim()]).exits(1).says("PULT_TOKEN");
+}
+
+#[test]
+fn a_key_is_found_in_its_namespace_alone() {
+    let it = Platform::example();
+    it.pult_reading(&["apply", "-f", "-"], "{kind: Namespace, id: team}").ok();
+    it.pult(&[&CREATE[..], &["-n", "team"]].concat()).ok();
+    it.pult(&["key", "revoke", "search"]).exits(1);
+    assert_eq!(it.json(&["key", "revoke", "search", "-n", "team"])["namespace"], "team");
+}
+
+#[test]
+fn each_mistake_gets_one_line() {
+    let it = Platform::empty();
+    let refusal = it.pult(&CREATE).exits(1).says("\n  tierId: ").says("\n  modelIds[0]: ");
+    assert_eq!(refusal.stderr.matches("tierId").count(), 1, "{refusal:?}");
+}

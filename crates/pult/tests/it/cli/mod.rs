@@ -1,0 +1,9 @@
+//! The command line, run as users run it.
+
+mod agents;
+mod apply;
+mod get;
+mod keys;
+mod lossy;
+mod settings;
+pub mod shell;

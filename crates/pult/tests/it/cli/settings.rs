@@ -1,0 +1,54 @@
+use super::shell::{Platform, Run, Shell};
+
+#[test]
+fn a_flag_beats_a_variable_which_beats_the_file() {
+    let it = Platform::example();
+    let starts = |run: Run, start: &str| assert!(run.stdout.starts_with(start), "{run:?}");
+    it.write(it.data().join("pult.toml"), "output = 'json'");
+    starts(it.pult(&["get", "tiers"]), "[");
+    it.write(
+        "pult.toml",
+        "\u{feff}# for servers\r\nlisten = '127.0.0.1:0'\r\nno_wait = false\r\noutput = 'yaml'\r\n",
+    );
+    starts(it.pult(&["get", "tiers"]), "- kind");
+    starts(Run::of(it.command(&["get", "tiers"]).env("PULT_OUTPUT", "json"), ""), "[");
+    starts(Run::of(it.command(&["get", "tiers", "-o", "table"]).env("PULT_OUTPUT", "json"), ""), "ID");
+    it.write("other.toml", "");
+    starts(it.pult(&["--config", "other.toml", "get", "tiers"]), "ID");
+}
+
+#[test]
+fn a_mistake_in_the_file_names_its_line() {
+    let shell = Shell::new();
+    for (text, message) in [
+        ("\nlisen = '127.0.0.1:0'", "pult.toml:2: `lisen` is not a setting\nhint: did you mean `listen`?"),
+        ("[server]\n", "pult.toml:1: `server` is not a setting"),
+        ("output = 'xml'", "pult.toml:1: invalid value for `output`: expected one of table, json, yaml"),
+        ("insecure = 'no'", "pult.toml:1: invalid value for `insecure`: expected true or false"),
+        ("no-wait = true\nno_wait = false", "is set twice"),
+        ("\n\ntoken = cpt_unquoted", "pult.toml:3: "),
+    ] {
+        shell.write("pult.toml", text);
+        let refusal = shell.pult(&["get", "tiers"]).exits(1).says(message);
+        assert!(!refusal.stderr.contains("cpt_unquoted"));
+    }
+    shell.pult(&["get", "--help"]).ok();
+    shell.pult(&["get", "--config", "absent.toml"]).exits(1).says("cannot read absent.toml");
+}
+
+#[test]
+fn a_path_in_the_file_is_relative_to_it() {
+    let shell = Shell::new();
+    shell.write("etc/pult.toml", "data = 'state'");
+    shell.pult(&["get", "--config", "etc/pult.toml"]).exits(1).says("etc/state/admin.token");
+}
+
+#[test]
+fn wrong_usage_exits_with_2() {
+    let shell = Shell::new();
+    for words in
+        ["", "frobnicate", "apply", "get --url nonsense", "key create k --owner me --tier t --model m"]
+    {
+        shell.pult(&words.split_whitespace().collect::<Vec<_>>()).exits(2);
+    }
+}
