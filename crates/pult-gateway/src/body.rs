@@ -16,7 +16,6 @@ use crate::openai::Relay;
 
 /// The longest pause within a request's body.
 const STALL_TIMEOUT: Duration = Duration::from_secs(60);
-const DISCARD_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Reads a whole body. One that arrives in one piece is not copied.
 pub async fn read(mut body: Incoming, limit: usize) -> Result<Bytes, Fault> {
@@ -39,16 +38,8 @@ pub async fn read(mut body: Incoming, limit: usize) -> Result<Bytes, Fault> {
             return Ok(whole.into());
         }
     }
-    discard(body);
+    pult_net::discard_body(body);
     Err(Fault::too_large(limit))
-}
-
-/// Reads on for a while behind a refusal. Most clients look at the answer only once they have sent
-/// everything, and would see a broken connection instead.
-pub fn discard(mut body: Incoming) {
-    if !body.is_end_stream() {
-        tokio::spawn(timeout(DISCARD_TIMEOUT, async move { while let Some(Ok(_)) = body.frame().await {} }));
-    }
 }
 
 /// The body of an answer: JSON, or a stream of events.

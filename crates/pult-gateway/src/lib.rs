@@ -88,7 +88,7 @@ impl Gateway {
                 )
             }),
             Err(fault) => {
-                body::discard(body);
+                pult_net::discard_body(body);
                 Err(fault)
             }
         };

@@ -1,7 +1,10 @@
 //! Listening, draining and TLS, shared by every role.
 
+mod discard;
+mod eager;
 mod listen;
 mod tls;
 
+pub use discard::discard_body;
 pub use listen::{ListenError, Listener};
 pub use tls::{TlsError, client_tls, http_client, local_http_client, server_tls};

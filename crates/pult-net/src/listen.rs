@@ -19,6 +19,8 @@ use tokio::task::JoinSet;
 use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 
+use crate::eager::eagerly;
+
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 /// Covers the wait for a request's head, so it also ends idle connections. It is longer than the
 /// 60 s for which common load balancers keep them.
@@ -125,7 +127,7 @@ where
     builder.timer(TokioTimer::new()).header_read_timeout(HEAD_TIMEOUT);
     let mut connection = pin!(builder.serve_connection(TokioIo::new(stream), service));
     // A connection's error is the peer's affair: it hung up, or sent something that is not HTTP.
-    if stop.run_until_cancelled(connection.as_mut()).await.is_none() {
+    if stop.run_until_cancelled(eagerly(connection.as_mut())).await.is_none() {
         connection.as_mut().graceful_shutdown();
         let _ = connection.await;
     }

@@ -93,11 +93,14 @@ async fn call(
     State(registry): Shared,
     id: AgentId,
     headers: HeaderMap,
-    body: Body,
+    mut body: Body,
 ) -> Result<Response, Rejection> {
     let id = id.map(|Path(id)| id).unwrap_or_default();
-    Destination::find(&registry.replica, &headers, &id)?;
-    let body = read(body, registry.settings.max_body_bytes).await?;
+    let whole = match Destination::find(&registry.replica, &headers, &id) {
+        Ok(_) => read(&mut body, registry.settings.max_body_bytes).await,
+        Err(rejection) => Err(rejection),
+    };
+    let body = whole.inspect_err(|_| pult_net::discard_body(body))?;
     // Looked up afresh: the key or the route may have been withdrawn while the body was arriving.
     let (destination, mut permit) = Destination::admit(&registry.replica, &headers, &id)?;
     match workload::send(&registry.http, &destination, Method::POST, "/", &headers, Some(body)).await {
@@ -117,7 +120,7 @@ async fn no_route(State(registry): Shared, headers: HeaderMap) -> Rejection {
     registry.once_authenticated(&headers, Rejection::no_route())
 }
 
-async fn read(body: Body, limit: usize) -> Result<Bytes, Rejection> {
+async fn read(body: &mut Body, limit: usize) -> Result<Bytes, Rejection> {
     if body.size_hint().lower() > limit as u64 {
         return Err(Rejection::too_large(limit));
     }

@@ -125,7 +125,7 @@ async fn the_credential_is_checked_first_and_then_the_grant() {
     ] {
         assert_eq!(world.call(path, secret).await, status, "{path} {secret}");
     }
-    let refused = world.request(Method::POST, "/a", "cpk_a").body("x".repeat(101)).send().await.unwrap();
+    let refused = world.request(Method::POST, "/a", "cpk_a").body("x".repeat(20 << 20)).send().await.unwrap();
     assert_eq!(refused.headers()["content-type"], "application/problem+json");
     assert_eq!(refused.json::<Value>().await.unwrap()["title"], "TooLarge");
 

@@ -82,7 +82,7 @@ impl Script {
 }
 
 type Shared = watch::Sender<Script>;
-type Refusal = (StatusCode, Json<Problem>);
+type Refusal = (StatusCode, Json<Box<Problem>>);
 
 pub struct ControlPlane {
     script: Shared,
@@ -142,7 +142,7 @@ impl ControlPlane {
 fn check(script: &Shared) -> Result<(), Refusal> {
     let Some(status) = script.borrow().fault else { return Ok(()) };
     script.send_modify(|script| script.refused_calls += 1);
-    Err((StatusCode::from_u16(status).unwrap(), Json(Problem::new(status, "scripted", "scripted"))))
+    Err((StatusCode::from_u16(status).unwrap(), Json(Problem::new(status, "scripted", "scripted").into())))
 }
 
 async fn sync(

@@ -4,6 +4,10 @@
 //! of the body and what is only text. Inside a string it looks for nothing but the end: escapes and
 //! UTF-8 are left to whoever decodes that string, and so a long prompt costs one `memchr`.
 
+mod strings;
+#[cfg(test)]
+pub mod tests;
+
 use std::ops::Range;
 
 use smallvec::SmallVec;
@@ -181,19 +185,9 @@ impl<'a> Scanner<'a> {
     #[inline]
     fn string(&mut self) -> Result<&'a [u8], Invalid> {
         let start = self.at;
-        loop {
-            self.at += 1;
-            let Some(offset) = find_quote(&self.json[self.at..]) else {
-                self.at = self.json.len();
-                return Err(self.expected("the end of a string"));
-            };
-            self.at += offset;
-            let backslashes = self.json[..self.at].iter().rev().take_while(|byte| **byte == b'\\').count();
-            if backslashes % 2 == 0 {
-                self.at += 1;
-                return Ok(&self.json[start..self.at]);
-            }
-        }
+        let end = strings::end_of(self.json, start);
+        self.at = end.unwrap_or(self.json.len());
+        end.map(|end| &self.json[start..end]).ok_or_else(|| self.expected("the end of a string"))
     }
 
     fn number(&mut self) -> Result<(), Invalid> {
@@ -241,19 +235,3 @@ impl<'a> Scanner<'a> {
 const fn closing(bracket: u8) -> u8 {
     if bracket == b'{' { b'}' } else { b']' }
 }
-
-/// Most strings are names and short values, which end before a call to `memchr` would pay off.
-#[inline]
-fn find_quote(text: &[u8]) -> Option<usize> {
-    const ONES: u128 = u128::MAX / 0xff;
-    let Some((head, tail)) = text.split_first_chunk::<16>() else { return memchr::memchr(b'"', text) };
-    // Quotes become zero bytes, and the lowest zero byte is the lowest to keep its top bit here.
-    let word = u128::from_le_bytes(*head) ^ (ONES * u128::from(b'"'));
-    match word.wrapping_sub(ONES) & !word & (ONES << 7) {
-        0 => memchr::memchr(b'"', tail).map(|offset| head.len() + offset),
-        quotes => Some(quotes.trailing_zeros() as usize / 8),
-    }
-}
-
-#[cfg(test)]
-pub mod tests;

@@ -61,6 +61,13 @@ proptest! {
     }
 
     #[test]
+    fn a_long_string_ends_where_it_was_written_to(text in r#"(a{0,40}\\{0,1}"?){0,12}\\?"#) {
+        let string = Value::from(text).to_string();
+        let json = format!(r#"[{string},"\"{:64}"]"#, "");
+        prop_assert_eq!(strings::end_of(json.as_bytes(), 1), Some(1 + string.len()));
+    }
+
+    #[test]
     fn damaged_json_is_judged_as_serde_json_judges_it(
         value in any_json(),
         at: prop::sample::Index,

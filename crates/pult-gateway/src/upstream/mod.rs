@@ -93,7 +93,7 @@ impl Endpoint {
             origin: Origin { host, port: url.port_or_known_default()?, trust },
             base_path: base_path.into(),
             fixed_head: fixed_head.into(),
-            pool: Arc::default(),
+            pool: Pool::new(),
         })
     }
 

@@ -24,13 +24,11 @@ pub struct Pool {
     sweeper: Once,
 }
 
-impl Default for Pool {
-    fn default() -> Self {
-        Self { stripes: Default::default(), sweeper: Once::new() }
-    }
-}
-
 impl Pool {
+    pub fn new() -> Arc<Self> {
+        Arc::new(Self { stripes: Default::default(), sweeper: Once::new() })
+    }
+
     pub fn take(&self, now: Instant) -> Option<Connection> {
         let own = own_stripe();
         (0..STRIPES).find_map(|step| {

@@ -5,10 +5,10 @@ use std::sync::Arc;
 
 use foldhash::quality::FixedState;
 use hashbrown::HashTable;
-use http::HeaderMap;
 use http::header::AUTHORIZATION;
+use http::{HeaderMap, HeaderValue};
 use parking_lot::Mutex;
-use pult_api::secret::{KEY_PREFIX, Sha256};
+use pult_api::secret::{KEY_PREFIX, Sha256, bearer};
 use pult_api::snapshot::{EntryId, Table};
 use pult_api::time::Time;
 
@@ -16,13 +16,10 @@ use crate::limits::Spending;
 
 /// The hash of the secret that a request brings, as a bearer token or in `x-api-key`.
 pub fn presented_secret(headers: &HeaderMap) -> Option<Sha256> {
-    let bearer = headers.get(AUTHORIZATION).and_then(|value| {
-        let (scheme, secret) = value.as_bytes().split_at_checked("bearer ".len())?;
-        scheme.eq_ignore_ascii_case(b"bearer ").then(|| secret.trim_ascii())
-    });
+    let bearer = bearer(headers.get(AUTHORIZATION).map(HeaderValue::as_bytes)).map(str::as_bytes);
     // Some clients send both, with a placeholder or a proxy's own token in one of them.
     let key = bearer.filter(|secret| secret.starts_with(KEY_PREFIX.as_bytes()));
-    key.or_else(|| headers.get("x-api-key").map(|value| value.as_bytes())).or(bearer).map(Sha256::of)
+    key.or_else(|| headers.get("x-api-key").map(HeaderValue::as_bytes)).or(bearer).map(Sha256::of)
 }
 
 /// One accepted secret of a key or a token.
