@@ -18,7 +18,7 @@ const ONE: u128 = MILLION * MILLION;
 pub struct Amount(u128);
 
 #[derive(Debug, thiserror::Error)]
-#[error("expected an amount of zero or more, with at most 12 decimals")]
+#[error("expected a plain decimal amount of zero or more, such as 0.15")]
 pub struct InvalidAmount;
 
 impl Amount {

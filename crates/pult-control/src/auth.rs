@@ -4,6 +4,7 @@ use std::fmt;
 
 use pult_api::resource::DEFAULT_NAMESPACE;
 use pult_api::secret::Sha256;
+use pult_api::time::Time;
 use pult_store::Reader;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -62,6 +63,7 @@ pub struct Caller {
     /// The id of the token.
     pub token: String,
     pub secret_hash: Sha256,
+    pub expires_at: Option<Time>,
     pub subject: String,
     pub role: Role,
     /// The one namespace that the caller is bound to.
@@ -86,6 +88,7 @@ pub async fn authenticate(plane: &Plane, secret: &str) -> Result<Caller> {
         return Ok(Caller {
             token: String::new(),
             secret_hash: hash,
+            expires_at: None,
             subject: SYSTEM.into(),
             role: Role::Replica,
             namespace: None,

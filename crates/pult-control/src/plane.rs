@@ -97,8 +97,8 @@ impl ControlPlane {
         Ok(Self(plane))
     }
 
-    pub async fn has_tokens(&self) -> Result<bool, OpenError> {
-        Ok(access::Token::any_exists(&self.0).await?)
+    pub async fn has_had_admin(&self) -> Result<bool, OpenError> {
+        Ok(access::Token::was_seeded(&self.0).await?)
     }
 
     /// Makes `secret` an admin's token, without waiting for anything.

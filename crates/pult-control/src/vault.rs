@@ -7,7 +7,9 @@ use aws_lc_rs::aead::{Aad, CHACHA20_POLY1305, LessSafeKey, NONCE_LEN, Nonce, Unb
 use aws_lc_rs::hmac;
 use base64::Engine as _;
 use base64::engine::general_purpose::STANDARD;
+use pult_api::resource::wire_name;
 use pult_api::secret::{random_bytes, secret_from_bytes};
+use pult_api::snapshot::EntryId;
 use pult_store::Store;
 use secrecy::{ExposeSecret as _, SecretString};
 
@@ -15,6 +17,7 @@ use crate::error::{Error, Result};
 use crate::plane::OpenError;
 
 const DATA_KEY: &str = "data_key";
+const FORMAT: &str = "v1:";
 
 pub struct MasterKey([u8; 32]);
 
@@ -60,19 +63,16 @@ impl Vault {
 
     /// `owner` names what the secret belongs to. Under another name it does not decrypt, so that
     /// one provider's credential cannot be moved to another.
-    pub fn encrypt(&self, owner: &str, secret: &SecretString) -> Result<String> {
-        Ok(STANDARD.encode(seal(
-            self.mac("encryption", b"").as_ref(),
-            owner,
-            secret.expose_secret().as_bytes(),
-        )?))
+    pub fn encrypt(&self, owner: &EntryId, secret: &SecretString) -> Result<String> {
+        let sealed =
+            seal(self.mac("encryption", b"").as_ref(), &name_of(owner), secret.expose_secret().as_bytes())?;
+        Ok(format!("{FORMAT}{}", STANDARD.encode(sealed)))
     }
 
-    pub fn decrypt(&self, owner: &str, encrypted: &str) -> Result<SecretString> {
-        let plain = STANDARD
-            .decode(encrypted)
-            .ok()
-            .and_then(|sealed| open(self.mac("encryption", b"").as_ref(), owner, sealed));
+    pub fn decrypt(&self, owner: &EntryId, encrypted: &str) -> Result<SecretString> {
+        let owner = name_of(owner);
+        let sealed = encrypted.strip_prefix(FORMAT).and_then(|text| STANDARD.decode(text).ok());
+        let plain = sealed.and_then(|sealed| open(self.mac("encryption", b"").as_ref(), &owner, sealed));
         let text = plain.and_then(|plain| String::from_utf8(plain).ok());
         text.map(SecretString::from)
             .ok_or_else(|| Error::internal(format!("the secret of {owner} does not decrypt")))
@@ -95,6 +95,10 @@ impl Vault {
         }
         context.sign()
     }
+}
+
+fn name_of(owner: &EntryId) -> String {
+    format!("{}/{}", wire_name(&owner.table), owner.id)
 }
 
 fn cipher(key: &[u8]) -> Option<LessSafeKey> {
@@ -125,15 +129,19 @@ fn open(key: &[u8], owner: &str, mut sealed: Vec<u8>) -> Option<Vec<u8>> {
 
 #[cfg(test)]
 mod tests {
+    use pult_api::snapshot::Table;
+
     use super::*;
 
     #[test]
     fn a_secret_decrypts_only_for_its_owner() {
         let vault = Vault(hmac::Key::new(hmac::HMAC_SHA256, b"key"));
-        let encrypted = vault.encrypt("a", &"hunter2".into()).unwrap();
-        assert_ne!(encrypted, vault.encrypt("a", &"hunter2".into()).unwrap());
-        assert_eq!(vault.decrypt("a", &encrypted).unwrap().expose_secret(), "hunter2");
-        assert!(vault.decrypt("b", &encrypted).is_err());
-        assert!(vault.decrypt("a", "AAAA").is_err());
+        let [provider, agent] =
+            [Table::Provider, Table::Agent].map(|table| EntryId { table, id: "a".into() });
+        let encrypted = vault.encrypt(&provider, &"hunter2".into()).unwrap();
+        assert_ne!(encrypted, vault.encrypt(&provider, &"hunter2".into()).unwrap());
+        assert_eq!(vault.decrypt(&provider, &encrypted).unwrap().expose_secret(), "hunter2");
+        assert!(vault.decrypt(&agent, &encrypted).is_err());
+        assert!(vault.decrypt(&provider, "v1:AAAA").is_err());
     }
 }

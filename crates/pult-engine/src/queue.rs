@@ -1,5 +1,6 @@
 //! Journals in the store.
 
+use pult_api::operation::OperationState;
 use pult_store::{NewOperation, OperationRow, Reader, Result, Store, Transaction, Wake};
 use tokio::time::{Instant, timeout_at};
 
@@ -36,6 +37,10 @@ pub async fn load(reader: &mut Reader, id: &str) -> Result<Option<Journal>> {
 
 /// Stores a journal that was loaded in this same transaction.
 pub async fn save(tx: &mut Transaction, journal: &Journal) -> Result<()> {
+    // A command takes effect when it is accepted, so its undo must not wait in the queue either.
+    if journal.state == OperationState::Compensating {
+        tx.hurry_operation(&journal.id).await?;
+    }
     tx.update_operation(&journal.id, &serde_json::to_string(journal)?, journal.state.has_ended()).await
 }
 

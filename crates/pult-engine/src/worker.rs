@@ -15,7 +15,7 @@ use tokio_util::sync::CancellationToken;
 use crate::attempt::{Hold, Standing};
 use crate::journal::Task;
 use crate::program::{MAX_TRIES, backoff};
-use crate::{Attempt, Journal, Program, StepError, StepResult, inject_fault, load, save};
+use crate::{Attempt, Journal, Program, StepError, StepResult, inject_fault, parse, save};
 
 /// With the store's one-second backstop, a dead worker's operations resume within 7 s.
 const LEASE: Duration = Duration::from_secs(6);
@@ -84,10 +84,16 @@ impl<App: Send + Sync + 'static> Worker<App> {
         let mut tx = self.store.write().await?;
         let mut claimed = Vec::new();
         for id in tx.ready_operations(Time::now(), BATCH).await? {
-            // What only a newer version can run is left for a worker of that version.
-            let Some(mut journal) =
-                load(&mut tx, &id).await?.filter(|journal| self.program(journal).is_some())
-            else {
+            let row = tx.operation(&id).await?;
+            let journal =
+                row.and_then(|row| parse(&row).ok()).filter(|journal| self.program(journal).is_some());
+            let Some(mut journal) = journal else {
+                // A lease that nobody renews takes it out of the way for a while.
+                tracing::warn!(
+                    operation = id,
+                    "this version cannot run the operation, and leaves it for a newer one"
+                );
+                tx.lease_operation(&id, "", Time::now() + LEASE).await?;
                 continue;
             };
             let fence = tx.lease_operation(&id, &self.id, Time::now() + LEASE).await?;

@@ -1,5 +1,7 @@
 //! The audit log. It is only ever appended to.
 
+use pult_api::time::Time;
+
 use crate::{Reader, Result, Transaction, signed};
 
 impl Reader {
@@ -27,9 +29,10 @@ impl Reader {
 
 impl Transaction {
     pub async fn append_audit(&mut self, namespace: &str, document: &str) -> Result<()> {
-        sqlx::query("INSERT INTO audit (namespace, document) VALUES ($1, $2)")
+        sqlx::query("INSERT INTO audit (namespace, document, at) VALUES ($1, $2, $3)")
             .bind(namespace)
             .bind(document)
+            .bind(Time::now().millis())
             .execute(self.sql())
             .await?;
         Ok(())

@@ -21,7 +21,8 @@ impl Reader {
 impl Transaction {
     pub async fn remember(&mut self, caller: &str, key: &str, remembered: &Remembered) -> Result<()> {
         sqlx::query(
-            "INSERT INTO idempotency (caller, name, request, answer, at) VALUES ($1, $2, $3, $4, $5)",
+            "INSERT INTO idempotency (caller, name, request, answer, at) VALUES ($1, $2, $3, $4, $5)
+             ON CONFLICT (caller, name) DO UPDATE SET answer = $4",
         )
         .bind(caller)
         .bind(key)

@@ -73,15 +73,27 @@ impl Reader {
 impl Transaction {
     pub async fn insert_operation(&mut self, operation: NewOperation<'_>) -> Result<()> {
         sqlx::query(
-            "INSERT INTO operations (id, resource, namespace, ended, skips_queue, document) VALUES ($1, $2, $3, 0, $4, $5)",
+            "INSERT INTO operations (id, resource, namespace, ended, skips_queue, document, at)
+             VALUES ($1, $2, $3, 0, $4, $5, $6)",
         )
         .bind(operation.id)
         .bind(operation.resource.path())
         .bind(&operation.resource.namespace)
         .bind(i64::from(operation.skips_queue))
         .bind(operation.document)
+        .bind(Time::now().millis())
         .execute(self.sql())
         .await?;
+        self.wake(Wake::Queue);
+        Ok(())
+    }
+
+    /// Lets a waiting operation run without its turn.
+    pub async fn hurry_operation(&mut self, id: &str) -> Result<()> {
+        sqlx::query("UPDATE operations SET skips_queue = 1 WHERE id = $1")
+            .bind(id)
+            .execute(self.sql())
+            .await?;
         self.wake(Wake::Queue);
         Ok(())
     }

@@ -41,11 +41,14 @@ fn ids(records: &[Record]) -> Vec<&str> {
 async fn stores_that_open_together_migrate_once() {
     let (folder, store) = open().await;
     let mut migrations = migrate::SQLITE.to_vec();
-    migrations.push("CREATE TABLE added (x INTEGER)");
+    migrations.push(migrate::Migration { statements: "CREATE TABLE added (x INTEGER)", readable_from: 1 });
     let other = Store::open_sqlite(&folder.path().join("pult.db")).await.unwrap();
     let (first, second) = tokio::join!(migrate::run(&store, &migrations), migrate::run(&other, &migrations));
     first.unwrap();
     second.unwrap();
+    migrate::run(&store, migrate::SQLITE).await.unwrap();
+    migrations.push(migrate::Migration { statements: "DROP TABLE added", readable_from: 3 });
+    migrate::run(&store, &migrations).await.unwrap();
     assert!(matches!(Store::open_sqlite(&folder.path().join("pult.db")).await, Err(Error::TooNew { .. })));
 }
 
@@ -53,7 +56,10 @@ async fn stores_that_open_together_migrate_once() {
 async fn a_failed_migration_changes_nothing() {
     let (_folder, store) = open().await;
     let mut migrations = migrate::SQLITE.to_vec();
-    migrations.extend(["DROP TABLE resources", "NONSENSE"]);
+    migrations.extend(
+        ["DROP TABLE resources", "NONSENSE"]
+            .map(|statements| migrate::Migration { statements, readable_from: 1 }),
+    );
     assert!(matches!(migrate::run(&store, &migrations).await, Err(Error::Migration { .. })));
     migrate::run(&store, migrate::SQLITE).await.unwrap();
     assert_eq!(store.read().await.unwrap().get(&Address::new("a", "", "b")).await.unwrap(), None);

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use axum::http::StatusCode;
 use axum::response::Response;
 use pult_api::secret::{KEY_PREFIX, Sha256, random_id, random_secret};
 use pult_api::snapshot::AcceptedSecret;
@@ -52,7 +53,7 @@ pub fn endpoints() -> Vec<Endpoint> {
         Endpoint::command("POST /keys/{id}:rotate", Right::Admin, |command| Box::pin(rotate(command)))
             .summary("Give a key a new secret")
             .takes::<RotateRequest>()
-            .confirmed(Confirmation { status: 200, on_handover: swap_secrets }),
+            .confirmed(Confirmation { status: StatusCode::OK, on_handover: swap_secrets }),
         Endpoint::command("POST /keys/{id}:revoke", Right::Admin, |command| Box::pin(revoke(command)))
             .summary("Revoke a key. After a 200, no replica accepts it again")
             .confirmed(Confirmation::WITHDRAWAL),
@@ -132,7 +133,7 @@ async fn drop_incoming(attempt: Attempt) -> StepResult {
     save::<Key>(&mut tx, &key).await?;
     tx.commit().await?;
     // Nobody holds the dropped secret, so a replica that is away need not be waited for.
-    if key.state.ended.is_some() { Ok(()) } else { programs::confirm_grant(attempt).await }
+    programs::confirm_grant(attempt).await
 }
 
 async fn revoke(command: &mut Command) -> Result<Started> {

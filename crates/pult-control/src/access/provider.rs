@@ -1,4 +1,4 @@
-use pult_api::snapshot::{Adapter, Entry, ProviderEntry, Table};
+use pult_api::snapshot::{Adapter, Entry, EntryId, ProviderEntry, Table};
 use schemars::JsonSchema;
 use secrecy::ExposeSecret as _;
 use serde::{Deserialize, Serialize};
@@ -29,6 +29,7 @@ pub struct ProviderSpec {
 }
 
 #[derive(Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub struct ProviderPrivate {
     encrypted_credential: Option<String>,
 }
@@ -128,7 +129,8 @@ async fn set_credential(command: &mut Command) -> Result<Started> {
     {
         return Err(Error::invalid("secret", "must be 1 to 8192 printable ASCII characters on one line"));
     }
-    let (vault, id) = (&command.request.plane.vault, &before.address.id);
+    let (vault, id) =
+        (&command.request.plane.vault, &EntryId { table: Table::Provider, id: before.address.id.clone() });
     let mut provider = typed::<Provider>(&before)?;
     let stored = &mut provider.private.encrypted_credential;
     if !stored

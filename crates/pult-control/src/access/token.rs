@@ -2,7 +2,7 @@ use pult_api::resource::Phase;
 use pult_api::secret::{Sha256, TOKEN_PREFIX, random_id};
 use pult_api::snapshot::{Entry, Table, TokenEntry};
 use pult_api::time::Time;
-use pult_store::{Address, Filter, Reader};
+use pult_store::{Address, Reader};
 use schemars::JsonSchema;
 use secrecy::SecretString;
 use serde::{Deserialize, Serialize};
@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::key::{CredentialState, KnownSecret};
 use super::{Ending, Namespace};
 use crate::auth::{Caller, Right, Role, Subject, SubjectType};
-use crate::error::{Findings, Result};
+use crate::error::{Error, Findings, Result};
 use crate::http::{Command, Confirmation, Endpoint};
 use crate::model::{
     About, Claim, Creation, Enforced, Kind, Nothing, Reference, Scope, Started, Typed, Writer, blank,
@@ -19,6 +19,8 @@ use crate::model::{
 use crate::plane::Plane;
 
 const FIRST_ADMIN: &str = "admin";
+/// Outlives the first token, so that a restart does not bring a deleted one back from its file.
+const SEEDED: &str = "admin_seeded";
 
 pub struct Token;
 
@@ -31,6 +33,7 @@ pub struct TokenSpec {
     subject: Option<Subject>,
     /// Binds an admin to one namespace.
     namespace: Option<String>,
+    /// Left out, it is when the token that makes it expires.
     expires_at: Option<Time>,
 }
 
@@ -54,10 +57,11 @@ impl Token {
             .map(typed::<Self>)
             .transpose()?;
         Ok(token.filter(|token| token.phase == Phase::Ready && Self::is_user(token)).and_then(|token| {
-            let TokenSpec { role, subject, namespace, .. } = token.spec;
+            let TokenSpec { role, subject, namespace, expires_at } = token.spec;
             Some(Caller {
                 token: token.address.id,
                 secret_hash: hash,
+                expires_at,
                 subject: subject?.to_string(),
                 role,
                 namespace,
@@ -65,14 +69,8 @@ impl Token {
         }))
     }
 
-    pub async fn any_exists(plane: &Plane) -> Result<bool> {
-        Ok(!plane
-            .store
-            .read()
-            .await?
-            .list(&Filter::collection(Self::ABOUT.collection), None, 1)
-            .await?
-            .is_empty())
+    pub async fn was_seeded(plane: &Plane) -> Result<bool> {
+        Ok(plane.store.read().await?.setting(SEEDED).await?.is_some())
     }
 
     pub async fn seed_admin(plane: &std::sync::Arc<Plane>, secret: &SecretString) -> Result<()> {
@@ -89,6 +87,7 @@ impl Token {
         writer
             .start("create", (None, &untyped::<Self>(&token)?), &programs::confirm_only(), (), false)
             .await?;
+        writer.tx.put_setting(SEEDED, b"").await?;
         Ok(writer.tx.commit().await?)
     }
 }
@@ -130,6 +129,17 @@ impl Kind for Token {
             "expiresAt",
             "must be in the future",
         );
+    }
+
+    fn bound_by(token: &mut Typed<Self>, creator: &Caller) -> Result<()> {
+        match creator.expires_at {
+            Some(end) if *token.spec.expires_at.get_or_insert(end) > end => Err(Error::new(
+                403,
+                "forbidden",
+                format!("a token cannot outlast the one that makes it, which expires at {end}"),
+            )),
+            _ => Ok(()),
+        }
     }
 
     fn derived(token: &Typed<Self>) -> TokenFacts {

@@ -22,6 +22,8 @@ pub struct Deployment {
     pub url: Option<String>,
     /// A gate on trust has failed. Only a revalidation clears this.
     pub suspended: bool,
+    /// Every registry has confirmed the suspension.
+    pub withheld: bool,
     pub gates: Gates,
 }
 
@@ -98,10 +100,8 @@ impl Publication {
     /// so while one is under way they stay as they were.
     pub fn state(&self, was: (PublicationState, Option<String>)) -> (PublicationState, Option<String>) {
         match self.serving() {
-            Some(serving) if serving.suspended => {
-                (PublicationState::Suspended, Some(serving.version.clone()))
-            }
-            Some(serving) if serving.gates.all_passed() => {
+            Some(serving) if serving.withheld => (PublicationState::Suspended, Some(serving.version.clone())),
+            Some(serving) if serving.gates.all_passed() && !serving.suspended => {
                 (PublicationState::Active, Some(serving.version.clone()))
             }
             Some(serving) => (PublicationState::Degraded, Some(serving.version.clone())),

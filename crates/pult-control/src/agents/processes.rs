@@ -30,6 +30,8 @@ const POLL: Duration = Duration::from_millis(5);
 pub const PROBE_TIME: Duration = Duration::from_secs(3);
 /// How long open calls get to finish.
 pub const DRAIN_TIME: Duration = Duration::from_secs(30);
+/// How long a process gets to exit once it has been drained.
+pub const EXIT_TIME: Duration = Duration::from_secs(1);
 
 pub struct Processes {
     root: PathBuf,

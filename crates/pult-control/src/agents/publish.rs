@@ -1,10 +1,9 @@
 //! The publish job. The candidate is built beside the active version, which is not touched until
 //! callers are seen to reach the candidate.
 
-use std::time::Duration;
-
 use pult_api::resource::wire_name;
 use pult_api::secret::Sha256;
+use pult_api::snapshot::{EntryId, Table};
 use pult_engine::{Program, Step, StepError, StepResult};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -12,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::Version;
 use super::deployment::{Deployment, Identity, Stage};
 use super::gates::{Gates, Observation, Verdict};
-use super::processes::DRAIN_TIME;
+use super::processes::EXIT_TIME;
 use super::workload::{self, Workload, edit};
 use crate::model::fetch;
 use crate::model::programs::{Attempt, verify};
@@ -100,6 +99,7 @@ async fn add_candidate(attempt: Attempt) -> StepResult {
         replaces: None,
         url: None,
         suspended: false,
+        withheld: false,
         gates: Gates::new(stored.private.llm_required),
     };
     edit(&attempt, |publication| {
@@ -122,7 +122,9 @@ async fn validate_source(attempt: Attempt) -> StepResult {
 async fn allocate_identity(attempt: Attempt) -> StepResult {
     let (plane, id) = (&attempt.app, &attempt.resource().id);
     let identity = Identity {
-        encrypted_route_secret: plane.vault.encrypt(id, &workload::route_secret(plane, id))?,
+        encrypted_route_secret: plane
+            .vault
+            .encrypt(&EntryId { table: Table::Agent, id: id.clone() }, &workload::route_secret(plane, id))?,
         probe: Sha256::of_secret(&workload::probe_secret(plane, id)),
     };
     edit(&attempt, |publication| publication.identity = publication.identity.take().or(Some(identity)))
@@ -162,7 +164,7 @@ async fn render(attempt: Attempt) -> StepResult {
 /// It has had callers if the undo began at its selection.
 async fn remove_workload(attempt: Attempt) -> StepResult {
     workload::drain(&attempt.app, &name(&attempt)).await?;
-    Ok(workload::remove_process(&attempt.app, &name(&attempt), Duration::from_secs(1)).await?)
+    Ok(workload::remove_process(&attempt.app, &name(&attempt), EXIT_TIME).await?)
 }
 
 async fn apply(attempt: Attempt) -> StepResult {
@@ -216,7 +218,7 @@ async fn retire_replaced(attempt: Attempt) -> StepResult {
     let Some(replaced) = replaced else { return Ok(()) };
     confirm(&attempt, attempt.resource(), Demand::Withdrawal).await?;
     workload::drain(&attempt.app, &replaced).await?;
-    workload::remove_process(&attempt.app, &replaced, DRAIN_TIME).await?;
+    workload::remove_process(&attempt.app, &replaced, EXIT_TIME).await?;
     workload::withdraw_key(&attempt, &replaced).await?;
     workload::forget(&attempt, &replaced).await
 }

@@ -1,5 +1,4 @@
 use pult_api::problem::FieldError;
-use pult_api::resource::Phase;
 use pult_api::secret::Sha256;
 use pult_flow::{Finding, Flow};
 use pult_store::{Address, Record};
@@ -117,8 +116,7 @@ async fn upload(Command { request, writer }: &mut Command) -> Result<Started> {
     if let Some(known) = known {
         return commands::start_change(writer, "create", &known, known.clone()).await;
     }
-    let record =
-        Record { phase: Phase::Ready, state: json!({}), ..blank(address, serde_json::to_value(spec)?) };
+    let record = Record { state: json!({}), ..blank(address, serde_json::to_value(spec)?) };
     admission::admit(&mut writer.tx, &record, None, Findings::default()).await?;
     commands::start_creation(writer, &record).await
 }

@@ -6,6 +6,7 @@ use pult_engine::{Program, Step, StepResult};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::processes::EXIT_TIME;
 use super::workload;
 use crate::model::programs::Attempt;
 use crate::plane::Plane;
@@ -63,7 +64,7 @@ async fn revoke_keys(attempt: Attempt) -> StepResult {
 
 async fn delete_workloads(attempt: Attempt) -> StepResult {
     for name in attempt.input::<Unpublish>()?.deployments {
-        workload::remove_process(&attempt.app, &name, Duration::from_secs(1)).await?;
+        workload::remove_process(&attempt.app, &name, EXIT_TIME).await?;
         workload::forget(&attempt, &name).await?;
     }
     Ok(())

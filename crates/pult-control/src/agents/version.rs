@@ -1,5 +1,4 @@
 use axum::response::Response;
-use pult_api::resource::Phase;
 use pult_api::secret::Sha256;
 use pult_store::{Address, Reader};
 use schemars::JsonSchema;
@@ -166,7 +165,6 @@ async fn create(command: &mut Command) -> Result<Started> {
     }
     let mut record: Typed<Version> =
         blank(address, VersionSpec { agent_id: agent.id.clone(), version, source_id });
-    record.phase = Phase::Ready;
     record.labels.insert(AGENT_LABEL.into(), agent.id);
     record.private = freeze(tx, &source).await?;
     record.private.digest = Version::digest(&record);

@@ -10,7 +10,7 @@ use pult_store::{Address, Filter, Wake};
 use tokio::time::{Instant, sleep, timeout_at};
 
 use super::Agent;
-use super::deployment::Stage;
+use super::deployment::{Deployment, Stage};
 use super::gates::{Gate, Observation};
 use super::publish::{pass, running};
 use super::workload::{self, Workload, edit};
@@ -65,6 +65,28 @@ pub async fn restore(plane: &Plane) {
         }
     };
     stream::iter(serving).for_each_concurrent(AT_ONCE, tend_one).await;
+    // An error has been logged where it arose, and the next round tries again.
+    let _ = confirm_suspensions(plane).await;
+}
+
+/// An agent is `degraded` until no registry can route to it any more, and only then `suspended`.
+async fn confirm_suspensions(plane: &Plane) -> Result<()> {
+    let is_unconfirmed = |deployment: &Deployment| deployment.suspended && !deployment.withheld;
+    for agent in
+        all_agents(plane).await?.iter().filter(|agent| agent.private.serving().is_some_and(is_unconfirmed))
+    {
+        await_registries(plane, &agent.address).await?;
+        let mut tx = plane.store.write().await?;
+        if unconfirmed(&mut tx, &agent.address, Demand::Withdrawal).await?.is_empty() {
+            let mut agent = fetch::<Agent>(&mut tx, &agent.address).await?;
+            for deployment in &mut agent.private.deployments {
+                deployment.withheld = deployment.suspended;
+            }
+            Agent::save_publication(&mut tx, &mut agent).await?;
+            tx.commit().await?;
+        }
+    }
+    Ok(())
 }
 
 async fn all_agents(plane: &Plane) -> Result<Vec<Typed<Agent>>> {
@@ -106,7 +128,7 @@ async fn observe_the_rest(workload: &Workload<'_>) -> Result<Vec<Observation>> {
     Ok(observations)
 }
 
-/// Gives the registries a moment to learn a new address, so that the probes find it.
+/// Gives the registries a moment to learn the route as it is now.
 async fn await_registries(plane: &Plane, agent: &Address) -> Result<()> {
     let (mut wakes, deadline) = (plane.store.subscribe(), Instant::now() + Duration::from_secs(2));
     while Instant::now() < deadline
@@ -126,10 +148,12 @@ async fn note(workload: &Workload<'_>, observations: &[Observation]) -> Result<(
     else {
         return Ok(());
     };
-    let before = (deployment.url.clone(), deployment.gates.failed().collect::<Vec<_>>());
+    let news =
+        |it: &Deployment| (it.url.clone(), it.gates.all_passed(), it.gates.failed().collect::<Vec<_>>());
+    let before = news(deployment);
     deployment.url.clone_from(&workload.deployment.url);
     deployment.observe(observations);
-    if before == (deployment.url.clone(), deployment.gates.failed().collect()) {
+    if before == news(deployment) {
         tx.touch(&untyped::<Agent>(&agent)?).await?;
     } else {
         Agent::save_publication(&mut tx, &mut agent).await?;
@@ -174,7 +198,7 @@ async fn restore_route(attempt: Attempt) -> StepResult {
         if let Some(serving) =
             publication.named_mut(&workload.deployment.name).filter(|serving| serving.suspended)
         {
-            serving.suspended = false;
+            (serving.suspended, serving.withheld) = (false, false);
             serving.observe(&[unseen]);
         }
     })

@@ -5,16 +5,17 @@ use std::sync::Arc;
 use axum::Json;
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse as _, Response};
-use pult_api::resource::{Accepted, etag};
-use pult_store::{Address, Record, Remembered};
-use secrecy::SecretString;
+use pult_api::resource::{Accepted, Confirmed, etag};
+use pult_store::{Address, Record, Remembered, Transaction};
+use secrecy::{ExposeSecret as _, SecretString};
 use serde::{Deserialize, Serialize};
 
 use super::endpoint::CommandFn;
-use super::{Endpoint, Request, body, confirmed};
+use super::{Confirmation, Endpoint, Request, body, confirmed};
 use crate::auth;
 use crate::error::{Error, Result};
 use crate::model::{Writer, view};
+use crate::plane::Plane;
 
 /// What a command's handler works with. It may read and write the store, and touch nothing else.
 pub struct Command {
@@ -36,10 +37,28 @@ impl Command {
 pub struct Receipt {
     pub address: Address,
     pub operation_id: String,
+    /// Of a command that showed a secret, without the secret.
+    pub first_answer: Option<Confirmed>,
+}
+
+/// Where a receipt is kept.
+#[derive(Clone)]
+struct Memo {
+    caller: String,
+    key: String,
+    digest: String,
+}
+
+impl Memo {
+    async fn store(self, mut tx: Transaction, receipt: &Receipt) -> Result<()> {
+        let remembered = Remembered { request: self.digest, answer: serde_json::to_string(receipt)? };
+        tx.remember(&self.caller, &self.key, &remembered).await?;
+        Ok(tx.commit().await?)
+    }
 }
 
 enum Commit {
-    First(Option<SecretString>),
+    First(Memo, Option<SecretString>),
     Replay,
 }
 
@@ -47,12 +66,35 @@ pub async fn execute(endpoint: &Endpoint, handler: CommandFn, request: Request) 
     let plane = Arc::clone(&request.plane);
     let (receipt, commit) = commit(endpoint, handler, request).await?;
     let replayed = matches!(commit, Commit::Replay).to_string();
-    let secret = if let Commit::First(secret) = commit { secret } else { None };
     let answer = match endpoint.confirmation {
-        Some(confirmation) => confirmed::answer(&plane, confirmation, &receipt, secret).await.into_response(),
+        Some(confirmation) => {
+            let answer = confirm(plane, confirmation, receipt, commit).await;
+            answer.map(|answer| confirmed::response(confirmation, answer)).into_response()
+        }
         None => accepted(receipt),
     };
     Ok(([("idempotency-replayed", replayed)], answer).into_response())
+}
+
+/// A revocation's replay tells how it stands now. Any other replay is the first answer again.
+async fn confirm(
+    plane: Arc<Plane>,
+    confirmation: Confirmation,
+    mut receipt: Receipt,
+    commit: Commit,
+) -> Result<(Address, Confirmed)> {
+    let address = receipt.address.clone();
+    let Commit::First(memo, Some(secret)) = commit else {
+        return match receipt.first_answer.take() {
+            Some(first) => Ok((address, first)),
+            None => Ok((address, confirmed::answer(&plane, confirmation, &receipt, false).await?)),
+        };
+    };
+    let answer = confirmed::answer(&plane, confirmation, &receipt, true).await?;
+    receipt.first_answer = Some(answer.clone());
+    // Nothing may stand between the handover and the answer. Until this is stored, a replay reads the resource.
+    tokio::spawn(async move { memo.store(plane.store.write().await?, &receipt).await });
+    Ok((address, Confirmed { one_time_secret: Some(secret.expose_secret().into()), ..answer }))
 }
 
 async fn commit(endpoint: &Endpoint, handler: CommandFn, mut request: Request) -> Result<(Receipt, Commit)> {
@@ -66,12 +108,13 @@ async fn commit(endpoint: &Endpoint, handler: CommandFn, mut request: Request) -
             .map_err(Error::internal)??;
     }
 
-    let caller = request.caller.token.clone();
+    // A token's id can be used again after it is deleted. Its hash cannot.
+    let memo = Memo { caller: format!("token:{:.32}", request.caller.secret_hash), key, digest };
     let mut writer = Writer::for_caller(&request.plane, &request.caller).await?;
     // The token may have been revoked while the body was arriving.
     auth::confirm(&mut writer.tx, &request.caller).await?;
-    if let Some(first) = writer.tx.remembered(&caller, &key).await? {
-        if first.request != digest {
+    if let Some(first) = writer.tx.remembered(&memo.caller, &memo.key).await? {
+        if first.request != memo.digest {
             return Err(Error::conflict(
                 "idempotency_conflict",
                 "this Idempotency-Key was used for another request; take a new one",
@@ -82,12 +125,10 @@ async fn commit(endpoint: &Endpoint, handler: CommandFn, mut request: Request) -
     let mut command = Command { request, writer };
     check_precondition(endpoint, &mut command).await?;
     let started = handler(&mut command).await?;
-    let receipt = Receipt { address: started.address, operation_id: started.operation_id };
-    let mut tx = command.writer.tx;
-    tx.remember(&caller, &key, &Remembered { request: digest, answer: serde_json::to_string(&receipt)? })
-        .await?;
-    tx.commit().await?;
-    Ok((receipt, Commit::First(started.secret)))
+    let receipt =
+        Receipt { address: started.address, operation_id: started.operation_id, first_answer: None };
+    memo.clone().store(command.writer.tx, &receipt).await?;
+    Ok((receipt, Commit::First(memo, started.secret)))
 }
 
 fn idempotency_key(request: &Request) -> Result<String> {
@@ -120,7 +161,7 @@ async fn check_precondition(endpoint: &Endpoint, command: &mut Command) -> Resul
     Err(Error::new(412, "precondition_failed", detail))
 }
 
-fn accepted(Receipt { address, operation_id }: Receipt) -> Response {
+fn accepted(Receipt { address, operation_id, .. }: Receipt) -> Response {
     let operation_link = view::operation_link(&operation_id);
     let location = [(header::LOCATION, operation_link.clone())];
     let answer = Accepted {

@@ -11,8 +11,7 @@ use axum::response::{IntoResponse as _, Response};
 use pult_api::operation::{Failure, OperationState};
 use pult_api::resource::{Confirmed, Phase, etag};
 use pult_engine::Journal;
-use pult_store::Record;
-use secrecy::{ExposeSecret as _, SecretString};
+use pult_store::{Address, Record};
 use tokio::time::Instant;
 
 use super::command::Receipt;
@@ -28,25 +27,27 @@ const UNDO_WAIT: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy)]
 pub struct Confirmation {
-    pub status: u16,
+    pub status: StatusCode,
     /// Changes the record in the transaction that commits pult to showing the secret.
     pub on_handover: fn(Record, &Journal) -> Result<Record>,
 }
 
 impl Confirmation {
-    pub const CREATION: Self =
-        Self { status: 201, on_handover: |record, _| Ok(Record { phase: Phase::Ready, ..record }) };
-    pub const WITHDRAWAL: Self = Self { status: 200, on_handover: |record, _| Ok(record) };
+    pub const CREATION: Self = Self {
+        status: StatusCode::CREATED,
+        on_handover: |record, _| Ok(Record { phase: Phase::Ready, ..record }),
+    };
+    pub const WITHDRAWAL: Self = Self { status: StatusCode::OK, on_handover: |record, _| Ok(record) };
 }
 
 pub async fn answer(
     plane: &Plane,
     confirmation: Confirmation,
     receipt: &Receipt,
-    secret: Option<SecretString>,
-) -> Result<Response> {
+    holds_secret: bool,
+) -> Result<Confirmed> {
     let deadline = Instant::now() + plane.settings.verification_timeout;
-    if secret.is_some() {
+    if holds_secret {
         let journal = wait(plane, receipt, deadline, |journal| journal.is_running(HANDOVER)).await?;
         let _ = pult_engine::inject_fault(&plane.store, &journal, "by_handler").await;
         hand_over(plane, confirmation, receipt).await?;
@@ -67,15 +68,17 @@ pub async fn answer(
         unconfirmed_replicas = Some(behind);
     }
     let record = reader.get(&receipt.address).await?.ok_or_else(|| Error::not_found(&receipt.address))?;
-    let answer = Confirmed {
+    Ok(Confirmed {
         resource: view::resource(&record)?,
         operation_link: view::operation_link(&journal.id),
-        one_time_secret: secret.map(|secret| secret.expose_secret().to_owned()),
+        one_time_secret: None,
         unconfirmed_replicas,
-    };
-    let headers = [(header::ETAG, etag(record.revision)), (header::LOCATION, view::link(&record.address))];
-    Ok((StatusCode::from_u16(confirmation.status).map_err(Error::internal)?, headers, Json(answer))
-        .into_response())
+    })
+}
+
+pub fn response(confirmation: Confirmation, (address, answer): (Address, Confirmed)) -> Response {
+    let headers = [(header::ETAG, etag(answer.resource.revision)), (header::LOCATION, view::link(&address))];
+    (confirmation.status, headers, Json(answer)).into_response()
 }
 
 async fn wait(
@@ -130,7 +133,10 @@ fn failure(journal: &Journal, behind: Vec<String>) -> Error {
         None => Error::new(
             504,
             TIMEOUT_CODE,
-            format!("{what}: {}; pult keeps trying, and the operation shows how it ends", describe(&behind)),
+            format!(
+                "{what}: {}; it may still accept the secret, and pult waits until it confirms, its lease ends or it is deleted as dead",
+                describe(&behind)
+            ),
         ),
         Some(Failure { code, message }) => {
             Error::new(if code == TIMEOUT_CODE { 504 } else { 409 }, code, format!("{what}: {message}"))

@@ -97,7 +97,7 @@ impl Endpoint {
 
     /// The answer waits for the data planes, and is the resource itself.
     pub fn confirmed(self, confirmation: Confirmation) -> Self {
-        Self { answer: (confirmation.status, None), confirmation: Some(confirmation), ..self }
+        Self { answer: (confirmation.status.as_u16(), None), confirmation: Some(confirmation), ..self }
     }
 
     pub fn needs_if_match(self) -> Self {

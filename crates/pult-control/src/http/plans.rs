@@ -2,7 +2,7 @@
 //!
 //! So a plan is checked by the very code that will apply it, references between documents included.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet, VecDeque};
 
 use axum::Json;
 use axum::response::{IntoResponse as _, Response};
@@ -20,7 +20,10 @@ use crate::auth::Right;
 use crate::error::{Error, Result};
 use crate::kinds;
 use crate::model::document::Fields;
-use crate::model::{AnyKind, Creation, SINGLETON_ID, Writer, commands, view};
+use crate::model::{AnyKind, Creation, SINGLETON_ID, Writer, admission, commands, view};
+
+/// A plan holds the write transaction, which a revocation may be waiting for.
+const MOST_DOCUMENTS: usize = 1_000;
 
 pub fn endpoint() -> Endpoint {
     Endpoint::query("POST /plans", Right::Admin, |request| Box::pin(plan(request)))
@@ -40,10 +43,17 @@ struct Document {
 
 async fn plan(request: Request) -> Result<Response> {
     let PlanRequest { documents } = request.body_as()?;
-    let (mut pending, mut refusals, mut seen) = (Vec::new(), Vec::new(), HashMap::new());
+    if documents.len() > MOST_DOCUMENTS {
+        return Err(Error::new(
+            413,
+            "too_large",
+            format!("a plan takes at most {MOST_DOCUMENTS} documents; apply them in parts"),
+        ));
+    }
+    let (mut pending, mut refusals, mut seen) = (Vec::new(), Vec::new(), HashSet::new());
     for (position, fields) in documents.into_iter().enumerate() {
         match identify(&request, position, fields) {
-            Ok(document) if seen.insert(document.address.clone(), position).is_some() => {
+            Ok(document) if !seen.insert(document.address.clone()) => {
                 refusals.push((
                     position,
                     Error::invalid("id", format!("{} is declared twice", document.address)),
@@ -57,23 +67,30 @@ async fn plan(request: Request) -> Result<Response> {
 
     let mut writer = Writer::for_caller(&request.plane, &request.caller).await?;
     let mut items = Vec::new();
-    // A parent may be of any kind, so what fails is tried again for as long as anything succeeds.
-    loop {
-        let (planned, mut failed) = (items.len(), Vec::new());
-        for document in pending {
-            match plan_one(&request, &mut writer, &document).await {
-                Ok(item) => items.push(item),
-                Err(error) if error.0.status >= 500 => return Err(error),
-                Err(error) => failed.push((document, error)),
+    // A parent may be of any kind and anywhere, so a document that misses another waits for it.
+    let mut missing: HashSet<_> = seen.into_iter().map(|address| admission::absence(&address)).collect();
+    let (mut queue, mut waiting) = (VecDeque::from(pending), HashMap::<_, Vec<_>>::new());
+    while let Some(document) = queue.pop_front() {
+        match plan_one(&request, &mut writer, &document).await {
+            Ok(item) => {
+                items.push(item);
+                let arrival = admission::absence(&document.address);
+                queue.extend(waiting.remove(&arrival).into_iter().flatten().map(|(waiter, _)| waiter));
+                missing.remove(&arrival);
             }
+            Err(error) if error.0.status >= 500 => return Err(error),
+            Err(error) => match error.0.errors.iter().rfind(|field| missing.contains(&field.message)) {
+                Some(field) => waiting.entry(field.message.clone()).or_default().push((document, error)),
+                None => refusals.push((document.position, error)),
+            },
         }
-        if items.len() == planned {
-            refusals.extend(failed.into_iter().map(|(document, error)| (document.position, error)));
-            break;
-        }
-        pending = failed.into_iter().map(|(document, _)| document).collect();
     }
-    if refusals.is_empty() { Ok(Json(Plan { items }).into_response()) } else { Err(refusal(refusals, &seen)) }
+    refusals.extend(waiting.into_values().flatten().map(|(document, error)| (document.position, error)));
+    if refusals.is_empty() {
+        Ok(Json(Plan { items }).into_response())
+    } else {
+        Err(refusal(refusals, &missing))
+    }
 }
 
 fn identify(request: &Request, position: usize, mut fields: Fields) -> Result<Document> {
@@ -171,7 +188,7 @@ fn merge_patch(from: &Fields, to: &Fields) -> Fields {
     removed.chain(changed).collect()
 }
 
-fn refusal(mut refusals: Vec<(usize, Error)>, declared: &HashMap<Address, usize>) -> Error {
+fn refusal(mut refusals: Vec<(usize, Error)>, echoes: &HashSet<String>) -> Error {
     refusals.sort_by_key(|(position, _)| *position);
     let mut errors = Vec::new();
     for (position, Error(problem)) in refusals {
@@ -186,8 +203,6 @@ fn refusal(mut refusals: Vec<(usize, Error)>, declared: &HashMap<Address, usize>
         );
     }
     // A reference to a document that was itself refused is no second mistake.
-    let echoes: std::collections::HashSet<_> =
-        declared.keys().map(|address| format!("{address} does not exist")).collect();
     if errors.iter().any(|error| !echoes.contains(&error.message)) {
         errors.retain(|error| !echoes.contains(&error.message));
     }

@@ -14,6 +14,7 @@ use serde_json::Value;
 
 use super::paging::Paging;
 use super::{Command, Confirmation, Endpoint, Request, schemas, watch};
+use crate::access::Namespace;
 use crate::auth::Right;
 use crate::error::{Error, Result};
 use crate::model::{About, AnyKind, Creation, Scope, Started, commands, view};
@@ -106,6 +107,10 @@ pub async fn list_matching(
     collection: &str,
     label: Option<(&str, &str)>,
 ) -> Result<Response> {
+    let namespace = Namespace::address(&request.namespace);
+    if !namespace.id.is_empty() && request.plane.store.read().await?.get(&namespace).await?.is_none() {
+        return Err(Error::not_found(&namespace));
+    }
     let labels = request.parameter_with("labels", str::parse::<Selector>)?.unwrap_or_default();
     let filter = Filter {
         collection: collection.into(),

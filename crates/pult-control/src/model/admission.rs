@@ -4,8 +4,8 @@ use pult_api::resource::Phase;
 use pult_api::selector::is_id;
 use pult_store::{Address, Reader, Record};
 
-use super::{Reference, kind_of};
-use crate::access::Namespace;
+use super::{Kind as _, Reference, kind_of};
+use crate::access::{Model, Namespace};
 use crate::error::{Error, Findings, Result};
 use crate::kinds;
 
@@ -14,6 +14,10 @@ pub fn target(from: &Address, reference: &Reference) -> Address {
     let is_namespaced =
         kinds::by_collection(reference.collection).is_some_and(|kind| kind.about().is_namespaced());
     Address::new(reference.collection, if is_namespaced { &from.namespace } else { "" }, &reference.id)
+}
+
+pub fn absence(address: &Address) -> String {
+    format!("{address} does not exist")
 }
 
 /// Why nothing may refer to this address, if there is a reason.
@@ -26,7 +30,7 @@ pub async fn unavailability(reader: &mut Reader, address: &Address) -> Result<Op
         Some(Phase::Creating | Phase::Ready) => None,
         Some(Phase::CreateFailed) => Some(format!("{address} was never created: its creation failed")),
         Some(Phase::Deleting | Phase::DeleteFailed) => Some(format!("{address} is being deleted")),
-        Some(Phase::Deleted) | None => Some(format!("{address} does not exist")),
+        Some(Phase::Deleted) | None => Some(absence(address)),
     })
 }
 
@@ -44,7 +48,16 @@ pub async fn check_references(
         }
         let target = target(from, reference);
         if let Some(reason) = unavailability(reader, &target).await? {
-            findings.add(&reference.field, reason);
+            // People know a model by the name that callers use, which is easily taken for its id.
+            let named = if reference.collection == Model::ABOUT.collection {
+                Model::id_of_name(reader, &reference.id).await?
+            } else {
+                None
+            };
+            let hint = named
+                .filter(|id| *id != reference.id)
+                .map(|id| format!("; this is the gatewayName of a model whose id is {id}"));
+            findings.add(&reference.field, reason + &hint.unwrap_or_default());
         } else if !grants.allow(&target) {
             findings
                 .add(&reference.field, format!("the namespace {} may not grant {target}", from.namespace));

@@ -43,6 +43,7 @@ pub async fn create(
     let mut findings = Findings::default();
     let mut record = kind.validate(record, None, &mut findings)?;
     kind.guard_change(&record)?;
+    record = kind.bound_by(record, caller)?;
     admission::admit(&mut writer.tx, &record, None, findings).await?;
     let Creation::WithSecret(prefix) = about.creation else {
         return start_creation(writer, &record).await;
@@ -56,6 +57,11 @@ pub async fn create(
 
 /// Stores a new record that has been admitted.
 pub async fn start_creation(writer: &mut Writer, record: &Record) -> Result<Started> {
+    // Where no data plane has anything to confirm, there is nothing that could fail.
+    if !kind_of(&record.address)?.about().verified {
+        let record = Record { phase: Phase::Ready, ..record.clone() };
+        return writer.start("create", (None, &record), &programs::confirm_only(), (), false).await;
+    }
     writer
         .start("create", (None, record), &programs::create(), Change { revision: record.revision }, false)
         .await

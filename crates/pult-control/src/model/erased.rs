@@ -13,6 +13,7 @@ use serde_json::{Map, Value};
 
 use super::document::{field_names, parse};
 use super::{About, Claim, Enforced, Kind, Reference, Typed, typed, untyped};
+use crate::auth::Caller;
 use crate::error::{Error, Findings, Result};
 use crate::http::Endpoint;
 use crate::kinds;
@@ -25,6 +26,7 @@ pub trait AnyKind: Sync {
     /// Gives a new record its empty parts, and validates it or a change.
     fn validate(&self, record: Record, before: Option<&Record>, findings: &mut Findings) -> Result<Record>;
     fn guard_change(&self, record: &Record) -> Result<()>;
+    fn bound_by(&self, record: Record, creator: &Caller) -> Result<Record>;
     fn guard_deletion(&self, record: &Record) -> Result<()>;
     fn facts(&self, record: &Record) -> Result<Facts>;
     fn derived(&self, record: &Record) -> Result<Value>;
@@ -91,6 +93,12 @@ impl<K: Kind> AnyKind for Erased<K> {
 
     fn guard_change(&self, record: &Record) -> Result<()> {
         K::guard_change(&typed::<K>(record)?)
+    }
+
+    fn bound_by(&self, record: Record, creator: &Caller) -> Result<Record> {
+        let mut record = typed::<K>(&record)?;
+        K::bound_by(&mut record, creator)?;
+        untyped::<K>(&record)
     }
 
     fn guard_deletion(&self, record: &Record) -> Result<()> {

@@ -10,6 +10,7 @@ use secrecy::SecretString;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use crate::auth::Caller;
 use crate::error::{Findings, Result};
 use crate::http::Endpoint;
 use crate::plane::Plane;
@@ -39,6 +40,11 @@ pub trait Kind: Sized + 'static {
 
     /// Refuses a change for what the resource is, whatever the change would be.
     fn guard_change(_record: &Typed<Self>) -> Result<()> {
+        Ok(())
+    }
+
+    /// Keeps a new resource from giving more than its creator holds.
+    fn bound_by(_record: &mut Typed<Self>, _creator: &Caller) -> Result<()> {
         Ok(())
     }
 
@@ -211,7 +217,7 @@ impl Claim {
 
 pub struct Enforced {
     pub entry: Entry,
-    /// Encrypted by the vault, with the entry's id as its owner.
+    /// Encrypted by the vault, with the entry as its owner.
     pub secret: Option<String>,
 }
 

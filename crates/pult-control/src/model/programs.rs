@@ -102,14 +102,24 @@ impl Previous {
 }
 
 /// Waits for the replicas, and then lets the record say what they have confirmed.
-pub async fn verify(attempt: &Attempt, address: &Address, demand: Demand) -> StepResult {
-    let confirmed = replicas::confirm(attempt, address, demand).await?;
-    let mut tx = attempt.write().await?;
+pub async fn verify(attempt: &Attempt, address: &Address, mut demand: Demand) -> StepResult {
+    let mut tx = loop {
+        let confirmed = replicas::confirm(attempt, address, demand).await?;
+        let mut tx = attempt.write().await?;
+        // A later change has its own operation, which will speak for it.
+        if replicas::last_change(&mut tx, address).await? != confirmed {
+            return Ok(());
+        }
+        // The entry also holds what an open withdrawal took away, and a grant's wait does not prove that.
+        let open = tx.open_operations(address).await?;
+        let is_withdrawing =
+            open.iter().any(|row| pult_engine::parse(row).is_ok_and(|other| other.is_irrevocable()));
+        if matches!(demand, Demand::Withdrawal) || !is_withdrawing {
+            break tx;
+        }
+        demand = Demand::Withdrawal;
+    };
     let Some(before) = tx.get(address).await? else { return Ok(()) };
-    // A later change has its own operation, which will speak for it.
-    if replicas::last_change(&mut tx, address).await? != confirmed {
-        return Ok(());
-    }
     let kind = kind_of(address)?;
     let mut after = before.clone();
     if kind.about().verified {
@@ -120,6 +130,10 @@ pub async fn verify(attempt: &Attempt, address: &Address, demand: Demand) -> Ste
     // What has a secret is ready only once the secret has been handed over.
     if after.phase == Phase::Creating && !matches!(kind.about().creation, super::Creation::WithSecret(_)) {
         after.phase = Phase::Ready;
+    }
+    // A replaced credential is kept no longer than its undo needs it.
+    if attempt.input::<Change>().is_ok_and(|change| change.revision == after.revision) {
+        after.previous = None;
     }
     if after != before {
         put(&mut tx, after).await?;
@@ -161,12 +175,21 @@ async fn discard(attempt: Attempt) -> StepResult {
     Ok(tx.commit().await?)
 }
 
+/// For an undo that comes too late. It must not say "undone" of a change that is in force.
+fn left_standing(record: &Record) -> StepResult {
+    if !kind_of(&record.address)?.facts(record)?.is_enabled {
+        return Ok(());
+    }
+    Err(StepError::fail("superseded", format!("the change stands, as part of revision {}", record.revision)))
+}
+
 async fn fail_creation(attempt: Attempt) -> StepResult {
     let Change { revision } = attempt.input()?;
     let mut tx = attempt.write().await?;
-    let Some(record) = tx.get(attempt.resource()).await?.filter(|record| record.revision == revision) else {
-        return Ok(());
-    };
+    let Some(record) = tx.get(attempt.resource()).await? else { return Ok(()) };
+    if record.revision != revision {
+        return left_standing(&record);
+    }
     put(&mut tx, Record { phase: Phase::CreateFailed, ..record }).await?;
     tx.commit().await?;
     confirm_withdrawal(attempt).await
@@ -174,14 +197,18 @@ async fn fail_creation(attempt: Attempt) -> StepResult {
 
 async fn restore_previous(attempt: Attempt) -> StepResult {
     let Change { revision } = attempt.input()?;
+    // It takes the place of what was restored, and tells a second try that the first got this far.
+    let mark = Some(Value::from(attempt.operation_id()));
     let mut tx = attempt.write().await?;
-    if let Some(current) = tx.get(attempt.resource()).await?.filter(|record| record.revision == revision)
-        && let Some(previous) = &current.previous
-    {
+    let Some(current) = tx.get(attempt.resource()).await? else { return Ok(()) };
+    if current.previous != mark {
+        let Some(previous) = current.previous.as_ref().filter(|_| current.revision == revision) else {
+            return left_standing(&current);
+        };
         let Previous { spec, labels, private } = Previous::deserialize(previous).map_err(Error::from)?;
         let private = private.unwrap_or_else(|| current.private.clone());
         let restored =
-            Record { spec, labels, private, revision: revision + 1, previous: None, ..current.clone() };
+            Record { spec, labels, private, revision: revision + 1, previous: mark, ..current.clone() };
         admission::admit(&mut tx, &restored, Some(&current), Findings::default()).await?;
         put(&mut tx, restored).await?;
     }

@@ -117,7 +117,7 @@ async fn next_page(plane: &Plane, call: &SyncRequest, leased: bool) -> Result<Sy
 
 fn change_for(call: &SyncRequest, vault: &Vault, row: SnapshotRow) -> Result<EntryChange> {
     let seal = |encrypted: String| {
-        let secret = vault.decrypt(&row.id.id, &encrypted)?;
+        let secret = vault.decrypt(&row.id, &encrypted)?;
         call.recipient.seal(&secret).ok_or_else(|| Error::invalid("recipient", "is not a usable public key"))
     };
     let secret = row.secret.map(seal).transpose()?;

@@ -40,6 +40,7 @@ CREATE TABLE contents (
 CREATE TABLE operations (
     sequence    INTEGER PRIMARY KEY AUTOINCREMENT,
     id          TEXT NOT NULL UNIQUE,
+    at          INTEGER NOT NULL,
     resource    TEXT NOT NULL,
     namespace   TEXT NOT NULL,
     ended       INTEGER NOT NULL,
@@ -65,6 +66,7 @@ CREATE INDEX idempotency_by_age ON idempotency (at);
 
 CREATE TABLE audit (
     sequence  INTEGER PRIMARY KEY AUTOINCREMENT,
+    at        INTEGER NOT NULL,
     namespace TEXT NOT NULL,
     document  TEXT NOT NULL
 ) STRICT;

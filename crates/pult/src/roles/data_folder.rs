@@ -65,7 +65,7 @@ impl DataFolder {
         if is_new {
             write_private(&file, token.expose_secret())?;
         }
-        if is_new || !control.has_tokens().await? {
+        if is_new || !control.has_had_admin().await? {
             control.add_admin_token(&token).await?;
         } else if !control.knows_token(token.expose_secret()).await {
             tracing::warn!(

@@ -32,13 +32,22 @@ pub struct Routes(Arc<(Option<Arc<Gateway>>, Router)>);
 
 impl Routes {
     pub fn new(gateway: Option<Arc<Gateway>>, rest: Router, vitals: Vitals) -> Self {
+        let directions = match (&vitals.control, &gateway) {
+            (Some(_), _) => {
+                "there is no such route; models are under /v1, agents under /agent-registry, the API under /control-plane/api/v1"
+            }
+            (None, Some(_)) => "this is a gateway, which serves only /v1; it is not the control plane",
+            (None, None) => {
+                "this is a registry, which serves only /agent-registry; it is not the control plane"
+            }
+        };
         let router = Router::new()
             .route("/healthz", get(async || "ok\n"))
             .route("/readyz", get(readiness))
             .route("/metrics", get(metrics))
             .with_state(Arc::new(vitals))
             .merge(rest)
-            .fallback(async || problem(StatusCode::NOT_FOUND, "unknown_route", "there is no such route"));
+            .fallback(async move || problem(StatusCode::NOT_FOUND, "unknown_route", directions));
         Self(Arc::new((gateway, router)))
     }
 

@@ -51,6 +51,8 @@ fn a_key_works_from_its_answer_and_stops_at_its_revocation() {
     server.post("keys/k:revoke", json!({})).is(200);
     server.post("keys/k:rotate", json!({})).problem(409, "key_ended");
     server.patch("keys/k", json!({"name": "again"})).problem(409, "key_ended");
+    server.done(server.delete("keys/k"));
+    assert_eq!(create().is(201), replay);
     assert!(!server.traces().contains(&key.credential));
 }
 

@@ -105,3 +105,21 @@ fn a_gateway_serves_and_restarts_without_the_control_plane() {
     wait_until("the usage to arrive", || server.items("usage")[0]["requests"] == 1);
     assert_eq!(server.items("replicas").len(), 4);
 }
+
+#[test]
+fn behind_an_open_withdrawal_a_cancel_acts_at_once_and_nothing_reads_as_confirmed() {
+    let server = Server::with_settings(&["--verification-timeout", "2s"], "");
+    server.set_up_models();
+    let key = server.key("k", json!({"modelIds": ["m", "n"]}));
+    server.replica("gateway", "dead", &[]).kill();
+    server.patch("keys/k", json!({"modelIds": ["m"]})).is(202);
+    let widening = server.patch("keys/k", json!({"modelIds": ["m", "n"]})).is(202);
+    server.post(&format!("{}:cancel", text(&widening["operationLink"])), json!({})).is(202);
+    server.operation_reporting("waiting for dead");
+    wait_until("the undo to reach the gateway", || key.chat("other").status == 404);
+
+    server.post("keys/k:rotate", json!({})).is(504);
+    server.operation_reporting("waiting for dead");
+    server.key("later", json!({}));
+    assert_eq!(server.read("keys/k")["verifiedState"], "pending");
+}

@@ -251,10 +251,7 @@ fn what_is_in_use_stays_and_a_parent_takes_its_subtree_along() {
 
 #[test]
 fn cancelling_takes_a_grant_back_and_never_a_withdrawal() {
-    let server = Server::with_settings(
-        &[],
-        "key.update/confirming/before=hang;namespace.create/confirming/before=hang",
-    );
+    let mut server = Server::with_settings(&[], "key.update/confirming/before=hang");
     server.set_up_models();
     let key = server.key("k", json!({}));
     let cancel =
@@ -276,11 +273,19 @@ fn cancelling_takes_a_grant_back_and_never_a_withdrawal() {
     key.chat("chat").is(401);
     assert_eq!(server.read("keys/k")["verifiedState"], "disabled");
 
-    let creation = server.post("namespaces", json!({"id": "x"})).is(202);
-    cancel(&creation).is(202);
+    // A withdrawal that builds on an unconfirmed grant leaves that in force, and its operation says so.
+    let key = server.key("j", json!({}));
+    let overtaken = server.patch("keys/j", json!({"modelIds": ["m", "n"]})).is(202);
+    server.done(server.patch("keys/j", json!({"expiresAt": "2999-01-01T00:00:00Z"})));
+    assert_eq!(server.outcome(&overtaken)["steps"][0]["undoError"]["code"], "superseded");
+    key.chat("other").is(200);
+
+    server.restart("tier.create/confirming/before=hang");
+    let creation = server.post("tiers", tier("x", json!({}))).is(202);
+    server.post(&format!("{}:cancel", text(&creation["operationLink"])), json!({})).is(202);
     assert_eq!(server.outcome(&creation)["state"], "cancelled");
-    assert_eq!(server.read("namespaces/x")["phase"], "create_failed");
-    assert_eq!(server.post("agents?namespace=x", json!({})).refused_fields(), ["namespace"]);
+    assert_eq!(server.read("tiers/x")["phase"], "create_failed");
+    assert_eq!(server.post("keys", Api::key_body("i", json!({"tierId": "x"}))).refused_fields(), ["tierId"]);
 }
 
 #[test]

@@ -130,3 +130,13 @@ fn the_openapi_document_is_whole_and_its_page_is_served() {
     assert_eq!(assets.iter().map(|asset| server.with("").get(asset).status).collect::<Vec<_>>(), [200; 4]);
     assert!(!text(&page).contains("//"));
 }
+
+#[test]
+fn a_token_mints_none_that_outlasts_it() {
+    let server = Server::start();
+    let brief = server.issue("tokens", json!({"role": "admin", "expiresAt": "2900-01-01T00:00:00Z"}));
+    assert_eq!(brief.post("tokens", json!({"role": "admin"})).is(201)["expiresAt"], "2900-01-01T00:00:00Z");
+    brief
+        .post("tokens", json!({"role": "replica", "expiresAt": "2901-01-01T00:00:00Z"}))
+        .problem(403, "forbidden");
+}

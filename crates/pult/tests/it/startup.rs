@@ -59,7 +59,9 @@ fn the_folder_is_private_and_a_lost_admin_token_is_replaced() {
     let mut server = Server::start();
     let mode = |file: &str| fs::metadata(server.data().join(file)).unwrap().permissions().mode() & 0o777;
     assert_eq!(["", "admin.token", "master.key", "pult.db"].map(mode), [0o700, 0o600, 0o600, 0o600]);
-    server.post("tokens/admin:revoke", json!({})).is(200);
+    server.delete("tokens/admin").is(202);
+    server.restart("");
+    server.get("tiers").is(401);
     server.restart("");
     server.get("tiers").is(401);
 
