@@ -8,6 +8,9 @@ use pult_client::Link;
 
 use crate::ui;
 
+pub const DEAD_REPLICA_HINT: &str =
+    "if a replica is gone for good, find it with `pult get replicas`, and run `pult delete replica ID`";
+
 #[derive(Debug)]
 pub struct Failure {
     message: String,
@@ -68,6 +71,9 @@ impl From<&pult_client::Error> for Failure {
             Error::Unreachable { cause, .. } if cause.contains("certificate") => {
                 failure.hint("if a private authority signed the server's certificate, name it with --ca")
             }
+            Error::Unreachable { cause, .. } if cause.contains("InvalidContentType") => {
+                failure.hint("it does not speak TLS; write its address with http://")
+            }
             Error::Unreachable { .. } => {
                 failure.hint("start a server with `pult serve`, or name a running one with --url")
             }
@@ -79,6 +85,9 @@ impl From<&pult_client::Error> for Failure {
 
 /// The server says what is wrong in the API's terms; this adds the command that helps.
 fn hint_for(problem: &Problem) -> Option<String> {
+    if problem.unconfirmed_replicas.as_ref().is_some_and(|names| !names.is_empty()) {
+        return Some(DEAD_REPLICA_HINT.into());
+    }
     if let Some(link) = &problem.operation_link {
         return Some(format!(
             "see its steps with `pult get operations {}`",

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context as _, anyhow};
 use pult_api::agent::{AgentStatus, GateStatus, PublicationState};
 use pult_api::resource::{Resource, wire_name};
+use pult_api::selector::{ID_RULE, is_id};
 use pult_client::Command as Request;
 use serde_json::{Value, json};
 
@@ -67,7 +68,7 @@ pub struct Publish {
     /// The flow as Langflow exports it, or - for standard input
     flow: PathBuf,
     /// The agent's id
-    #[arg(long, value_parser = parse_id)]
+    #[arg(long, value_parser = |id: &str| if is_id(id) { Ok(id.to_owned()) } else { Err(ID_RULE) })]
     id: String,
     /// A semantic version, such as 1.0.0; once used, it stands for this flow for good
     #[arg(long, value_parser = parse_version)]
@@ -93,6 +94,7 @@ pub async fn run(session: &Session, command: Command) -> anyhow::Result<()> {
         Command::Call { agent, text } => return call(session, &agent.id, text).await,
         Command::Publish(args) => {
             register(session, &args).await?;
+            tell_what_is_frozen(session, &args).await?;
             (args.id, "publish", json!({"version": args.version}))
         }
         Command::Unpublish { agent, reason } => (agent.id, "unpublish", json!({"reasonCode": reason})),
@@ -158,6 +160,24 @@ async fn register(session: &Session, args: &Publish) -> anyhow::Result<()> {
             Err(failure.hint("publish this flow under a new --version").into())
         }
     }
+}
+
+/// The same version again keeps its models, which surprises whoever has changed the policy since.
+async fn tell_what_is_frozen(session: &Session, Publish { id, version, .. }: &Publish) -> anyhow::Result<()> {
+    let link = session.link("agents").join(id).join("versions").join(version);
+    let frozen: Value = session.client.get(&link).await?;
+    if frozen["llmRequired"] != true {
+        return Ok(());
+    }
+    let (models, tier) = (ui::cell(&frozen["modelIds"]), ui::cell(&frozen["tierId"]));
+    ui::note(ui::line(&format!("{id} {version} uses the model {models}, within the tier {tier}")));
+    let policy: Resource = session.client.get(&session.link("agent-publication-policy")).await?;
+    if frozen["policyRevision"] != policy.revision {
+        ui::warn(
+            "the publication policy has changed since this version was made; only a new --version follows it",
+        );
+    }
+    Ok(())
 }
 
 /// Has the flow validated and stored, and returns its source's id.

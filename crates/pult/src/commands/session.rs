@@ -1,8 +1,10 @@
 //! Finding the server, and seeing a command through to its end.
 
 use std::fs;
-use std::path::PathBuf;
+use std::net::TcpStream;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
+use std::time::{Duration, Instant};
 
 use anyhow::Context as _;
 use clap::builder::BoolishValueParser;
@@ -55,6 +57,7 @@ enum Output {
 
 fn parse_url(text: &str) -> Result<String, &'static str> {
     match reqwest::Url::parse(text) {
+        Ok(url) if url.path().trim_end_matches('/') == "/v1" => Err("leave out /v1, which is for models"),
         Ok(url) if matches!(url.scheme(), "http" | "https") => Ok(text.into()),
         _ => Err("expected a URL such as https://pult.example.com"),
     }
@@ -63,6 +66,9 @@ fn parse_url(text: &str) -> Result<String, &'static str> {
 impl Options {
     fn connection(&self) -> anyhow::Result<Connection> {
         let data = || self.data.clone().map_or_else(roles::default_data_folder, Ok);
+        if let (None, Ok(data)) = (&self.url, data()) {
+            await_local_server(&data);
+        }
         let local_url = data().ok().and_then(|data| fs::read_to_string(data.join(roles::URL_FILE)).ok());
         let local_url = local_url.as_deref().map(str::trim);
         let url = self.url.as_deref().or(local_url).unwrap_or(DEFAULT_URL);
@@ -85,6 +91,18 @@ impl Options {
             }
         };
         Ok(Connection { url: url.into(), token: token.into(), ca: self.ca.clone(), insecure: self.insecure })
+    }
+}
+
+/// After `pult serve &`, the next command may well come first.
+fn await_local_server(data: &Path) {
+    let deadline = Instant::now() + Duration::from_secs(2);
+    let connect = || {
+        let url = reqwest::Url::parse(fs::read_to_string(data.join(roles::URL_FILE)).ok()?.trim()).ok()?;
+        TcpStream::connect(&*url.socket_addrs(|| None).ok()?).ok()
+    };
+    while connect().is_none() && Instant::now() < deadline {
+        std::thread::sleep(Duration::from_millis(20));
     }
 }
 

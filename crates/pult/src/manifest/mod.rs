@@ -35,6 +35,7 @@ impl Manifest {
         for path in paths {
             for file in files_at(path).with_context(|| format!("cannot read {}", path.display()))? {
                 for mut document in parse::documents(&text::name(&file), &text::read(&file)?)? {
+                    document.refuse_common_slips()?;
                     document.credential = Credential::take(&mut document, &file)?;
                     documents.push(document);
                 }
@@ -80,6 +81,24 @@ impl Document {
             field = &field[..field.rfind(['.', '[']).unwrap_or(0)];
         }
         format!("{}:{}", self.file, self.lines.get(field).unwrap_or(&1))
+    }
+
+    /// The server would refuse these too, but cannot know what was meant.
+    fn refuse_common_slips(&self) -> Result<(), Failure> {
+        let kind = self.fields.get("kind");
+        if kind.is_none() && self.fields.get("data").is_some_and(|data| data["nodes"].is_array()) {
+            return Err(
+                Failure::new(self.mistake("", "this is a flow")).hint("publish it with `pult agent publish`")
+            );
+        }
+        let secret = ["credential", "apiKey", "api_key", "secret"]
+            .into_iter()
+            .find(|name| self.fields.contains_key(*name));
+        match secret.filter(|_| kind.is_some_and(|kind| kind == "Provider")) {
+            Some(field) => Err(Failure::new(self.mistake(field, "a secret does not belong in a document"))
+                .hint("write `credentialFrom: {env: NAME}` or `credentialFrom: {file: PATH}`")),
+            None => Ok(()),
+        }
     }
 
     fn mistake(&self, field: &str, message: &str) -> String {

@@ -9,7 +9,8 @@ use console::style;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use pult_api::operation::{Operation, Step, StepState};
 
-use super::{elapsed, line, note};
+use super::{elapsed, hint, line, note};
+use crate::failure::DEAD_REPLICA_HINT;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Detail {
@@ -32,18 +33,28 @@ pub fn waiting(message: &str) -> ProgressBar {
 pub struct Progress {
     spinner: ProgressBar,
     log: Log,
+    has_hinted: bool,
 }
 
 impl Progress {
     pub fn new(detail: Detail) -> Self {
         let spinner = waiting("queued");
-        Self { log: Log { detail, tells_waits: spinner.is_hidden(), said: Vec::new() }, spinner }
+        Self {
+            log: Log { detail, tells_waits: spinner.is_hidden(), said: Vec::new() },
+            spinner,
+            has_hinted: false,
+        }
     }
 
     pub fn show(&mut self, operation: &Operation) {
         let steps = &operation.steps;
         for text in self.log.news(steps) {
             self.spinner.suspend(|| note(text));
+        }
+        // Grants stop waiting for a silent replica by themselves. This is a wait that may last a day.
+        let is_held_up = |step: &Step| step.detail.is_some() && !operation.cancellable;
+        if steps.iter().any(is_held_up) && !std::mem::replace(&mut self.has_hinted, true) {
+            self.spinner.suspend(|| hint(DEAD_REPLICA_HINT));
         }
         let in_hand = |step: &Step| matches!(step.state, StepState::Running | StepState::Undoing);
         if let Some((index, step)) = steps.iter().enumerate().find(|(_, step)| in_hand(step)) {

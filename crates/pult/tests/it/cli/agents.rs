@@ -16,7 +16,16 @@ fn an_agent_from_publish_to_unpublish() {
     it.pult_reading(&["agent", "call", "helper", "-"], "red \x1b[31m").exits(0).prints(r"red \u{1b}[31m");
 
     it.write("saved-on-windows.json", format!("\u{feff}{}", pult_flow::EXAMPLE.replace('\n', "\r\n")));
-    it.pult(&publish("saved-on-windows.json", "1.0.0")).exits(0).says("helper 1.0.0 is active");
+    it.pult_reading(
+        &["apply", "-f", "-"],
+        "{kind: AgentPublicationPolicy, tierId: standard, modelIds: [chat], defaultModelId: chat}",
+    )
+    .ok();
+    it.pult(&publish("saved-on-windows.json", "1.0.0"))
+        .exits(0)
+        .says("uses the model chat, within the tier standard")
+        .says("the publication policy has changed")
+        .says("helper 1.0.0 is active");
 
     let mut changed: Value = serde_json::from_str(pult_flow::EXAMPLE).unwrap();
     changed["name"] = "Changed".into();
@@ -37,6 +46,11 @@ fn a_refused_publish_says_what_to_do() {
     it.pult(&publish("broken.json", "1.0.0")).exits(1).says("broken.json").says("line 2");
     it.write("flow.json", pult_flow::EXAMPLE);
     it.pult(&publish("flow.json", "v1")).exits(2).says("semantic version");
+    it.pult(&["apply", "-f", "flow.json"]).exits(1).says("pult agent publish");
+    it.pult_reading(&["apply", "-f", "-"], "kind: Provider\napiKey: x")
+        .exits(1)
+        .says(":2: apiKey")
+        .says("credentialFrom");
     assert_eq!(it.json(&["get", "agents"]), serde_json::json!([]));
 
     it.pult(&publish("flow.json", "1.0.0")).exits(1).says("AgentPublicationPolicy");
