@@ -1,6 +1,7 @@
 //! What travels between pult's processes and its clients. Nothing here does I/O.
 
 pub mod agent;
+pub mod budget;
 pub mod kind;
 pub mod money;
 pub mod operation;

@@ -95,6 +95,21 @@ impl JsonSchema for Amount {
     }
 }
 
+/// For between pult's own processes. A reader may take a JSON number for a float, and lose digits.
+pub mod as_text {
+    use serde::{Deserialize as _, Deserializer, Serializer};
+
+    use super::Amount;
+
+    pub fn serialize<S: Serializer>(amount: &Amount, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(amount)
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Amount, D::Error> {
+        Amount::deserialize(deserializer)
+    }
+}
+
 /// What a million tokens cost.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]

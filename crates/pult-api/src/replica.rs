@@ -25,6 +25,8 @@ impl SnapshotNumber {
 #[serde(rename_all = "camelCase")]
 pub struct SyncRequest {
     pub recipient: Recipient,
+    /// Random, and new at each start of the process.
+    pub incarnation: String,
     pub name: String,
     pub role: ReplicaRole,
     pub version: String,
@@ -37,6 +39,17 @@ pub struct SyncRequest {
     /// How long the answer may be held back while nothing changes. The control plane holds it for a
     /// second at most. A replica without a lease asks for 0.
     pub wait_ms: u64,
+    /// All that is failing at this gateway now.
+    pub troubles: Vec<Trouble>,
+}
+
+/// A provider or a model that a gateway sees failing.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Trouble {
+    #[serde(flatten)]
+    pub id: EntryId,
+    /// In pult's own words, and so without an address or a secret: "cannot be reached".
+    pub reason: String,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -69,4 +82,6 @@ pub struct EntryChange {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct LeaveRequest {
     pub recipient: Recipient,
+    /// A leave that arrives late must not end the lease of the process that came after.
+    pub incarnation: String,
 }

@@ -11,6 +11,7 @@ pub const ALL: &[&dyn AnyKind] = &[
     erase::<access::Tier>(),
     erase::<access::Provider>(),
     erase::<access::Model>(),
+    erase::<access::Route>(),
     erase::<access::Namespace>(),
     erase::<agents::Policy>(),
     erase::<agents::Source>(),

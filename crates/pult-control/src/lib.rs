@@ -12,6 +12,7 @@ mod model;
 mod plane;
 mod replicas;
 mod upkeep;
+mod usage;
 mod vault;
 
 pub use plane::{ControlPlane, Limits, OpenError, Settings};

@@ -14,7 +14,7 @@ use crate::agents::{self, Processes};
 use crate::error::Error;
 use crate::model::Writer;
 use crate::vault::{MasterKey, Vault};
-use crate::{access, auth, http, kinds, upkeep};
+use crate::{access, auth, http, kinds, upkeep, usage};
 
 pub struct Settings {
     /// The SQLite file. The caller makes sure that no other server uses it.
@@ -68,6 +68,8 @@ pub struct Plane {
     pub probes: reqwest::Client,
     /// Ends watches and long waits, which would otherwise hold up a drain.
     pub draining: CancellationToken,
+    /// Held while usage is being filed, so that a report can wait for it.
+    pub folding: tokio::sync::Mutex<()>,
 }
 
 #[derive(Clone)]
@@ -85,8 +87,15 @@ impl ControlPlane {
         };
         let probes = pult_net::local_http_client()?;
         let runtime = Processes::new(settings.workloads.clone(), settings.program.clone(), probes.clone());
-        let plane =
-            Arc::new(Plane { settings, store, vault, runtime, probes, draining: CancellationToken::new() });
+        let plane = Arc::new(Plane {
+            settings,
+            store,
+            vault,
+            runtime,
+            probes,
+            draining: CancellationToken::new(),
+            folding: tokio::sync::Mutex::default(),
+        });
 
         let mut writer = Writer::for_system(&plane).await?;
         access::Namespace::seed(&mut writer).await?;
@@ -130,6 +139,7 @@ impl ControlPlane {
         tokio::join!(
             Worker::new(plane.store.clone(), Arc::clone(plane), kinds::programs()).run(stop.clone()),
             stop.run_until_cancelled(agents::watch_over(plane)),
+            stop.run_until_cancelled(usage::keep_folding(plane)),
             stop.run_until_cancelled(upkeep::run(plane)),
         );
     }

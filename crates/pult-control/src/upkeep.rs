@@ -6,6 +6,7 @@ use std::time::Duration;
 use pult_api::time::Time;
 use tokio::time::{MissedTickBehavior, interval};
 
+use crate::access::health;
 use crate::error::Result;
 use crate::model::{Writer, kind_of};
 use crate::plane::Plane;
@@ -21,12 +22,17 @@ pub async fn run(plane: &Arc<Plane>) {
     let [mut second, mut minute] = [1, 60].map(|seconds| interval(Duration::from_secs(seconds)));
     second.set_missed_tick_behavior(MissedTickBehavior::Delay);
     minute.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    let mut troubles = None;
     loop {
         // An error has been logged where it arose, and the next tick tries again.
         let _ = tokio::select! {
-            _ = second.tick() => expire(plane).await,
-            _ = minute.tick() => forget(plane).await,
-        };
+                    _ = second.tick() => expire(plane).await.and(health::reflect(plane, &mut troubles).await),
+                    _ = minute.tick() => {
+         // A provider or a model may have been added to what was failing already.
+         troubles = None;
+         forget(plane).await
+        }
+                };
     }
 }
 

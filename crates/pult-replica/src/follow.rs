@@ -53,9 +53,20 @@ impl Replica {
             let pause = match answer {
                 Ok(page) => {
                     network.succeeded();
-                    let whole = !page.more;
-                    let stored =
-                        self.blocking(move |replica| replica.keeper.lock().accept(page, asked)).await;
+                    let (whole, was_serving) = (!page.more, self.is_serving());
+                    let stored = self
+                        .blocking(move |replica| {
+                            let stored = replica.keeper.lock().accept(page, asked);
+                            replica.streams.sweep(&replica.served.load().snapshot);
+                            stored
+                        })
+                        .await;
+                    if !was_serving && self.is_serving() {
+                        tracing::info!(
+                            "the {} has a current snapshot, and takes calls",
+                            crate::role_name(self.settings.role)
+                        );
+                    }
                     self.synced.notify_waiters();
                     let Err(error) = stored else {
                         if whole {
@@ -79,6 +90,8 @@ impl Replica {
         let wait = staleness.map_or(LONGEST_WAIT, |staleness| LONGEST_WAIT.min(staleness / 4));
         SyncRequest {
             recipient: self.recipient,
+            incarnation: self.incarnation.clone(),
+            troubles: self.troubles.get().map(|troubles| troubles()).unwrap_or_default(),
             name: self.settings.name.clone(),
             role: self.settings.role,
             version: env!("CARGO_PKG_VERSION").into(),
@@ -91,10 +104,19 @@ impl Replica {
 
     async fn leave(self: &Arc<Self>, client: &Client) {
         const CONSEQUENCE: &str = "withdrawals wait for this replica until it returns, lapses or is deleted";
+        // One that has never had a snapshot has never had a lease either.
+        if self.blocking(|replica| replica.keeper.lock().position().applied.is_none()).await {
+            return;
+        }
         if let Err(error) = self.blocking(|replica| replica.keeper.lock().give_up_lease()).await {
             return tracing::warn!("cannot erase the lease: {error}; {CONSEQUENCE}");
         }
-        match timeout(FAREWELL_TIMEOUT, client.leave(&LeaveRequest { recipient: self.recipient })).await {
+        match timeout(
+            FAREWELL_TIMEOUT,
+            client.leave(&LeaveRequest { recipient: self.recipient, incarnation: self.incarnation.clone() }),
+        )
+        .await
+        {
             Ok(Ok(())) => {}
             Ok(Err(error)) => tracing::warn!("cannot leave: {error}; {CONSEQUENCE}"),
             Err(_) => tracing::warn!("cannot leave: the control plane does not answer; {CONSEQUENCE}"),

@@ -217,6 +217,7 @@ mod tests {
 
     fn change(id: u8, limit: Option<u64>) -> EntryChange {
         let tier = |limit| TierEntry {
+            budget: None,
             requests_per_minute: limit,
             tokens_per_minute: 1,
             max_concurrent_requests: None,

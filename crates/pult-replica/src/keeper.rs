@@ -6,7 +6,6 @@ use std::time::Duration;
 
 use arc_swap::ArcSwap;
 use pult_api::replica::{SnapshotNumber, SyncResponse};
-use pult_api::secret::SealingKey;
 
 use crate::journal::Journal;
 use crate::lease::{Lease, Moment};
@@ -50,9 +49,8 @@ pub struct Keeper {
 }
 
 impl Keeper {
-    pub fn open(settings: &ReplicaSettings, key: SealingKey) -> io::Result<Self> {
-        let (mut editor, mut snapshot, nothing) =
-            (Editor::new(key), Snapshot::default(), Snapshot::default());
+    pub fn open(settings: &ReplicaSettings, mut editor: Editor) -> io::Result<Self> {
+        let (mut snapshot, nothing) = (Snapshot::default(), Snapshot::default());
         let mut journal =
             match Journal::load(&settings.data, |page| editor.apply(&mut snapshot, &nothing, page)) {
                 Ok(journal) => journal,

@@ -10,10 +10,12 @@ mod journal;
 mod keeper;
 mod lease;
 mod limits;
+mod meters;
 mod permit;
 mod record;
 mod retry;
 mod snapshot;
+mod streams;
 #[cfg(any(test, feature = "testing"))]
 pub mod testing;
 #[cfg(test)]
@@ -21,12 +23,13 @@ mod tests;
 mod usage;
 
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use arc_swap::{ArcSwap, Guard};
 use parking_lot::Mutex;
-use pult_api::secret::{Recipient, Sha256};
+use pult_api::replica::Trouble;
+use pult_api::secret::{Recipient, Sha256, random_id};
 use pult_api::snapshot::ReplicaRole;
 use pult_api::time::Time;
 use tokio::sync::Notify;
@@ -36,8 +39,11 @@ pub use crate::folder::OpenError;
 use crate::keeper::{Keeper, Served};
 use crate::lease::Moment;
 pub use crate::limits::{Gauge, Limit, Refusal, Standing};
+use crate::meters::Meters;
 pub use crate::permit::{Permit, Subject};
+use crate::snapshot::Editor;
 pub use crate::snapshot::{Catalog, Credential, Grant, KeyGrant, WithSecret, presented_secret};
+use crate::streams::Streams;
 use crate::usage::{Ledger, Queue};
 
 #[derive(Clone, Debug)]
@@ -53,11 +59,15 @@ pub struct ReplicaSettings {
 pub struct Replica {
     settings: ReplicaSettings,
     recipient: Recipient,
+    incarnation: String,
     served: Arc<ArcSwap<Served>>,
     synced: Notify,
     /// The zero of the clock that limits run on.
     opened: Moment,
     ledger: Ledger,
+    meters: Arc<Meters>,
+    streams: Streams,
+    troubles: OnceLock<Box<dyn Fn() -> Vec<Trouble> + Send + Sync>>,
     // These two do disk I/O, and are locked on blocking threads only.
     keeper: Mutex<Keeper>,
     queue: Mutex<Queue>,
@@ -70,10 +80,15 @@ impl Replica {
         let unusable = |cause| OpenError::Unusable { path: settings.data.clone(), cause };
         let (folder, key) = Folder::take(&settings.data, settings.role)?;
         let recipient = key.recipient();
-        let keeper = Keeper::open(&settings, key).map_err(unusable)?;
+        let meters = Arc::default();
+        let keeper = Keeper::open(&settings, Editor::new(key, Arc::clone(&meters))).map_err(unusable)?;
         let queue = Queue::open(&settings.data, settings.role).map_err(unusable)?;
         Ok(Arc::new(Self {
             recipient,
+            incarnation: random_id("run"),
+            meters,
+            streams: Streams::default(),
+            troubles: OnceLock::new(),
             served: keeper.served(),
             synced: Notify::new(),
             opened: Moment::now(),
@@ -110,6 +125,11 @@ impl Replica {
         let (served, now) = (self.served.load(), Moment::now());
         let credential = served.snapshot.credential(&Sha256::of(secret), now.wall);
         served.holds_at(now) && credential.is_some_and(|found| matches!(found.grant(), Grant::Token { .. }))
+    }
+
+    /// Each sync tells the control plane what `troubles` gives. Only the first call has an effect.
+    pub fn watch_troubles(&self, troubles: impl Fn() -> Vec<Trouble> + Send + Sync + 'static) {
+        let _ = self.troubles.set(Box::new(troubles));
     }
 
     /// Runs disk I/O away from the threads that serve requests.

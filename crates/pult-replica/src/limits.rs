@@ -7,6 +7,8 @@ use std::time::Duration;
 
 use pult_api::snapshot::TierEntry;
 
+/// Longer than any period that ends.
+const NO_END: Duration = Duration::from_secs(100 * 366 * 24 * 3600);
 const MINUTE_MS: u64 = 60_000;
 /// Nobody knows when an open call will end, so this is only a hint.
 const CONCURRENCY_WAIT: Duration = Duration::from_secs(1);
@@ -16,6 +18,7 @@ pub enum Limit {
     Requests,
     Tokens,
     Concurrency,
+    Budget,
 }
 
 /// How much of one allowance is left.
@@ -55,6 +58,10 @@ impl std::fmt::Display for Refusal {
             }
             Limit::Tokens => write!(formatter, "the limit of {} tokens a minute", self.standing.tokens.limit),
             Limit::Concurrency => write!(formatter, "the limit of concurrent requests"),
+            Limit::Budget if self.wait > NO_END => {
+                return write!(formatter, "the budget is spent, and does not start again");
+            }
+            Limit::Budget => write!(formatter, "the budget of this period"),
         }?;
         write!(formatter, " is reached; try again in {} s", self.retry_after())
     }
@@ -123,6 +130,12 @@ impl Spending {
         Ok((reservation, self.standing(tier)))
     }
 
+    /// Refuses a call for a budget, which is kept elsewhere.
+    pub fn over_budget(&mut self, tier: &TierEntry, wait: Duration, now: u64) -> Refusal {
+        self.drain(tier, now);
+        Refusal { limit: Limit::Budget, wait, standing: self.standing(tier) }
+    }
+
     /// Ends a call. What it used beyond the limit is a debt, which later calls wait for.
     pub fn close(&mut self, tier: &TierEntry, reservation: u64, used: u64, now: u64) -> Standing {
         self.drain(tier, now);
@@ -155,7 +168,7 @@ mod tests {
     use super::*;
 
     const fn tier(requests_per_minute: u64, tokens_per_minute: u64) -> TierEntry {
-        TierEntry { requests_per_minute, tokens_per_minute, max_concurrent_requests: None }
+        TierEntry { requests_per_minute, tokens_per_minute, max_concurrent_requests: None, budget: None }
     }
 
     fn call(spending: &mut Spending, tier: &TierEntry, tokens: u64, now: u64) -> Result<Standing, Refusal> {

@@ -1,9 +1,13 @@
 //! Admitting a call, and accounting for it however it ends.
 
+use std::pin::Pin;
 use std::sync::Arc;
+use std::task::{Context, Poll};
 
+use pult_api::budget::{Payer, Period, Scope};
 use pult_api::snapshot::TierEntry;
 use pult_api::usage::Counts;
+use tokio::sync::oneshot;
 
 use crate::lease::Moment;
 use crate::limits::{Refusal, Standing};
@@ -27,7 +31,15 @@ impl View<'_> {
         subject: Option<Subject>,
     ) -> Result<Permit, Refusal> {
         let account = Arc::clone(caller.account());
-        let opened = account.spending.lock().open(tier, tokens, self.replica.uptime_ms(self.now));
+        // The registry's calls cost nothing themselves: an agent's own key pays for its model.
+        let budget = tier.budget.filter(|_| matches!(subject, Some(Subject::Model(_))));
+        let meter = budget.map(|budget| (payer(&account, budget.scope), budget));
+        let uptime = self.replica.uptime_ms(self.now);
+        let opened =
+            match meter.and_then(|(payer, budget)| self.replica.meters.wait(payer, &budget, self.now.wall)) {
+                Some(wait) => Err(account.spending.lock().over_budget(tier, wait, uptime)),
+                None => account.spending.lock().open(tier, tokens, uptime),
+            };
         match opened {
             Ok((reservation, standing)) => {
                 let call = OpenCall {
@@ -36,8 +48,9 @@ impl View<'_> {
                     tier: *tier,
                     reservation,
                     subject,
+                    meter: meter.map(|(payer, budget)| (payer, budget.period)),
                 };
-                Ok(Permit { call: Some(call), standing })
+                Ok(Permit { call: Some(call), standing, withdrawal: None })
             }
             Err(refusal) => {
                 if let Some(subject) = subject {
@@ -47,6 +60,13 @@ impl View<'_> {
                 Err(refusal)
             }
         }
+    }
+}
+
+fn payer(account: &Account, scope: Scope) -> Payer {
+    match scope {
+        Scope::Key => Payer::key(&account.id),
+        Scope::Owner => account.owner,
     }
 }
 
@@ -60,6 +80,8 @@ impl Replica {
 pub struct Permit {
     call: Option<OpenCall>,
     standing: Standing,
+    /// Set up by the first poll, so that a plain call does not pay for it.
+    withdrawal: Option<oneshot::Receiver<()>>,
 }
 
 struct OpenCall {
@@ -68,6 +90,7 @@ struct OpenCall {
     tier: TierEntry,
     reservation: u64,
     subject: Option<Subject>,
+    meter: Option<(Payer, Period)>,
 }
 
 impl Permit {
@@ -76,14 +99,32 @@ impl Permit {
         &self.standing
     }
 
+    /// For a call whose model is known only once a route has chosen it.
+    pub fn record_as(&mut self, subject: Subject) {
+        if let Some(call) = &mut self.call {
+            call.subject = Some(subject);
+        }
+    }
+
+    /// Ready once the key has been revoked or deleted, or its expiry has been recorded.
+    pub fn poll_withdrawn(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        let Some(OpenCall { replica, account, .. }) = &self.call else { return Poll::Pending };
+        let watch = || replica.streams.watch(account, || Arc::clone(&replica.served.load().snapshot));
+        let withdrawal = self.withdrawal.get_or_insert_with(watch);
+        if withdrawal.is_terminated() { Poll::Ready(()) } else { Pin::new(withdrawal).poll(cx).map(drop) }
+    }
+
     /// Frees the slot, replaces the reservation by what was used, and records one request with these
     /// counts. Only the first settlement has any effect.
     pub fn settle(&mut self, counts: Counts) {
-        let Some(OpenCall { replica, account, tier, reservation, subject }) = self.call.take() else {
+        let Some(OpenCall { replica, account, tier, reservation, subject, meter }) = self.call.take() else {
             return;
         };
         let (now, used) = (Moment::now(), counts.input_tokens.saturating_add(counts.output_tokens));
         self.standing = account.spending.lock().close(&tier, reservation, used, replica.uptime_ms(now));
+        if let Some((payer, period)) = meter {
+            replica.meters.charge(payer, period, counts.cost, now.wall);
+        }
         if let Some(subject) = subject {
             replica.ledger.record(account, subject, now.wall, &Counts { requests: 1, ..counts });
         }

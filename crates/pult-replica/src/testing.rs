@@ -215,6 +215,7 @@ pub const fn tier(
     concurrent: Option<u32>,
 ) -> Option<Entry> {
     Some(Entry::Tier(TierEntry {
+        budget: None,
         requests_per_minute,
         tokens_per_minute,
         max_concurrent_requests: concurrent,
@@ -225,5 +226,11 @@ pub const fn tier(
 pub fn key(secret: &str, ids: &[&str]) -> KeyEntry {
     let ids: Vec<_> = ids.iter().map(|id| (*id).to_owned()).collect();
     let secrets = vec![AcceptedSecret { hash: Sha256::of(secret), until: None }];
-    KeyEntry { secrets, tier_id: "tier".into(), model_ids: ids.clone(), agent_ids: ids, expires_at: None }
+    KeyEntry {
+        secrets,
+        tier_id: "tier".into(),
+        model_ids: ids.clone(),
+        agent_ids: ids,
+        ..KeyEntry::default()
+    }
 }

@@ -18,7 +18,7 @@ async fn rig() -> Rig {
     Rig::start(ROLE, |script| {
         script.set(Table::Tier, "tier", tier(3, 1000, None), None);
         (0..10).for_each(|n| set_key(script, &format!("k{n}"), key(&format!("cpk_{n}"), &["m"])));
-        let provider = ProviderEntry { adapter: Adapter::Echo, endpoint: None };
+        let provider = ProviderEntry { adapter: Adapter::Echo, ..ProviderEntry::default() };
         script.set(Table::Provider, "p", Some(Entry::Provider(provider)), Some("sk-provider"));
     })
     .await
@@ -223,4 +223,23 @@ fn a_folder_serves_one_process_and_one_role() {
     assert!(matches!(open(&data.join("identity/below"), ROLE), Err(OpenError::Unusable { .. })));
     fs::write(data.join("identity"), "{").unwrap();
     assert!(matches!(open(&data, ROLE), Err(OpenError::Identity(_))));
+}
+
+#[tokio::test]
+async fn only_its_own_keys_withdrawal_ends_a_stream() {
+    let rig = rig().await;
+    let [mut early, mut late, mut other] =
+        ["cpk_1", "cpk_1", "cpk_2"].map(|secret| admit(&rig.replica, secret, 0).unwrap());
+    let is_withdrawn = |permit: &mut Permit| {
+        permit.poll_withdrawn(&mut std::task::Context::from_waker(std::task::Waker::noop())).is_ready()
+    };
+    assert!(!is_withdrawn(&mut early) && !is_withdrawn(&mut other));
+    rig.control
+        .change(|script| {
+            script.set(Table::Key, "k1", None, None);
+            set_key(script, "k2", key("cpk_rotated", &["m"]));
+        })
+        .await;
+    assert_eq!([&mut early, &mut late, &mut other].map(is_withdrawn), [true, true, false]);
+    assert!(is_withdrawn(&mut early));
 }

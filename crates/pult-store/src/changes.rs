@@ -18,6 +18,18 @@ impl Reader {
         Ok(sqlx::query_as(query).fetch_one(self.sql()).await?)
     }
 
+    /// A resource as it was before its latest change, while that is kept: for one that is gone.
+    pub async fn last_seen(&mut self, address: &Address) -> Result<Option<Record>> {
+        let query =
+            sqlx::query_scalar("SELECT document FROM changes WHERE path = $1 ORDER BY sequence DESC LIMIT 1");
+        let document: Option<String> = query.bind(address.path()).fetch_optional(self.sql()).await?;
+        Ok(document
+            .as_deref()
+            .map(serde_json::from_str::<RecordChange>)
+            .transpose()?
+            .and_then(|change| change.before))
+    }
+
     /// Numbered changes in the filter's collection and namespace, oldest first.
     pub async fn changes(
         &mut self,

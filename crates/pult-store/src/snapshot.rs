@@ -22,6 +22,12 @@ impl Reader {
         Ok(SnapshotNumber { epoch: epoch.unsigned_abs(), sequence: sequence.unsigned_abs() })
     }
 
+    pub async fn snapshot_entry(&mut self, id: &EntryId) -> Result<Option<Entry>> {
+        let query = sqlx::query_scalar("SELECT entry FROM snapshot WHERE name = $1 AND entry IS NOT NULL");
+        let entry: Option<String> = query.bind(serde_json::to_string(id)?).fetch_optional(self.sql()).await?;
+        Ok(entry.as_deref().map(serde_json::from_str).transpose()?)
+    }
+
     /// The first snapshot that holds the entry as it is now.
     pub async fn last_change_of(&mut self, id: &EntryId) -> Result<SnapshotNumber> {
         let query =

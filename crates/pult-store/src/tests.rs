@@ -157,6 +157,7 @@ async fn a_dropped_transaction_leaves_nothing() {
 async fn the_snapshot_moves_only_on_a_change() {
     let (_folder, store) = open().await;
     let entry = Entry::Tier(TierEntry {
+        budget: None,
         requests_per_minute: 1,
         tokens_per_minute: 2,
         max_concurrent_requests: None,

@@ -1,5 +1,8 @@
 //! Usage, summed by the minute.
 
+use std::ops::Range;
+
+use pult_api::budget::Scope;
 use pult_api::money::Amount;
 use pult_api::time::Time;
 use pult_api::usage::{Counts, UsageItem};
@@ -7,7 +10,7 @@ use serde::Deserialize;
 use sqlx::any::AnyRow;
 use sqlx::{AssertSqlSafe, Row as _};
 
-use crate::{Reader, Result, Transaction, signed};
+use crate::{Reader, Result, Transaction, Wake, signed};
 
 const MILLION: u128 = 1_000_000;
 /// No honest row comes near it, and it keeps a provider's absurd count from overflowing a sum.
@@ -66,6 +69,31 @@ impl UsageGroup {
 }
 
 impl Reader {
+    /// Numbered batches, oldest first.
+    pub async fn usage_inbox(&mut self, limit: usize) -> Result<Vec<(i64, Vec<u8>)>> {
+        let query = sqlx::query_as("SELECT sequence, batch FROM usage_inbox ORDER BY sequence LIMIT $1");
+        Ok(query.bind(signed(limit)).fetch_all(self.sql()).await?)
+    }
+
+    /// What the key or the owner of this name has cost within whole minutes.
+    pub async fn cost(
+        &mut self,
+        namespace: &str,
+        scope: Scope,
+        name: &str,
+        window: Range<Time>,
+    ) -> Result<Amount> {
+        let column = if scope == Scope::Key { UsageGroup::Key } else { UsageGroup::Owner }.column();
+        let sql = format!(
+            "SELECT CAST(COALESCE(SUM(cost_millionths), 0) AS BIGINT), CAST(COALESCE(SUM(cost_trillionths), 0) AS BIGINT)
+             FROM usage WHERE namespace = $1 AND {column} = $2 AND minute >= $3 AND minute < $4"
+        );
+        let query = sqlx::query_as(AssertSqlSafe(sql)).bind(namespace).bind(name).bind(window.start.millis());
+        let (millionths, trillionths): (i64, i64) =
+            query.bind(window.end.millis()).fetch_one(self.sql()).await?;
+        Ok(amount(millionths.unsigned_abs(), trillionths.unsigned_abs()))
+    }
+
     pub async fn usage(&mut self, query: &UsageQuery) -> Result<Vec<UsageItem>> {
         let sums = SUMS.map(|column| format!("CAST(COALESCE(SUM({column}), 0) AS BIGINT)")).join(", ");
         let groups = query.groups.iter().map(|group| group.column()).collect::<Vec<_>>().join(", ");
@@ -85,6 +113,10 @@ impl Reader {
     }
 }
 
+fn amount(millionths: u64, trillionths: u64) -> Amount {
+    Amount::from_trillionths(u128::from(millionths) * MILLION + u128::from(trillionths))
+}
+
 fn item(row: &AnyRow, groups: &[UsageGroup]) -> Result<UsageItem> {
     let sum = |column: usize| row.try_get::<i64, _>(column).map(i64::unsigned_abs);
     let counts = Counts {
@@ -95,7 +127,7 @@ fn item(row: &AnyRow, groups: &[UsageGroup]) -> Result<UsageItem> {
         cached_input_tokens: sum(4)?,
         output_tokens: sum(5)?,
         reasoning_tokens: sum(6)?,
-        cost: Amount::from_trillionths(u128::from(sum(7)?) * MILLION + u128::from(sum(8)?)),
+        cost: amount(sum(7)?, sum(8)?),
     };
     let mut item = UsageItem { counts, ..UsageItem::default() };
     for (column, group) in (SUMS.len()..).zip(groups) {
@@ -120,6 +152,19 @@ impl Transaction {
              ON CONFLICT (queue) DO UPDATE SET number = $2 WHERE usage_queues.number < $2",
         );
         Ok(done.bind(queue).bind(signed(number)).execute(self.sql()).await?.rows_affected() > 0)
+    }
+
+    pub async fn put_in_usage_inbox(&mut self, batch: &[u8]) -> Result<i64> {
+        self.wake(Wake::Usage);
+        let query = sqlx::query_scalar("INSERT INTO usage_inbox (batch) VALUES ($1) RETURNING sequence");
+        Ok(query.bind(batch).fetch_one(self.sql()).await?)
+    }
+
+    /// Says whether all of them were still there. If not, somebody else is filing them: roll back.
+    pub async fn take_from_usage_inbox(&mut self, batches: &[i64]) -> Result<bool> {
+        let list = batches.iter().map(i64::to_string).collect::<Vec<_>>().join(", ");
+        let query = sqlx::query(AssertSqlSafe(format!("DELETE FROM usage_inbox WHERE sequence IN ({list})")));
+        Ok(query.persistent(false).execute(self.sql()).await?.rows_affected() == batches.len() as u64)
     }
 
     pub async fn add_usage(&mut self, slot: &UsageSlot<'_>, counts: &Counts) -> Result<()> {

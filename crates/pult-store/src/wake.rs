@@ -16,6 +16,8 @@ pub enum Wake {
     /// An operation may have become ready to run.
     Queue,
     Snapshot,
+    /// Usage has arrived in the inbox.
+    Usage,
 }
 
 /// Subscribe before reading, or a commit between the read and the wait is missed.

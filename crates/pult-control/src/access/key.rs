@@ -1,21 +1,25 @@
 //! The kind. Its own commands are in `key_commands`.
 
+use futures_util::future::BoxFuture;
+use pult_api::budget::Payer;
 use pult_api::secret::{KEY_PREFIX, Sha256};
 use pult_api::snapshot::{AcceptedSecret, Entry, KeyEntry, Table};
 use pult_api::time::Time;
-use pult_engine::Program;
+use pult_engine::{Program, StepResult};
 use pult_store::Address;
 use schemars::JsonSchema;
 use secrecy::{ExposeSecret as _, SecretString};
 use serde::{Deserialize, Serialize};
 
-use super::{Model, Tier, key_commands, tidy_ids, tidy_name};
+use super::{Tier, key_commands, offer, tidy_ids, tidy_name};
 use crate::agents::Agent;
 use crate::auth::{Subject, SubjectType};
 use crate::error::{Error, Findings, Result};
 use crate::http::Endpoint;
+use crate::model::programs::Attempt;
 use crate::model::{About, Claim, Creation, Enforced, Kind, Reference, Scope, Typed};
 use crate::plane::Plane;
+use crate::usage::budgets;
 
 const MOST_GRANTS: usize = 1024;
 
@@ -115,6 +119,10 @@ impl Key {
         Address::new(Self::ABOUT.collection, namespace, id)
     }
 
+    pub fn owner_as_payer(key: &Typed<Self>) -> Payer {
+        Payer::owner(&key.address.namespace, &key.spec.owner.to_string())
+    }
+
     pub fn guard_owner(key: &Typed<Self>) -> Result<()> {
         if key.spec.owner.category != SubjectType::Agent {
             return Ok(());
@@ -193,7 +201,7 @@ impl Kind for Key {
 
     fn references(key: &Typed<Self>) -> Vec<Reference> {
         let mut references = vec![Reference::to::<Tier>("tierId", &key.spec.tier_id)];
-        references.extend(Reference::to_each::<Model>("modelIds", &key.spec.model_ids));
+        references.extend(offer::references(&key.spec.model_ids));
         references.extend(Reference::to_each::<Agent>("agentIds", &key.spec.agent_ids));
         references
     }
@@ -212,8 +220,13 @@ impl Kind for Key {
         key.state.ended.is_none()
     }
 
+    fn brief<'a>(attempt: &'a Attempt, key: &'a Typed<Self>) -> BoxFuture<'a, StepResult> {
+        budgets::brief_on_key(attempt, key)
+    }
+
     fn enforced(key: &Typed<Self>) -> Option<Enforced> {
         let entry = KeyEntry {
+            owner: Self::owner_as_payer(key),
             secrets: key.private.accepted().collect(),
             tier_id: key.spec.tier_id.clone(),
             model_ids: key.spec.model_ids.clone(),

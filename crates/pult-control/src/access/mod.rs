@@ -1,10 +1,14 @@
 //! Who may call which model, and how much.
 
+pub mod health;
 mod key;
 mod key_commands;
 mod model;
 mod namespace;
+pub mod offer;
 mod provider;
+mod provider_models;
+mod route;
 mod tier;
 mod token;
 
@@ -12,6 +16,8 @@ pub use key::{Ending, Key, KeySpec};
 pub use model::Model;
 pub use namespace::Namespace;
 pub use provider::Provider;
+use pult_api::snapshot::Timeouts;
+pub use route::Route;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 pub use tier::Tier;
@@ -41,4 +47,16 @@ pub fn tidy_name(name: &mut String, id: &str, field: &str, findings: &mut Findin
         id.clone_into(name);
     }
     findings.require_line(name, field);
+}
+
+fn validate_timeouts(timeouts: Option<Timeouts>, findings: &mut Findings) {
+    let Timeouts { connect_seconds, first_byte_seconds, idle_seconds } = timeouts.unwrap_or_default();
+    for (field, seconds) in [
+        ("connectSeconds", connect_seconds),
+        ("firstByteSeconds", first_byte_seconds),
+        ("idleSeconds", idle_seconds),
+    ] {
+        let is_sane = seconds.is_none_or(|seconds| (0.001..=86_400.0).contains(&seconds));
+        findings.require(is_sane, &format!("timeouts.{field}"), "must be from 0.001 to 86400");
+    }
 }

@@ -1,11 +1,11 @@
 use pult_api::money::{Amount, Price};
 use pult_api::snapshot::{Entry, ModelEntry, Table};
-use pult_store::{Address, Reader};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{DesiredState, Provider};
-use crate::error::{Findings, Result};
+use super::health::Health;
+use super::{DesiredState, Provider, offer};
+use crate::error::Findings;
 use crate::model::{About, Claim, Enforced, Kind, Nothing, Reference, Scope, Typed};
 
 /// A billion for a million tokens.
@@ -18,7 +18,7 @@ pub struct Model;
 #[serde(rename_all = "camelCase")]
 pub struct ModelSpec {
     /// What callers send as `model`. It is unique, and never changes.
-    pub gateway_name: String,
+    gateway_name: String,
     provider_id: String,
     /// The provider's name for it. Left out, it is `gatewayName`.
     #[serde(default)]
@@ -28,6 +28,8 @@ pub struct ModelSpec {
     #[serde(default)]
     desired_state: DesiredState,
     price: Option<Price>,
+    /// Sent to an Anthropic provider, which requires `max_tokens`, when the caller sets none.
+    default_max_tokens: Option<u64>,
 }
 
 /// Whether prompts stay inside the company.
@@ -37,20 +39,6 @@ enum Profile {
     #[default]
     Internal,
     External,
-}
-
-fn name_claim(gateway_name: &str) -> Claim {
-    Claim::new("gatewayName", "gateway-name", gateway_name)
-}
-
-impl Model {
-    pub fn address(id: &str) -> Address {
-        Address::new(Self::ABOUT.collection, "", id)
-    }
-
-    pub async fn id_of_name(reader: &mut Reader, gateway_name: &str) -> Result<Option<String>> {
-        Ok(reader.claimant(&name_claim(gateway_name).value).await?.map(|model| model.address.id))
-    }
 }
 
 impl Kind for Model {
@@ -63,27 +51,24 @@ impl Kind for Model {
             ("PROVIDER", "/providerId"),
             ("UPSTREAM", "/upstreamModel"),
             ("PROFILE", "/profile"),
+            ("TROUBLE", "/state/reason"),
         ],
         ..About::new("Model", "models", "model", Scope::Shared)
     };
 
     type Spec = ModelSpec;
-    type State = Nothing;
+    type State = Health;
     type Private = Nothing;
     type Derived = Nothing;
 
     fn validate(model: &mut Typed<Self>, _: Option<&Typed<Self>>, findings: &mut Findings) {
         let spec = &mut model.spec;
         let name = &spec.gateway_name;
-        if name.is_empty()
-            || name.chars().count() > 256
-            || name.chars().any(|c| c.is_whitespace() || c.is_control())
-        {
-            findings.add("gatewayName", "must be 1 to 256 characters, without spaces");
-        } else if spec.upstream_model.is_empty() {
+        if offer::validate_name(name, findings) && spec.upstream_model.is_empty() {
             spec.upstream_model.clone_from(name);
         }
         findings.require_line(&spec.upstream_model, "upstreamModel");
+        findings.require(spec.default_max_tokens != Some(0), "defaultMaxTokens", "must be at least 1");
         let Price { input, output, cached_input } = spec.price.unwrap_or_default();
         for (field, amount) in [
             ("price.input", input),
@@ -103,11 +88,15 @@ impl Kind for Model {
     }
 
     fn claims(model: &Typed<Self>) -> Vec<Claim> {
-        vec![name_claim(&model.spec.gateway_name)]
+        offer::claims(&model.address.id, &model.spec.gateway_name)
     }
 
     fn is_enabled(model: &Typed<Self>) -> bool {
         model.spec.desired_state == DesiredState::Enabled
+    }
+
+    fn is_degraded(model: &Typed<Self>) -> bool {
+        model.state.reason.is_some()
     }
 
     fn enforced(model: &Typed<Self>) -> Option<Enforced> {
@@ -116,6 +105,7 @@ impl Kind for Model {
             provider_id: model.spec.provider_id.clone(),
             upstream_model: model.spec.upstream_model.clone(),
             price: model.spec.price,
+            default_max_tokens: model.spec.default_max_tokens,
             created_at: model.created_at,
         };
         Some(Entry::Model(entry).into())

@@ -3,7 +3,7 @@ use pult_store::{Address, Reader};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Model, Tier, tidy_ids};
+use super::{Model, Route, Tier, offer, tidy_ids};
 use crate::error::{Error, Findings, Result};
 use crate::model::{About, Kind, Nothing, Reference, Scope, Typed, Writer, blank, find, save};
 
@@ -23,7 +23,11 @@ pub struct NamespaceSpec {
 
 impl NamespaceSpec {
     pub fn allow(&self, target: &Address) -> bool {
-        let lists = [(Tier::ABOUT.collection, &self.tier_ids), (Model::ABOUT.collection, &self.model_ids)];
+        let lists = [
+            (Tier::ABOUT.collection, &self.tier_ids),
+            (Model::ABOUT.collection, &self.model_ids),
+            (Route::ABOUT.collection, &self.model_ids),
+        ];
         lists.iter().all(|(collection, ids)| {
             *collection != target.collection || ids.as_ref().is_none_or(|ids| ids.contains(&target.id))
         })
@@ -90,11 +94,6 @@ impl Kind for Namespace {
     fn references(namespace: &Typed<Self>) -> Vec<Reference> {
         let tiers =
             Reference::to_each::<Tier>("tierIds", namespace.spec.tier_ids.as_deref().unwrap_or_default());
-        tiers
-            .chain(Reference::to_each::<Model>(
-                "modelIds",
-                namespace.spec.model_ids.as_deref().unwrap_or_default(),
-            ))
-            .collect()
+        tiers.chain(offer::references(namespace.spec.model_ids.as_deref().unwrap_or_default())).collect()
     }
 }

@@ -1,14 +1,16 @@
-use pult_api::snapshot::{Adapter, Entry, EntryId, ProviderEntry, Table};
+use pult_api::selector::is_id;
+use pult_api::snapshot::{Adapter, Entry, EntryId, ProviderEntry, Table, Timeouts};
 use schemars::JsonSchema;
 use secrecy::ExposeSecret as _;
 use serde::{Deserialize, Serialize};
 use url::Url;
 
-use super::{DesiredState, tidy_name};
+use super::health::Health;
+use super::{DesiredState, provider_models, tidy_name, validate_timeouts};
 use crate::auth::Right;
 use crate::error::{Error, Findings, Result};
 use crate::http::{Command, Endpoint};
-use crate::model::{About, Enforced, Kind, Nothing, Scope, Started, Typed, commands, typed, untyped};
+use crate::model::{About, Enforced, Kind, Scope, Started, Typed, commands, typed, untyped};
 
 const LONGEST_CREDENTIAL: usize = 8192;
 
@@ -24,6 +26,11 @@ pub struct ProviderSpec {
     adapter: Adapter,
     /// The base URL, such as `https://api.openai.com/v1`. The `echo` adapter needs none.
     endpoint: Option<String>,
+    /// For `azure-openai`: with it, pult uses the dated API and its deployments; without it, `/openai/v1`.
+    api_version: Option<String>,
+    /// Sent as each request's `priority`, which vLLM schedules by. A caller's own is always dropped.
+    priority: Option<i32>,
+    timeouts: Option<Timeouts>,
     #[serde(default)]
     desired_state: DesiredState,
 }
@@ -51,12 +58,17 @@ impl Kind for Provider {
         confidential: &["endpoint"],
         table: Some(Table::Provider),
         verified: true,
-        columns: &[("NAME", "/displayName"), ("ADAPTER", "/adapter"), ("CREDENTIAL", "/hasCredential")],
+        columns: &[
+            ("NAME", "/displayName"),
+            ("ADAPTER", "/adapter"),
+            ("CREDENTIAL", "/hasCredential"),
+            ("TROUBLE", "/state/reason"),
+        ],
         ..About::new("Provider", "providers", "provider", Scope::Installation)
     };
 
     type Spec = ProviderSpec;
-    type State = Nothing;
+    type State = Health;
     type Private = ProviderPrivate;
     type Derived = ProviderFacts;
 
@@ -65,6 +77,15 @@ impl Kind for Provider {
         tidy_name(&mut spec.display_name, &provider.address.id, "displayName", findings);
         spec.endpoint =
             spec.endpoint.as_deref().map(str::trim).filter(|endpoint| !endpoint.is_empty()).map(String::from);
+        validate_timeouts(spec.timeouts, findings);
+        if let Some(version) = &spec.api_version {
+            findings.require(
+                spec.adapter == Adapter::AzureOpenai,
+                "apiVersion",
+                "is only for the adapter azure-openai",
+            );
+            findings.require(is_id(version), "apiVersion", "must be a version such as 2024-10-21");
+        }
         if spec.adapter != Adapter::Echo
             && let Err(rule) =
                 spec.endpoint.as_deref().ok_or("is required for this adapter").and_then(base_url)
@@ -81,17 +102,27 @@ impl Kind for Provider {
         provider.spec.desired_state == DesiredState::Enabled
     }
 
+    fn is_degraded(provider: &Typed<Self>) -> bool {
+        provider.state.reason.is_some()
+    }
+
     fn enforced(provider: &Typed<Self>) -> Option<Enforced> {
-        let ProviderSpec { adapter, endpoint, .. } = &provider.spec;
+        let ProviderSpec { adapter, endpoint, api_version, priority, timeouts, .. } = &provider.spec;
         let endpoint =
             endpoint.as_deref().filter(|_| *adapter != Adapter::Echo).and_then(|text| base_url(text).ok());
-        let entry =
-            Entry::Provider(ProviderEntry { adapter: *adapter, endpoint: endpoint.map(String::from) });
+        let entry = Entry::Provider(ProviderEntry {
+            adapter: *adapter,
+            endpoint: endpoint.map(String::from),
+            api_version: api_version.clone(),
+            priority: *priority,
+            timeouts: timeouts.unwrap_or_default(),
+        });
         Some(Enforced { entry, secret: provider.private.encrypted_credential.clone() })
     }
 
     fn endpoints() -> Vec<Endpoint> {
         vec![
+            provider_models::endpoint(),
             Endpoint::command("PUT /providers/{id}/credential", Right::ChangeInstallation, |command| {
                 Box::pin(set_credential(command))
             })
@@ -109,10 +140,16 @@ fn base_url(text: &str) -> Result<Url, &'static str> {
         return Err("must hold no user or password; set the provider's credential instead");
     }
     if url.query().is_some() || url.fragment().is_some() {
-        return Err("must have no query or fragment");
+        return Err("must have no query or fragment; Azure's api-version goes in apiVersion");
     }
-    if url.path().trim_end_matches('/').ends_with("/chat/completions") {
-        return Err("must be the base URL: leave out /chat/completions");
+    if url
+        .path()
+        .trim_end_matches('/')
+        .rsplit('/')
+        .next()
+        .is_some_and(|last| ["completions", "messages"].contains(&last))
+    {
+        return Err("must be the base URL: leave out /chat/completions or /messages");
     }
     Ok(url)
 }

@@ -1,10 +1,15 @@
+use futures_util::future::BoxFuture;
+use pult_api::budget::Budget;
 use pult_api::snapshot::{Entry, Table, TierEntry};
+use pult_engine::StepResult;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::tidy_name;
 use crate::error::Findings;
+use crate::model::programs::Attempt;
 use crate::model::{About, Enforced, Kind, Nothing, Scope, Typed};
+use crate::usage::budgets;
 
 /// Far past any real limit, and exact in every JSON reader.
 const LARGEST_LIMIT: u64 = 1_000_000_000_000;
@@ -24,6 +29,7 @@ pub struct TierSpec {
     tokens_per_minute: u64,
     #[schemars(range(min = 1))]
     max_concurrent_requests: Option<u32>,
+    pub budget: Option<Budget>,
 }
 
 impl Kind for Tier {
@@ -35,6 +41,8 @@ impl Kind for Tier {
             ("REQUESTS/MIN", "/requestsPerMinute"),
             ("TOKENS/MIN", "/tokensPerMinute"),
             ("CONCURRENT", "/maxConcurrentRequests"),
+            ("BUDGET", "/budget/amount"),
+            ("PERIOD", "/budget/period"),
         ],
         ..About::new("Tier", "tiers", "tier", Scope::Shared)
     };
@@ -63,10 +71,21 @@ impl Kind for Tier {
         );
     }
 
+    fn brief<'a>(attempt: &'a Attempt, tier: &'a Typed<Self>) -> BoxFuture<'a, StepResult> {
+        budgets::brief_on_tier(attempt, tier)
+    }
+
     fn enforced(tier: &Typed<Self>) -> Option<Enforced> {
-        let TierSpec { requests_per_minute, tokens_per_minute, max_concurrent_requests, .. } = tier.spec;
+        let TierSpec { requests_per_minute, tokens_per_minute, max_concurrent_requests, budget, .. } =
+            tier.spec;
         Some(
-            Entry::Tier(TierEntry { requests_per_minute, tokens_per_minute, max_concurrent_requests }).into(),
+            Entry::Tier(TierEntry {
+                requests_per_minute,
+                tokens_per_minute,
+                max_concurrent_requests,
+                budget,
+            })
+            .into(),
         )
     }
 }

@@ -10,9 +10,9 @@ use serde_json::{Value, json};
 
 use super::gates::{Gate, Observation};
 use super::processes::PROBE_TIME;
-use super::version::gateway_names;
 use super::workload::{Workload, probe_secret};
 use super::{Agent, Source, Version};
+use crate::access::offer::gateway_names;
 use crate::error::{Error, Findings, Result};
 use crate::model::{Kind as _, admission, fetch};
 

@@ -4,7 +4,7 @@ use pult_store::Address;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::access::{DesiredState, Model, Tier, tidy_ids};
+use crate::access::{DesiredState, Tier, offer, tidy_ids};
 use crate::error::{Findings, Result};
 use crate::model::{
     About, Creation, Enforced, Kind, Nothing, Reference, SINGLETON_ID, Scope, Typed, Writer, blank, programs,
@@ -89,7 +89,7 @@ impl Kind for Policy {
 
     fn references(policy: &Typed<Self>) -> Vec<Reference> {
         let tier = policy.spec.tier_id.iter().map(|id| Reference::to::<Tier>("tierId", id));
-        tier.chain(Reference::to_each::<Model>("modelIds", &policy.spec.model_ids)).collect()
+        tier.chain(offer::references(&policy.spec.model_ids)).collect()
     }
 
     fn is_enabled(policy: &Typed<Self>) -> bool {

@@ -5,13 +5,14 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Agent, Policy, Source};
-use crate::access::{DesiredState, Model, Tier};
+use crate::access::offer::{self, gateway_names};
+use crate::access::{DesiredState, Tier};
 use crate::auth::Right;
 use crate::error::{Error, Findings, Result};
 use crate::http::{self, Command, Endpoint, Request};
 use crate::model::{
     About, Creation, Kind, Nothing, Reference, Scope, Started, Typed, admission, blank, commands, document,
-    erase, fetch, find, untyped,
+    erase, fetch, untyped,
 };
 
 const AGENT_LABEL: &str = "pult.dev/agent";
@@ -99,7 +100,7 @@ impl Kind for Version {
     fn references(version: &Typed<Self>) -> Vec<Reference> {
         let mut references = vec![Reference::to::<Source>("sourceId", &version.spec.source_id)];
         references.extend(version.private.tier_id.iter().map(|id| Reference::to::<Tier>("tierId", id)));
-        references.extend(Reference::to_each::<Model>("modelIds", &version.private.model_ids));
+        references.extend(offer::references(&version.private.model_ids));
         references
     }
 
@@ -189,7 +190,7 @@ async fn freeze(reader: &mut Reader, source: &Address) -> Result<Frozen> {
     let mut findings = Findings::default();
     for node in source.model_nodes {
         let id = match &node.model {
-            Some(name) => Model::id_of_name(reader, name).await?,
+            Some(name) => offer::id_of_name(reader, name).await?,
             None => {
                 frozen.default_model_id =
                     policy.default_model_id.clone().or(policy.model_ids.first().cloned());
@@ -211,13 +212,4 @@ async fn freeze(reader: &mut Reader, source: &Address) -> Result<Frozen> {
     }
     findings.into_result()?;
     Ok(Frozen { llm_required: true, tier_id: policy.tier_id, ..frozen })
-}
-
-/// The names of those of the models that exist.
-pub async fn gateway_names(reader: &mut Reader, model_ids: &[String]) -> Result<Vec<String>> {
-    let mut names = Vec::new();
-    for id in model_ids {
-        names.extend(find::<Model>(reader, &Model::address(id)).await?.map(|model| model.spec.gateway_name));
-    }
-    Ok(names)
 }

@@ -1,6 +1,7 @@
 //! Reading a JSON body within the limits.
 
 use axum::body::{Body, HttpBody as _};
+use bytes::Bytes;
 use http_body_util::{BodyExt as _, LengthLimitError, Limited};
 use serde::Deserialize as _;
 use serde_json::Value;
@@ -10,24 +11,22 @@ use crate::model::document::Fields;
 
 const TIMEOUT: std::time::Duration = std::time::Duration::from_secs(120);
 
-/// An empty body reads as `{}`.
-pub async fn read(body: &mut Body, most_bytes: usize, most_depth: usize) -> Result<Fields> {
+pub async fn read(body: &mut Body, most_bytes: usize) -> Result<Bytes> {
     let too_large =
         || Error::new(413, "too_large", format!("the body is larger than the limit of {most_bytes} bytes"));
     if body.size_hint().lower() > most_bytes as u64 {
         return Err(too_large());
     }
-    let bytes = match tokio::time::timeout(TIMEOUT, Limited::new(body, most_bytes).collect()).await {
-        Ok(Ok(collected)) => collected.to_bytes(),
-        Ok(Err(error)) if error.is::<LengthLimitError>() => return Err(too_large()),
-        Ok(Err(_)) | Err(_) => {
-            return Err(Error::new(400, "incomplete_body", "the body did not arrive whole"));
-        }
-    };
-    parse(bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes), most_depth)
+    match tokio::time::timeout(TIMEOUT, Limited::new(body, most_bytes).collect()).await {
+        Ok(Ok(collected)) => Ok(collected.to_bytes()),
+        Ok(Err(error)) if error.is::<LengthLimitError>() => Err(too_large()),
+        Ok(Err(_)) | Err(_) => Err(Error::new(400, "incomplete_body", "the body did not arrive whole")),
+    }
 }
 
-fn parse(json: &[u8], most_depth: usize) -> Result<Fields> {
+/// An empty body reads as `{}`.
+pub fn parse(json: &[u8], most_depth: usize) -> Result<Fields> {
+    let json = json.strip_prefix("\u{feff}".as_bytes()).unwrap_or(json);
     if json.trim_ascii().is_empty() {
         return Ok(Fields::new());
     }

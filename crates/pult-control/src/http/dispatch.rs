@@ -66,14 +66,15 @@ async fn dispatch(api: &Api, parts: Parts, incoming: &mut Body) -> Result<Respon
     caller.authorize(endpoint.right)?;
 
     let limits = &api.plane.settings.limits;
+    let content = body::read(incoming, (endpoint.body_limit)(limits)).await?;
     let mut request = Request {
         plane: Arc::clone(&api.plane),
         namespace: String::new(),
         path: values.iter().map(|value| percent_decode_str(value).decode_utf8_lossy().into_owned()).collect(),
         query: query_of(endpoint, parts.uri.query().unwrap_or_default())?,
         headers: parts.headers,
-        body: body::read(incoming, (endpoint.body_limit)(limits), limits.json_depth).await?,
-        content: Bytes::new(),
+        body: body::parse(if endpoint.is_for_replicas { b"" } else { &content }, limits.json_depth)?,
+        content,
         kind: endpoint.kind,
         caller,
     };

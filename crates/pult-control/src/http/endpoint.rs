@@ -36,7 +36,7 @@ pub struct Endpoint {
     pub(super) prepare: Option<PrepareFn>,
     pub(super) confirmation: Option<Confirmation>,
     pub(super) needs_if_match: bool,
-    pub(super) listed: bool,
+    pub(super) is_for_replicas: bool,
     pub(super) summary: String,
     pub(super) parameters: Vec<(&'static str, &'static str)>,
     pub(super) body: Option<Shape>,
@@ -70,7 +70,7 @@ impl Endpoint {
             prepare: None,
             confirmation: None,
             needs_if_match: false,
-            listed: true,
+            is_for_replicas: false,
             summary: String::new(),
             parameters: Vec::new(),
             body: None,
@@ -104,9 +104,10 @@ impl Endpoint {
         Self { needs_if_match: true, ..self }
     }
 
-    /// Only pult's own processes call it, so the OpenAPI document leaves it out.
-    pub fn unlisted(self) -> Self {
-        Self { listed: false, ..self }
+    /// Only pult's own processes call it, so the OpenAPI document leaves it out, and its body is
+    /// left as it came.
+    pub fn for_replicas(self) -> Self {
+        Self { is_for_replicas: true, ..self }
     }
 
     pub fn summary(self, summary: impl Into<String>) -> Self {

@@ -27,5 +27,6 @@ fn endpoints() -> Vec<Endpoint> {
         crate::kinds::ALL.iter().flat_map(|&kind| resources::endpoints(kind)).collect();
     endpoints.extend([resources::kinds_endpoint(), plans::endpoint()]);
     endpoints.extend(history::endpoints());
+    endpoints.extend(crate::usage::endpoints());
     endpoints
 }

@@ -16,7 +16,7 @@ pub fn document(endpoints: &[Endpoint]) -> Value {
         .with(|settings| settings.definitions_path = "/components/schemas".into());
     let generator = &mut settings.into_generator();
     let mut paths = json!({});
-    for endpoint in endpoints.iter().filter(|endpoint| endpoint.listed) {
+    for endpoint in endpoints.iter().filter(|endpoint| !endpoint.is_for_replicas) {
         paths[&endpoint.path][endpoint.method.to_lowercase()] = operation(endpoint, generator);
     }
     let mut named: Map<_, _> =

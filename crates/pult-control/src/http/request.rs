@@ -8,7 +8,6 @@ use bytes::Bytes;
 use pult_store::Address;
 use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
-use serde_json::Value;
 
 use crate::auth::Caller;
 use crate::error::{Error, Findings, Result};
@@ -26,7 +25,7 @@ pub struct Request {
     pub query: Vec<(String, String)>,
     pub headers: HeaderMap,
     pub body: Fields,
-    /// What a `prepare` function keeps of the body, besides its fields.
+    /// The body as bytes. For a command they are canonical JSON.
     pub content: Bytes,
     pub(super) kind: Option<&'static dyn AnyKind>,
 }
@@ -68,7 +67,6 @@ impl Request {
 
     /// Lets unknown fields pass, since a replica may be a release ahead.
     pub fn replica_body<T: DeserializeOwned>(&self) -> Result<T> {
-        T::deserialize(Value::Object(self.body.clone()))
-            .map_err(|error| Error::invalid("body", error.to_string()))
+        serde_json::from_slice(&self.content).map_err(|error| Error::invalid("body", error.to_string()))
     }
 }

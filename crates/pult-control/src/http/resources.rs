@@ -65,13 +65,7 @@ pub fn endpoints(kind: &'static dyn AnyKind) -> Vec<Endpoint> {
         let delete = Endpoint::command(&format!("DELETE {one}"), change, |command| Box::pin(delete(command)));
         endpoints.push(delete.summary(format!("Delete one {noun}, with its children")).needs_if_match());
     }
-    // A route that stands under another path, such as `/usage`, is only registered by the kind.
-    let is_own = |endpoint: &Endpoint| endpoint.path.starts_with(&format!("/{collection}"));
-    endpoints
-        .into_iter()
-        .chain(kind.endpoints())
-        .map(|endpoint| if is_own(&endpoint) { endpoint.on(kind) } else { endpoint })
-        .collect()
+    endpoints.into_iter().chain(kind.endpoints()).map(|endpoint| endpoint.on(kind)).collect()
 }
 
 pub fn kinds_endpoint() -> Endpoint {

@@ -5,15 +5,27 @@ use pult_api::selector::is_id;
 use pult_store::{Address, Reader, Record};
 
 use super::{Kind as _, Reference, kind_of};
-use crate::access::{Model, Namespace};
+use crate::access::{Model, Namespace, offer};
 use crate::error::{Error, Findings, Result};
 use crate::kinds;
 
 /// A reference stays within the referrer's namespace, or goes to the installation.
-pub fn target(from: &Address, reference: &Reference) -> Address {
-    let is_namespaced =
-        kinds::by_collection(reference.collection).is_some_and(|kind| kind.about().is_namespaced());
-    Address::new(reference.collection, if is_namespaced { &from.namespace } else { "" }, &reference.id)
+pub fn targets(from: &Address, reference: &Reference) -> impl Iterator<Item = Address> {
+    [reference.collection].into_iter().chain(reference.alternative).map(|collection| {
+        let is_namespaced = kinds::by_collection(collection).is_some_and(|kind| kind.about().is_namespaced());
+        Address::new(collection, if is_namespaced { &from.namespace } else { "" }, &reference.id)
+    })
+}
+
+/// The target that exists, or else the first.
+async fn resolve(reader: &mut Reader, from: &Address, reference: &Reference) -> Result<Address> {
+    let mut targets: Vec<_> = targets(from, reference).collect();
+    while let [_, .., last] = targets.as_slice()
+        && reader.get(last).await?.is_none()
+    {
+        targets.pop();
+    }
+    targets.pop().ok_or_else(|| Error::internal("a reference has no target"))
 }
 
 pub fn absence(address: &Address) -> String {
@@ -46,17 +58,17 @@ pub async fn check_references(
         if findings.mention(&reference.field) {
             continue;
         }
-        let target = target(from, reference);
+        let target = resolve(reader, from, reference).await?;
         if let Some(reason) = unavailability(reader, &target).await? {
             // People know a model by the name that callers use, which is easily taken for its id.
             let named = if reference.collection == Model::ABOUT.collection {
-                Model::id_of_name(reader, &reference.id).await?
+                offer::id_of_name(reader, &reference.id).await?
             } else {
                 None
             };
             let hint = named
                 .filter(|id| *id != reference.id)
-                .map(|id| format!("; this is the gatewayName of a model whose id is {id}"));
+                .map(|id| format!("; this is a gatewayName, and its id is {id}"));
             findings.add(&reference.field, reason + &hint.unwrap_or_default());
         } else if !grants.allow(&target) {
             findings

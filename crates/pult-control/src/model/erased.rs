@@ -2,9 +2,10 @@
 
 use std::marker::PhantomData;
 
+use futures_util::future::BoxFuture;
 use pult_api::resource::Phase;
 use pult_api::time::Time;
-use pult_engine::Program;
+use pult_engine::{Program, StepResult};
 use pult_store::{Address, Record};
 use schemars::generate::SchemaSettings;
 use schemars::{JsonSchema as _, SchemaGenerator};
@@ -12,6 +13,7 @@ use secrecy::SecretString;
 use serde_json::{Map, Value};
 
 use super::document::{field_names, parse};
+use super::programs::Attempt;
 use super::{About, Claim, Enforced, Kind, Reference, Typed, typed, untyped};
 use crate::auth::Caller;
 use crate::error::{Error, Findings, Result};
@@ -34,6 +36,7 @@ pub trait AnyKind: Sync {
     fn expire(&self, record: Record) -> Result<Record>;
     fn accept_secret(&self, record: Record, secret: &SecretString) -> Result<Record>;
     fn schemas(&self, generator: &mut SchemaGenerator) -> Schemas;
+    fn brief<'a>(&self, attempt: &'a Attempt, record: &'a Record) -> BoxFuture<'a, StepResult>;
     fn derived_fields(&self) -> Vec<String>;
     fn endpoints(&self) -> Vec<Endpoint>;
     fn programs(&self) -> Vec<Program<Plane>>;
@@ -45,6 +48,7 @@ pub struct Facts {
     pub is_user: bool,
     pub claims: Vec<Claim>,
     pub is_enabled: bool,
+    pub is_degraded: bool,
     pub enforced: Option<Enforced>,
     pub expires_at: Option<Time>,
 }
@@ -113,6 +117,7 @@ impl<K: Kind> AnyKind for Erased<K> {
             is_user: record.phase != Phase::Deleting && K::is_user(record),
             claims: K::claims(record),
             is_enabled,
+            is_degraded: K::is_degraded(record),
             enforced: K::enforced(record).filter(|_| is_enabled || K::ENFORCED_WHILE_DISABLED),
             expires_at: K::expires_at(record),
         })
@@ -141,6 +146,13 @@ impl<K: Kind> AnyKind for Erased<K> {
             derived: K::Derived::json_schema(generator).into(),
             state: K::State::json_schema(generator).into(),
         }
+    }
+
+    fn brief<'a>(&self, attempt: &'a Attempt, record: &'a Record) -> BoxFuture<'a, StepResult> {
+        Box::pin(async move {
+            let record = typed::<K>(record)?;
+            if is_enabled::<K>(&record) { K::brief(attempt, &record).await } else { Ok(()) }
+        })
     }
 
     fn derived_fields(&self) -> Vec<String> {

@@ -1,15 +1,17 @@
 //! What a kind has to say about itself.
 
+use futures_util::future::BoxFuture;
 use pult_api::secret::Sha256;
 use pult_api::snapshot::{Entry, Table};
 use pult_api::time::Time;
-use pult_engine::Program;
+use pult_engine::{Program, StepResult};
 use pult_store::Record;
 use schemars::JsonSchema;
 use secrecy::SecretString;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use super::programs::Attempt;
 use crate::auth::Caller;
 use crate::error::{Findings, Result};
 use crate::http::Endpoint;
@@ -19,7 +21,7 @@ pub const SINGLETON_ID: &str = "main";
 
 pub type Typed<K> = Record<<K as Kind>::Spec, <K as Kind>::State, <K as Kind>::Private>;
 
-/// Every method is a pure function of the record, so that the same code serves a command, a plan,
+/// Its methods are pure functions of the record, so that the same code serves a command, a plan,
 /// a step and an undo.
 pub trait Kind: Sized + 'static {
     const ABOUT: About;
@@ -73,6 +75,17 @@ pub trait Kind: Sized + 'static {
     /// Whether it is meant to work. Once the data planes agree, this is its `verifiedState`.
     fn is_enabled(_record: &Typed<Self>) -> bool {
         true
+    }
+
+    /// Whether the data planes see it failing while it is enabled.
+    fn is_degraded(_record: &Typed<Self>) -> bool {
+        false
+    }
+
+    /// Tells the data planes whatever else they must know before a change counts as confirmed. The
+    /// one method that is not pure: it runs within a step.
+    fn brief<'a>(_attempt: &'a Attempt, _record: &'a Typed<Self>) -> BoxFuture<'a, StepResult> {
+        Box::pin(std::future::ready(Ok(())))
     }
 
     /// What the data planes enforce for it while it is enabled.
@@ -186,12 +199,14 @@ pub struct Nothing {}
 pub struct Reference {
     pub field: String,
     pub collection: &'static str,
+    /// Another collection that shares its ids, and serves as well.
+    pub alternative: Option<&'static str>,
     pub id: String,
 }
 
 impl Reference {
     pub fn to<K: Kind>(field: &str, id: &str) -> Self {
-        Self { field: field.into(), collection: K::ABOUT.collection, id: id.into() }
+        Self { field: field.into(), collection: K::ABOUT.collection, alternative: None, id: id.into() }
     }
 
     pub fn to_each<K: Kind>(field: &str, ids: &[String]) -> impl Iterator<Item = Self> {

@@ -103,6 +103,11 @@ impl Previous {
 
 /// Waits for the replicas, and then lets the record say what they have confirmed.
 pub async fn verify(attempt: &Attempt, address: &Address, mut demand: Demand) -> StepResult {
+    let kind = kind_of(address)?;
+    let record = attempt.app.store.read().await?.get(address).await?;
+    if let Some(record) = record {
+        kind.brief(attempt, &record).await?;
+    }
     let mut tx = loop {
         let confirmed = replicas::confirm(attempt, address, demand).await?;
         let mut tx = attempt.write().await?;
@@ -120,12 +125,14 @@ pub async fn verify(attempt: &Attempt, address: &Address, mut demand: Demand) ->
         demand = Demand::Withdrawal;
     };
     let Some(before) = tx.get(address).await? else { return Ok(()) };
-    let kind = kind_of(address)?;
     let mut after = before.clone();
     if kind.about().verified {
-        let is_enabled = kind.facts(&after)?.is_enabled;
-        after.verified_state =
-            Some(if is_enabled { VerifiedState::Enabled } else { VerifiedState::Disabled });
+        let facts = kind.facts(&after)?;
+        after.verified_state = Some(match (facts.is_enabled, facts.is_degraded) {
+            (false, _) => VerifiedState::Disabled,
+            (true, true) => VerifiedState::Degraded,
+            (true, false) => VerifiedState::Enabled,
+        });
     }
     // What has a secret is ready only once the secret has been handed over.
     if after.phase == Phase::Creating && !matches!(kind.about().creation, super::Creation::WithSecret(_)) {

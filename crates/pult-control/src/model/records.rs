@@ -8,7 +8,7 @@ use pult_store::{Address, Index, Reader, Record, SnapshotRow, Transaction};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::admission::target;
+use super::admission::targets;
 use super::{Kind, Typed, kind_of};
 use crate::access::Namespace;
 use crate::error::{Error, Result};
@@ -108,7 +108,9 @@ pub async fn put(tx: &mut Transaction, mut record: Record) -> Result<()> {
     let mut index = Index { due_at: facts.expires_at, ..Index::default() };
     index.claims.extend(facts.claims.into_iter().map(|claim| claim.value));
     if facts.is_user {
-        index.references.extend(facts.references.iter().map(|reference| target(&record.address, reference)));
+        index
+            .references
+            .extend(facts.references.iter().flat_map(|reference| targets(&record.address, reference)));
     }
     if kind.about().is_namespaced() {
         index.references.push(Namespace::address(&record.address.namespace));

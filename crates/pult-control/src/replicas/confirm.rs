@@ -3,16 +3,16 @@
 use std::time::Duration;
 
 use pult_api::replica::SnapshotNumber;
-use pult_api::snapshot::{ReplicaRole, Table};
+use pult_api::snapshot::{EntryId, ReplicaRole, Table};
 use pult_api::time::Time;
 use pult_engine::{StepError, StepResult};
-use pult_store::{Address, Filter, Reader, Wake};
+use pult_store::{Address, Reader, Wake};
 use tokio::time::Instant;
 
 use super::Replica;
 use crate::error::Result;
 use crate::model::programs::Attempt;
-use crate::model::{Kind as _, Typed, entry_id, typed};
+use crate::model::{Kind as _, Typed, entry_id};
 
 /// A grant does not wait for a replica that has been silent for longer.
 const SILENCE: Duration = Duration::from_secs(3);
@@ -72,9 +72,7 @@ async fn standing(
     change: SnapshotNumber,
     demand: Demand,
 ) -> Result<Option<Vec<String>>> {
-    let records = reader.list(&Filter::collection(Replica::ABOUT.collection), None, usize::MAX).await?;
-    let replicas: Vec<_> = records.iter().map(typed::<Replica>).collect::<Result<_>>()?;
-    Ok(judge(&replicas, table, change, demand, Time::now()))
+    Ok(judge(&Replica::all(reader).await?, table, change, demand, Time::now()))
 }
 
 /// The names of the replicas that have yet to confirm the resource as it is now.
@@ -92,13 +90,17 @@ pub async fn confirm(
     demand: Demand,
 ) -> StepResult<Option<SnapshotNumber>> {
     let Some(id) = entry_id(address)? else { return Ok(None) };
+    confirm_entry(attempt, &id, demand).await.map(Some)
+}
+
+pub async fn confirm_entry(attempt: &Attempt, id: &EntryId, demand: Demand) -> StepResult<SnapshotNumber> {
     let store = &attempt.app.store;
     let mut wakes = store.subscribe();
-    let change = store.read().await?.last_change_of(&id).await?;
+    let change = store.read().await?.last_change_of(id).await?;
     let (began, mut reported) = (Instant::now(), String::new());
     loop {
         let Some(behind) = standing(&mut store.read().await?, id.table, change, demand).await? else {
-            return Ok(Some(change));
+            return Ok(change);
         };
         let awaited = if behind.is_empty() { "a replica to connect".into() } else { behind.join(", ") };
         if matches!(demand, Demand::Grant { deadline } if deadline <= Time::now()) {

@@ -3,7 +3,6 @@
 mod confirm;
 mod replica;
 mod sync;
-mod usage;
 
-pub use confirm::{Demand, confirm, last_change, unconfirmed};
+pub use confirm::{Demand, confirm, confirm_entry, last_change, unconfirmed};
 pub use replica::Replica;

@@ -1,14 +1,15 @@
 //! The kind. A replica makes its own record, the first time that it syncs.
 
-use pult_api::replica::SnapshotNumber;
+use pult_api::replica::{SnapshotNumber, Trouble};
 use pult_api::snapshot::ReplicaRole;
 use pult_api::time::Time;
-use pult_store::Address;
+use pult_store::{Address, Filter, Reader};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::error::Result;
 use crate::http::Endpoint;
-use crate::model::{About, Creation, Kind, Nothing, Scope, Typed};
+use crate::model::{About, Creation, Kind, Nothing, Scope, Typed, typed};
 
 pub struct Replica;
 
@@ -32,12 +33,24 @@ pub struct Contact {
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct ReplicaPrivate {
+    /// Of the process that synced last.
+    pub incarnation: String,
+    pub troubles: Vec<Trouble>,
     pub contact: Contact,
     /// The newest snapshot at its last sync. To be current, it must have applied that by the next.
     pub offered: Option<SnapshotNumber>,
 }
 
 impl Replica {
+    pub async fn all(reader: &mut Reader) -> Result<Vec<Typed<Self>>> {
+        reader
+            .list(&Filter::collection(Self::ABOUT.collection), None, usize::MAX)
+            .await?
+            .iter()
+            .map(typed::<Self>)
+            .collect()
+    }
+
     pub fn address(id: &str) -> Address {
         Address::new(Self::ABOUT.collection, "", id)
     }
@@ -67,6 +80,6 @@ impl Kind for Replica {
     }
 
     fn endpoints() -> Vec<Endpoint> {
-        [super::sync::endpoints(), super::usage::endpoints()].into_iter().flatten().collect()
+        super::sync::endpoints()
     }
 }

@@ -27,9 +27,9 @@ const LONGEST_WAIT: Duration = Duration::from_secs(1);
 pub fn endpoints() -> Vec<Endpoint> {
     vec![
         Endpoint::query("POST /replication/sync", Right::Replicate, |request| Box::pin(sync(request)))
-            .unlisted(),
+            .for_replicas(),
         Endpoint::query("POST /replication/leave", Right::Replicate, |request| Box::pin(leave(request)))
-            .unlisted(),
+            .for_replicas(),
     ]
 }
 
@@ -84,6 +84,8 @@ async fn check_in(plane: &Plane, call: &SyncRequest) -> Result<bool> {
     }
     (contact.applied_snapshot, contact.last_contact_at) = (applied, now);
     (replica.spec, replica.private.offered) = (spec, Some(head));
+    replica.private.incarnation.clone_from(&call.incarnation);
+    replica.private.troubles.clone_from(&call.troubles);
     if is_news {
         save::<Replica>(&mut tx, &replica).await?;
     } else {
@@ -125,9 +127,11 @@ fn change_for(call: &SyncRequest, vault: &Vault, row: SnapshotRow) -> Result<Ent
 }
 
 async fn leave(request: Request) -> Result<Response> {
-    let LeaveRequest { recipient } = request.replica_body()?;
+    let LeaveRequest { recipient, incarnation } = request.replica_body()?;
     let mut tx = request.plane.store.write().await?;
-    if let Some(mut replica) = find::<Replica>(&mut tx, &Replica::address(&recipient.replica_id())).await? {
+    let replica = find::<Replica>(&mut tx, &Replica::address(&recipient.replica_id())).await?;
+    if let Some(mut replica) = replica.filter(|replica| replica.private.incarnation == incarnation) {
+        replica.private.troubles.clear();
         // Without an offer, a sync that was still on its way cannot bring the lease back.
         (replica.private.contact.lease_expires_at, replica.private.offered) = (None, None);
         save::<Replica>(&mut tx, &replica).await?;

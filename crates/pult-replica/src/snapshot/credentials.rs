@@ -8,6 +8,7 @@ use hashbrown::HashTable;
 use http::header::AUTHORIZATION;
 use http::{HeaderMap, HeaderValue};
 use parking_lot::Mutex;
+use pult_api::budget::Payer;
 use pult_api::secret::{KEY_PREFIX, Sha256, bearer};
 use pult_api::snapshot::{EntryId, Table};
 use pult_api::time::Time;
@@ -92,12 +93,13 @@ impl KeyGrant {
 /// What stays the same while a key is changed or rotated.
 pub struct Account {
     pub id: Box<str>,
+    pub owner: Payer,
     pub spending: Mutex<Spending>,
 }
 
 impl Account {
-    pub(super) fn new(id: &str) -> Arc<Self> {
-        Arc::new(Self { id: id.into(), spending: Mutex::default() })
+    pub(super) fn new(id: &str, owner: Payer) -> Arc<Self> {
+        Arc::new(Self { id: id.into(), owner, spending: Mutex::default() })
     }
 }
 
@@ -116,6 +118,11 @@ impl Credentials {
 
     pub fn account(&self, entry: &EntryId) -> Option<Arc<Account>> {
         self.any_of(entry).map(|credential| Arc::clone(&credential.account))
+    }
+
+    pub fn holds(&self, account: &Arc<Account>) -> bool {
+        let hash = hash_of(&*account.id);
+        self.by_id.shard(hash).find(hash, |credential| Arc::ptr_eq(&credential.account, account)).is_some()
     }
 
     pub fn insert(&mut self, credential: Credential) {

@@ -7,14 +7,18 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
+use pult_api::budget::Payer;
 use pult_api::replica::EntryChange;
 use pult_api::secret::{Sealed, SealingKey, Sha256};
-use pult_api::snapshot::{AgentEntry, Entry, EntryId, ModelEntry, ProviderEntry, Table, TierEntry};
+use pult_api::snapshot::{
+    AgentEntry, Entry, EntryId, ModelEntry, ProviderEntry, RouteEntry, Table, TierEntry,
+};
 use pult_api::time::Time;
 use secrecy::SecretString;
 
 use self::credentials::Credentials;
 pub use self::credentials::{Account, Credential, Grant, KeyGrant, presented_secret};
+use crate::meters::Meters;
 
 #[derive(Clone, Default)]
 pub struct Snapshot {
@@ -25,6 +29,11 @@ pub struct Snapshot {
 impl Snapshot {
     pub const fn catalog(&self) -> &Arc<Catalog> {
         &self.catalog
+    }
+
+    /// Whether the key that this account was opened for is still here.
+    pub fn holds(&self, account: &Arc<Account>) -> bool {
+        self.credentials.holds(account)
     }
 
     pub fn credential(&self, secret: &Sha256, now: Time) -> Option<&Credential> {
@@ -38,6 +47,7 @@ pub struct Catalog {
     pub tiers: HashMap<Arc<str>, TierEntry>,
     pub providers: BTreeMap<Arc<str>, Arc<WithSecret<ProviderEntry>>>,
     pub models: BTreeMap<Arc<str>, Arc<ModelEntry>>,
+    pub routes: BTreeMap<Arc<str>, Arc<RouteEntry>>,
     pub agents: BTreeMap<Arc<str>, Arc<WithSecret<AgentEntry>>>,
     /// The id of the tier that limits callers who bring a token to an agent.
     pub token_tier_id: Option<String>,
@@ -51,14 +61,15 @@ pub struct WithSecret<T> {
 /// Turns changes into a snapshot.
 pub struct Editor {
     key: SealingKey,
+    meters: Arc<Meters>,
     /// Most keys grant the same few things, so equal grants are stored once.
     grants: HashSet<Arc<Grant>>,
     grants_after_sweep: usize,
 }
 
 impl Editor {
-    pub fn new(key: SealingKey) -> Self {
-        Self { key, grants: HashSet::default(), grants_after_sweep: 0 }
+    pub fn new(key: SealingKey, meters: Arc<Meters>) -> Self {
+        Self { key, meters, grants: HashSet::default(), grants_after_sweep: 0 }
     }
 
     /// Keys and tokens that are in `served` keep their accounts, and so their limits.
@@ -92,12 +103,19 @@ impl Editor {
             Some(sealed) => Some(self.key.open(&sealed)?),
             None => None,
         };
-        let account = || served.credentials.account(id).unwrap_or_else(|| Account::new(&id.id));
+        // An id that comes back with another owner is another key.
+        let account = |owner| {
+            served
+                .credentials
+                .account(id)
+                .filter(|known| known.owner == owner)
+                .unwrap_or_else(|| Account::new(&id.id, owner))
+        };
         let (name, catalog) = (id.id.as_str(), &mut draft.catalog);
         match entry {
             Entry::Key(key) => {
                 let grant = self.share(Grant::Key(KeyGrant::new(key.tier_id, key.model_ids, key.agent_ids)));
-                let (account, expiry) = (account(), key.expires_at.unwrap_or(Time::NEVER));
+                let (account, expiry) = (account(key.owner), key.expires_at.unwrap_or(Time::NEVER));
                 for accepted in key.secrets {
                     let until = accepted.until.map_or(expiry, |until| until.min(expiry));
                     let (grant, account) = (Arc::clone(&grant), Arc::clone(&account));
@@ -108,10 +126,12 @@ impl Editor {
                 secret: token.hash,
                 until: token.expires_at.unwrap_or(Time::NEVER),
                 grant: self.share(Grant::Token { namespace: token.namespace }),
-                account: account(),
+                account: account(Payer::default()),
             }),
             Entry::Tier(tier) => _ = Arc::make_mut(catalog).tiers.insert(name.into(), tier),
             Entry::Model(model) => _ = Arc::make_mut(catalog).models.insert(name.into(), Arc::new(model)),
+            Entry::Route(route) => _ = Arc::make_mut(catalog).routes.insert(name.into(), Arc::new(route)),
+            Entry::Spend(spend) => self.meters.learn(&spend),
             Entry::Provider(entry) => {
                 Arc::make_mut(catalog).providers.insert(name.into(), Arc::new(WithSecret { entry, secret }));
             }
@@ -139,6 +159,8 @@ fn withdraw(draft: &mut Snapshot, id: &EntryId) {
         Table::Tier => _ = Arc::make_mut(catalog).tiers.remove(name),
         Table::Provider => _ = Arc::make_mut(catalog).providers.remove(name),
         Table::Model => _ = Arc::make_mut(catalog).models.remove(name),
+        Table::Route => _ = Arc::make_mut(catalog).routes.remove(name),
+        Table::Spend => {}
         Table::Agent => _ = Arc::make_mut(catalog).agents.remove(name),
         Table::AgentPolicy => Arc::make_mut(catalog).token_tier_id = None,
     }

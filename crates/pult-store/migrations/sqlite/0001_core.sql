@@ -90,6 +90,12 @@ CREATE TABLE usage_queues (
     number INTEGER NOT NULL
 ) STRICT;
 
+-- Batches that have been accepted, and are not in the table below yet.
+CREATE TABLE usage_inbox (
+    sequence INTEGER PRIMARY KEY AUTOINCREMENT,
+    batch    BLOB NOT NULL
+) STRICT;
+
 -- A cost is cost_millionths / 1e6 + cost_trillionths / 1e12, so that sums stay exact in 64 bits.
 CREATE TABLE usage (
     minute              INTEGER NOT NULL,
@@ -109,3 +115,5 @@ CREATE TABLE usage (
     cost_trillionths    INTEGER NOT NULL,
     PRIMARY KEY (minute, namespace, key_id, model_id, agent_id, owner)
 ) STRICT, WITHOUT ROWID;
+CREATE INDEX usage_by_key ON usage (namespace, key_id, minute);
+CREATE INDEX usage_by_owner ON usage (namespace, owner, minute);

@@ -7,15 +7,14 @@ use axum::http::StatusCode;
 use axum::response::{IntoResponse as _, Response};
 use pult_api::time::Time;
 use pult_api::usage::{UsageBatch, UsageReport};
-use pult_store::{UsageGroup, UsageQuery, UsageSlot};
+use pult_store::{UsageGroup, UsageQuery};
 use serde::Deserialize as _;
 use serde_json::Value;
 
-use crate::access::Key;
-use crate::auth::{Right, SubjectType};
+use super::fold::fold;
+use crate::auth::Right;
 use crate::error::{Error, Result};
 use crate::http::{Endpoint, Request};
-use crate::model::{find, untyped};
 
 const DEFAULT_RANGE: Duration = Duration::from_secs(30 * 24 * 3600);
 /// A batch holds a row for each key and model that was used.
@@ -25,7 +24,7 @@ pub fn endpoints() -> Vec<Endpoint> {
     vec![
         Endpoint::query("POST /replication/usage", Right::Replicate, |request| Box::pin(record(request)))
             .limited_to(|_| BATCH_BYTES)
-            .unlisted(),
+            .for_replicas(),
         Endpoint::query("GET /usage", Right::Admin, |request| Box::pin(report(request)))
             .summary("Sum requests, tokens and cost")
             .in_namespace()
@@ -40,26 +39,7 @@ async fn record(request: Request) -> Result<Response> {
     let batch: UsageBatch = request.replica_body()?;
     let mut tx = request.plane.store.write().await?;
     if tx.advance_usage_queue(&batch.queue, batch.number).await? {
-        for row in &batch.rows {
-            let (namespace, id) = row.caller.split_once('/').unwrap_or(("", &row.caller));
-            let mut key = find::<Key>(&mut tx, &Key::address(namespace, id)).await?;
-            if let Some(key) = key.as_mut().filter(|key| key.private.last_used_at < Some(row.at)) {
-                key.private.last_used_at = Some(row.at);
-                tx.touch(&untyped::<Key>(key)?).await?;
-            }
-            let owner = key.map(|key| key.spec.owner);
-            let owning_agent =
-                owner.as_ref().filter(|owner| owner.category == SubjectType::Agent).map(|owner| &owner.id);
-            let slot = UsageSlot {
-                at: row.at,
-                namespace,
-                key: id,
-                model: row.model.as_deref().unwrap_or_default(),
-                agent: row.agent.as_ref().or(owning_agent).map_or("", String::as_str),
-                owner: &owner.as_ref().map(ToString::to_string).unwrap_or_default(),
-            };
-            tx.add_usage(&slot, &row.counts).await?;
-        }
+        tx.put_in_usage_inbox(&request.content).await?;
     }
     tx.commit().await?;
     Ok(StatusCode::NO_CONTENT.into_response())
@@ -94,6 +74,7 @@ async fn report(request: Request) -> Result<Response> {
         }
     }
     let query = UsageQuery { namespace: request.namespace.clone(), from, to, groups };
+    fold(&request.plane).await?;
     let items = request.plane.store.read().await?.usage(&query).await?;
     Ok(Json(UsageReport { from, to, items }).into_response())
 }

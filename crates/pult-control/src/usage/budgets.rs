@@ -1,0 +1,150 @@
+//! Telling the gateways what each payer under a budget has spent on all of them.
+//!
+//! The totals travel in the snapshot, so they are on each gateway's disk too. They are kept running,
+//! and summed from the usage table only when a window begins or a budget first asks for it.
+
+use futures_util::future::BoxFuture;
+use pult_api::budget::{Budget, Payer, Period, Scope, Spent};
+use pult_api::money::Amount;
+use pult_api::snapshot::{Entry, EntryId, SpendEntry, Table};
+use pult_api::time::Time;
+use pult_api::usage::UsageRow;
+use pult_engine::StepResult;
+use pult_store::{Address, Reader, SnapshotRow, Transaction};
+
+use super::fold::fold;
+use crate::access::{Key, Tier};
+use crate::error::Result;
+use crate::model::programs::Attempt;
+use crate::model::{Kind as _, Typed, find, typed};
+use crate::replicas::{Demand, confirm_entry};
+
+const KEYS_A_TRANSACTION: usize = 64;
+
+/// One of the two payers of a key.
+struct Account<'a> {
+    key: &'a Typed<Key>,
+    scope: Scope,
+}
+
+impl Account<'_> {
+    fn payer(&self) -> Payer {
+        match self.scope {
+            Scope::Key => Payer::key(&format!("{}/{}", self.key.address.namespace, self.key.address.id)),
+            Scope::Owner => Key::owner_as_payer(self.key),
+        }
+    }
+
+    fn entry_id(&self) -> EntryId {
+        EntryId { table: Table::Spend, id: self.payer().to_string() }
+    }
+
+    async fn windows(&self, reader: &mut Reader) -> Result<Vec<Spent>> {
+        Ok(match reader.snapshot_entry(&self.entry_id()).await? {
+            Some(Entry::Spend(entry)) => entry.windows,
+            _ => Vec::new(),
+        })
+    }
+
+    async fn sum(&self, reader: &mut Reader, period: Period) -> Result<Spent> {
+        let (window, Address { namespace, id, .. }) = (period.window(Time::now()), &self.key.address);
+        let name = if self.scope == Scope::Key { id.clone() } else { self.key.spec.owner.to_string() };
+        Ok(Spent {
+            period,
+            since: window.start,
+            amount: reader.cost(namespace, self.scope, &name, window).await?,
+        })
+    }
+
+    async fn publish(&self, tx: &mut Transaction, windows: Vec<Spent>) -> Result<()> {
+        let entry = Some(Entry::Spend(SpendEntry { payer: self.payer(), windows }));
+        Ok(tx.publish(&SnapshotRow { id: self.entry_id(), entry, secret: None }).await.map(drop)?)
+    }
+}
+
+async fn budget_of(reader: &mut Reader, tier_id: &str) -> Result<Option<Budget>> {
+    Ok(find::<Tier>(reader, &Address::new(Tier::ABOUT.collection, "", tier_id))
+        .await?
+        .and_then(|tier| tier.spec.budget))
+}
+
+/// Counts a row that has just been added to the usage table. An owner's total covers all of the
+/// owner's keys, those whose own tier has no budget too.
+pub async fn charge(tx: &mut Transaction, key: &Typed<Key>, row: &UsageRow) -> Result<()> {
+    let budget = budget_of(tx, &key.spec.tier_id).await?;
+    for account in [Scope::Key, Scope::Owner].map(|scope| Account { key, scope }) {
+        let mut windows = account.windows(tx).await?;
+        for spent in &mut windows {
+            let current = spent.period.window(Time::now());
+            if spent.since != current.start {
+                *spent = account.sum(tx, spent.period).await?;
+            } else if current.contains(&row.at) {
+                spent.amount = spent.amount.saturating_add(row.counts.cost);
+            }
+        }
+        if let Some(Budget { period, .. }) = budget.filter(|budget| budget.scope == account.scope)
+            && !windows.iter().any(|spent| spent.period == period)
+        {
+            windows.push(account.sum(tx, period).await?);
+        }
+        if !windows.is_empty() {
+            account.publish(tx, windows).await?;
+        }
+    }
+    Ok(())
+}
+
+/// Publishes what a key's payer had spent before this budget applied. Returns the entry, if any is needed.
+async fn catch_up(tx: &mut Transaction, key: &Typed<Key>, budget: Budget) -> Result<Option<EntryId>> {
+    let account = Account { key, scope: budget.scope };
+    let mut windows = account.windows(tx).await?;
+    if windows.iter().any(|spent| spent.period == budget.period) {
+        return Ok(Some(account.entry_id()));
+    }
+    let spent = account.sum(tx, budget.period).await?;
+    if spent.amount == Amount::default() {
+        return Ok(None);
+    }
+    windows.push(spent);
+    account.publish(tx, windows).await?;
+    Ok(Some(account.entry_id()))
+}
+
+/// A budget is confirmed only once the gateways also know what has been spent against it.
+pub fn brief_on_tier<'a>(attempt: &'a Attempt, tier: &'a Typed<Tier>) -> BoxFuture<'a, StepResult> {
+    Box::pin(async move {
+        let Some(budget) = tier.spec.budget else { return Ok(()) };
+        fold(&attempt.app).await?;
+        let (mut after, mut latest) = (None, None);
+        loop {
+            let mut tx = attempt.write().await?;
+            let users = tx.referrers(&tier.address, after.as_ref(), KEYS_A_TRANSACTION).await?;
+            let Some(last) = users.last() else { break };
+            after = Some(last.address.clone());
+            for key in users.iter().filter(|user| user.address.collection == Key::ABOUT.collection) {
+                if let Some(id) = catch_up(&mut tx, &typed::<Key>(key)?, budget).await? {
+                    latest = latest.max(Some((tx.last_change_of(&id).await?.sequence, id)));
+                }
+            }
+            tx.commit().await?;
+        }
+        await_gateways(attempt, latest.map(|(_, id)| id)).await
+    })
+}
+
+pub fn brief_on_key<'a>(attempt: &'a Attempt, key: &'a Typed<Key>) -> BoxFuture<'a, StepResult> {
+    Box::pin(async move {
+        let Some(budget) = budget_of(&mut attempt.app.store.read().await?, &key.spec.tier_id).await? else {
+            return Ok(());
+        };
+        let mut tx = attempt.write().await?;
+        let entry = catch_up(&mut tx, key, budget).await?;
+        tx.commit().await?;
+        await_gateways(attempt, entry).await
+    })
+}
+
+async fn await_gateways(attempt: &Attempt, entry: Option<EntryId>) -> StepResult {
+    let Some(id) = entry else { return Ok(()) };
+    confirm_entry(attempt, &id, Demand::grant()).await.map(drop)
+}

@@ -1,0 +1,8 @@
+//! Usage: taking it in, adding it up, holding it against budgets, and reporting it.
+
+pub mod budgets;
+mod fold;
+mod routes;
+
+pub use fold::keep_folding;
+pub use routes::endpoints;
