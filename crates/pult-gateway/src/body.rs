@@ -1,18 +1,21 @@
 //! The bodies that come from callers and go to them.
 
-use std::convert::Infallible;
+use std::io;
 use std::pin::Pin;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
 use bytes::Bytes;
+use http::HeaderValue;
 use http_body::{Body, Frame, SizeHint};
 use http_body_util::BodyExt as _;
 use hyper::body::Incoming;
 use tokio::time::timeout;
 
+use crate::answer::Download;
 use crate::fault::Fault;
-use crate::openai::Relay;
+use crate::stream::Relay;
+use crate::tab::Tab;
 
 /// The longest pause within a request's body.
 const STALL_TIMEOUT: Duration = Duration::from_secs(60);
@@ -42,17 +45,36 @@ pub async fn read(mut body: Incoming, limit: usize) -> Result<Bytes, Fault> {
     Err(Fault::too_large(limit))
 }
 
-/// The body of an answer: JSON, or a stream of events.
+/// The body of an answer: JSON, a stream of events, or a file.
 pub struct GatewayBody(Content);
 
 enum Content {
     Json(Option<Bytes>),
-    Events(Box<Relay>),
+    Events(Box<Relay>, Box<Tab>),
+    File(Box<Download>, Box<Tab>),
+}
+
+pub enum Kind<'a> {
+    Json,
+    Events,
+    File(&'a HeaderValue),
 }
 
 impl GatewayBody {
-    pub(crate) const fn is_events(&self) -> bool {
-        matches!(self.0, Content::Events(_))
+    pub(crate) fn kind(&self) -> Kind<'_> {
+        match &self.0 {
+            Content::Json(_) => Kind::Json,
+            Content::Events(..) => Kind::Events,
+            Content::File(download, _) => Kind::File(&download.content_type),
+        }
+    }
+
+    pub(crate) fn events(relay: Box<Relay>, tab: Tab) -> Self {
+        Self(Content::Events(relay, Box::new(tab)))
+    }
+
+    pub(crate) fn file(download: Box<Download>, tab: Tab) -> Self {
+        Self(Content::File(download, Box::new(tab)))
     }
 }
 
@@ -68,39 +90,34 @@ impl From<serde_json::Value> for GatewayBody {
     }
 }
 
-impl From<Relay> for GatewayBody {
-    fn from(relay: Relay) -> Self {
-        Self(Content::Events(Box::new(relay)))
-    }
-}
-
 impl Body for GatewayBody {
     type Data = Bytes;
-    /// A stream that fails says so in an event, which is what SDKs raise on.
-    type Error = Infallible;
+    /// Only of a file. A stream that fails says so in an event, which is what SDKs raise on.
+    type Error = io::Error;
 
-    fn poll_frame(
-        mut self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-    ) -> Poll<Option<Result<Frame<Bytes>, Infallible>>> {
+    fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<io::Result<Frame<Bytes>>>> {
         let next = match &mut self.0 {
-            Content::Json(json) => Poll::Ready(json.take()),
-            Content::Events(relay) => relay.poll_next(cx),
+            Content::Json(json) => Poll::Ready(json.take().map(Ok)),
+            Content::Events(relay, tab) => relay.poll_next(cx, tab).map(|bytes| bytes.map(Ok)),
+            Content::File(download, tab) => {
+                download.poll_next(cx, tab).map_err(|_| io::ErrorKind::ConnectionAborted.into())
+            }
         };
-        next.map(|bytes| bytes.map(Frame::data).map(Ok))
+        next.map_ok(Frame::data)
     }
 
     fn is_end_stream(&self) -> bool {
         match &self.0 {
             Content::Json(json) => json.is_none(),
-            Content::Events(relay) => relay.has_ended(),
+            Content::Events(relay, _) => relay.has_ended(),
+            Content::File(..) => false,
         }
     }
 
     fn size_hint(&self) -> SizeHint {
         match &self.0 {
             Content::Json(json) => SizeHint::with_exact(json.as_ref().map_or(0, Bytes::len) as u64),
-            Content::Events(_) => SizeHint::default(),
+            Content::Events(..) | Content::File(..) => SizeHint::default(),
         }
     }
 }

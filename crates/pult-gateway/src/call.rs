@@ -1,93 +1,131 @@
-//! One call to a model: read, admit, forward, answer.
+//! One call to a model: read it, admit it, and try targets until one answers.
 
+use std::hash::BuildHasher as _;
 use std::sync::Arc;
 
 use hyper::body::Incoming;
 use pult_api::secret::Sha256;
-use pult_replica::Subject;
-use tokio::time::timeout;
+use pult_api::usage::Counts;
+use pult_replica::{Permit, Subject};
+use pult_upstream::{Attempt, Attempts, Offer};
+use smallvec::SmallVec;
 
+use crate::exchange::Exchange;
 use crate::fault::Fault;
 use crate::headers::RequestId;
-use crate::openai::{self, Operation, Relay, Request};
-use crate::tab::{Ending, Tab};
-use crate::targets::{Backend, Target};
-use crate::upstream::{Answer, AnswerBody, Failure};
-use crate::{Gateway, Reply, body, echo};
+use crate::operation::Operation;
+use crate::outgoing::Outgoing;
+use crate::request::Request;
+use crate::route::CallHead;
+use crate::tab::Tab;
+use crate::{Gateway, Reply, body};
 
-/// A plain answer is held in memory. A full batch of large embeddings takes about half of this.
-const MAX_ANSWER_BYTES: usize = 256 << 20;
-const MAX_ERROR_BYTES: usize = 1 << 20;
-
-enum Served {
-    Whole(Vec<u8>),
-    Stream(AnswerBody),
+struct Admission {
+    permit: Permit,
+    offer: Arc<Offer>,
+    /// The same for all calls of a key, since one key's failures must not shut a target for others.
+    caller: u64,
 }
 
 impl Gateway {
     pub(crate) async fn call(
         &self,
-        operation: Operation,
+        head: &CallHead,
         secret: Option<Sha256>,
         body: Incoming,
         id: &RequestId,
     ) -> Result<Reply, Fault> {
         let body = body::read(body, self.settings.max_body_bytes).await?;
-        let request = Request::scan(operation, &body, self.settings.max_json_depth)?;
-        let mut tab = self.admit(secret, &request)?;
-
-        let patience = self.settings.upstream_timeout;
-        let served = match timeout(patience, forward(&request, &mut tab, id)).await {
-            Ok(served) => served,
-            Err(_) => Err(tab.target().provider.blame(Failure::TimedOut)),
+        let content_type = head.content_type.as_ref().and_then(|value| value.to_str().ok());
+        let request = match content_type.filter(|kind| kind.to_lowercase().starts_with("multipart/")) {
+            Some(kind) => Box::pin(Request::read_form(head.operation, body, kind)).await?,
+            None => Request::scan(head.operation, &body, self.settings.max_json_depth)?,
         };
-        match served {
-            Ok(Served::Whole(answer)) => Ok(Reply::ok(answer, Some(tab.settle(Ending::Served)))),
-            Ok(Served::Stream(events)) => {
-                let standing = tab.standing();
-                Ok(Reply::ok(Relay::new(events, tab, &request, patience), Some(standing)))
+        let Admission { mut permit, offer, caller } = self.admit(secret, &request)?;
+        let (mut attempts, attempt, mut outgoing) = match first_attempt(&offer, caller, &request) {
+            Ok(first) => first,
+            Err(fault) => {
+                permit.settle(Counts { errors: 1, ..Counts::default() });
+                return Err(fault.with_standing(*permit.standing()));
             }
-            Err(fault) => Err(fault.with_standing(tab.settle(Ending::Refused))),
+        };
+
+        let mut tab = Tab::open(permit, offer, attempt, head.arrival, &request, id);
+        loop {
+            let may_retry = attempts.has_more();
+            let exchange = Exchange { head, request: &request, outgoing: &outgoing, id, may_retry };
+            let fault = match exchange.run(&mut tab).await {
+                Ok(served) => return Ok(served.into_reply(tab)),
+                Err(fault) => fault,
+            };
+            tab.blame(&fault);
+            // A provider that has reported usage has done the work, and another would bill it again.
+            let is_worth_retrying = fault.failure().is_some() && !tab.has_report();
+            match is_worth_retrying.then(|| next_that_fits(&mut attempts, &request)) {
+                Some(Ok((attempt, next))) => (outgoing, ()) = (next, tab.retry(attempt)),
+                _ => {
+                    let standing = tab.settle(fault.outcome());
+                    return Err(fault.with_standing(standing));
+                }
+            }
         }
     }
 
     /// Checks the key again, since it may have been withdrawn while the body was arriving.
-    fn admit(&self, secret: Option<Sha256>, request: &Request<'_>) -> Result<Tab, Fault> {
-        self.with_key(secret, |view, caller, key| {
-            let targets = self.directory.targets(view.catalog());
-            let target = targets.named(&request.model).filter(|target| key.has_model(&target.model_id));
-            let (target, tier) = target
+    fn admit(&self, secret: Option<Sha256>, request: &Request<'_>) -> Result<Admission, Fault> {
+        self.with_key(secret, |view, credential, key| {
+            let offers = self.directory.offers(view.catalog());
+            let (offer, tier) = (offers.named(&request.model).filter(|offer| key.has_model(&offer.id)))
                 .zip(view.catalog().tiers.get(key.tier_id()))
                 .ok_or_else(|| Fault::model_not_found(&request.model))?;
-            let subject = Subject::Model(Arc::clone(&target.model_id));
-            let permit = view.admit(caller, tier, request.tokens_to_reserve(), Some(subject))?;
-            Ok(Tab::new(permit, Arc::clone(target), request.input_tokens))
+            let permit = if request.operation == Operation::TokenCount {
+                view.admit(credential, tier, 0, None)?
+            } else {
+                let subject = Subject::Model(Arc::clone(&offer.id));
+                view.admit(credential, tier, request.tokens_to_reserve(), Some(subject))?
+            };
+            let caller = foldhash::fast::FixedState::default().hash_one(credential.id());
+            Ok(Admission { permit, offer: Arc::clone(offer), caller })
         })
     }
 }
 
-async fn forward(request: &Request<'_>, tab: &mut Tab, id: &RequestId) -> Result<Served, Fault> {
-    let answer = ask(tab.target(), request, id).await?;
-    if !answer.status.is_success() {
-        let provider = &tab.target().provider;
-        let error = answer.body.read_to_end(MAX_ERROR_BYTES).await.unwrap_or_default();
-        return Err(openai::refusal(provider, answer.status, answer.retry_after, &error));
+fn first_attempt(
+    offer: &Arc<Offer>,
+    caller: u64,
+    request: &Request<'_>,
+) -> Result<(Attempts, Attempt, Outgoing), Fault> {
+    let mut attempts = offer.attempts(caller)?;
+    match next_that_fits(&mut attempts, request) {
+        Ok((attempt, outgoing)) => Ok((attempts, attempt, outgoing)),
+        Err(unfit) => {
+            // The request is not at fault if a target that could take it is only cooling down.
+            let could_fit =
+                offer.targets().filter(|target| unfit.iter().all(|(it, _)| *it != target.adapter));
+            let mut could_fit: Vec<_> = could_fit.collect();
+            could_fit.dedup_by_key(|target| target.adapter);
+            let fits_later = could_fit.iter().any(|target| Outgoing::prepare(request, target).is_ok());
+            match unfit.into_iter().next() {
+                Some((_, fault)) if !fits_later => Err(fault),
+                _ => Err(attempts.cooling().into()),
+            }
+        }
     }
-    if answer.streams.unwrap_or(request.stream) {
-        return Ok(Served::Stream(answer.body));
-    }
-    let whole = answer.body.read_to_end(MAX_ANSWER_BYTES).await;
-    let whole = whole.map_err(|failure| tab.target().provider.blame(failure))?;
-    openai::pass_on(whole, tab).map(Served::Whole)
 }
 
-async fn ask(target: &Target, request: &Request<'_>, id: &RequestId) -> Result<Answer, Fault> {
-    match &target.provider.backend {
-        Backend::Http(endpoint) => endpoint
-            .post(request.operation.path(), id, &request.for_upstream(&target.upstream_model_json))
-            .await
-            .map_err(|failure| target.provider.blame(failure)),
-        Backend::Echo => echo::answer(request, id),
-        Backend::Unusable => Err(target.provider.blame(Failure::Misconfigured)),
+type Unfit = SmallVec<[(pult_api::snapshot::Adapter, Fault); 2]>;
+
+/// Passes over targets whose protocol cannot say this request. With none left, it gives their reasons.
+fn next_that_fits(attempts: &mut Attempts, request: &Request<'_>) -> Result<(Attempt, Outgoing), Unfit> {
+    let mut unfit = Unfit::new();
+    while let Some(attempt) = attempts.next() {
+        if unfit.iter().all(|(adapter, _)| *adapter != attempt.adapter) {
+            match Outgoing::prepare(request, &attempt) {
+                Ok(outgoing) => return Ok((attempt, outgoing)),
+                Err(fault) => unfit.push((attempt.adapter, fault)),
+            }
+        }
+        attempts.pass_over(attempt);
     }
+    Err(unfit)
 }

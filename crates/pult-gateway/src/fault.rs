@@ -3,10 +3,14 @@
 use http::header::{ALLOW, RETRY_AFTER, WWW_AUTHENTICATE};
 use http::{HeaderMap, HeaderValue, Method, StatusCode};
 use pult_replica::{Limit, Refusal, Standing};
-use serde_json::json;
+use pult_telemetry::Outcome;
+use pult_translate::Untranslatable;
+use pult_upstream::{Cooling, Failure};
+use serde_json::{Value, json};
 
 use crate::Reply;
-use crate::upstream::Failure;
+use crate::headers::RequestId;
+use crate::operation::Dialect;
 
 /// SDKs retry at once, or not at all, when asked to wait for longer.
 const LONGEST_USEFUL_WAIT: u64 = 60;
@@ -17,12 +21,13 @@ pub struct Fault(Box<Details>);
 #[derive(Debug)]
 struct Details {
     status: StatusCode,
-    kind: &'static str,
     code: String,
     message: String,
     param: Option<String>,
     advice: Advice,
     standing: Option<Standing>,
+    /// Set where the provider is to blame.
+    failure: Option<Failure>,
 }
 
 #[derive(Debug)]
@@ -35,21 +40,15 @@ enum Advice {
 
 impl Fault {
     pub fn new(status: StatusCode, code: impl Into<String>, message: impl Into<String>) -> Self {
-        let kind = match status.as_u16() {
-            401 => "authentication_error",
-            429 => "rate_limit_error",
-            500.. => "server_error",
-            _ => "invalid_request_error",
-        };
         let (code, message) = (code.into(), message.into());
         Self(Box::new(Details {
             status,
-            kind,
             code,
             message,
             param: None,
             advice: Advice::None,
             standing: None,
+            failure: None,
         }))
     }
 
@@ -66,6 +65,20 @@ impl Fault {
     pub fn bad_key() -> Self {
         let message = "the key is unknown, expired or revoked; keys start with cpk_";
         Self::new(StatusCode::UNAUTHORIZED, "invalid_api_key", message)
+    }
+
+    pub fn withdrawn() -> Self {
+        Self::new(
+            StatusCode::UNAUTHORIZED,
+            "invalid_api_key",
+            "the key was revoked or expired during this call",
+        )
+    }
+
+    pub fn untranslatable_answer() -> Self {
+        let message = "the answer of the model's provider cannot be translated into this route's protocol";
+        // It may be one answer's content, which says nothing about the provider's health.
+        Self::new(StatusCode::BAD_GATEWAY, "upstream_error", message).caused_by(Failure::Reported)
     }
 
     pub fn no_route(path: &str) -> Self {
@@ -127,12 +140,47 @@ impl Fault {
         self
     }
 
-    pub fn to_openai(&self) -> serde_json::Value {
-        let Details { message, kind, param, code, .. } = &*self.0;
-        json!({"error": {"message": message, "type": kind, "param": param, "code": code}})
+    pub fn caused_by(mut self, failure: Failure) -> Self {
+        self.0.failure = Some(failure);
+        self
     }
 
-    pub(crate) fn into_reply(self, headers: &mut HeaderMap) -> Reply {
+    pub const fn failure(&self) -> Option<Failure> {
+        self.0.failure
+    }
+
+    /// For a call that had been admitted.
+    pub fn outcome(&self) -> Outcome {
+        match self.0.failure {
+            Some(Failure::TimedOut) => Outcome::TimedOut,
+            Some(_) => Outcome::Failed,
+            None if self.0.status == StatusCode::UNAUTHORIZED => Outcome::Withdrawn,
+            None => Outcome::Rejected,
+        }
+    }
+
+    pub fn to_json(&self, dialect: Dialect, id: &RequestId) -> Value {
+        let Details { status, message, param, code, failure, .. } = &*self.0;
+        let is_overload = code == "overloaded_error" || *failure == Some(Failure::Status(529));
+        let kind = match (status.as_u16(), dialect) {
+            (401, _) => "authentication_error",
+            (429, _) => "rate_limit_error",
+            (500.., Dialect::Openai) => "server_error",
+            (404, Dialect::Anthropic) => "not_found_error",
+            (413, Dialect::Anthropic) => "request_too_large",
+            (504, Dialect::Anthropic) => "timeout_error",
+            (500.., Dialect::Anthropic) if is_overload => "overloaded_error",
+            (500.., Dialect::Anthropic) => "api_error",
+            _ => "invalid_request_error",
+        };
+        let error = json!({"message": message, "type": kind, "param": param, "code": code});
+        match dialect {
+            Dialect::Openai => json!({"error": error}),
+            Dialect::Anthropic => json!({"type": "error", "error": error, "request_id": id.as_str()}),
+        }
+    }
+
+    pub(crate) fn into_reply(self, headers: &mut HeaderMap, dialect: Dialect, id: &RequestId) -> Reply {
         let Details { status, advice, standing, .. } = &*self.0;
         if let Advice::Wait { seconds } = advice {
             headers.insert(RETRY_AFTER, (*seconds).into());
@@ -148,7 +196,7 @@ impl Fault {
         if *status == StatusCode::UNAUTHORIZED {
             headers.insert(WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
         }
-        Reply { status: *status, body: self.to_openai().into(), standing: *standing }
+        Reply { status: *status, body: self.to_json(dialect, id).into(), standing: *standing }
     }
 }
 
@@ -158,26 +206,49 @@ impl From<crate::json::Invalid> for Fault {
     }
 }
 
+impl From<Untranslatable> for Fault {
+    fn from(refusal: Untranslatable) -> Self {
+        Self::new(StatusCode::BAD_REQUEST, "untranslatable", refusal.to_string()).about(&refusal.field)
+    }
+}
+
 impl From<Refusal> for Fault {
     fn from(refusal: Refusal) -> Self {
-        let hint =
-            if refusal.limit == Limit::Tokens { "; a call holds its `max_tokens` until it ends" } else { "" };
-        Self::new(StatusCode::TOO_MANY_REQUESTS, "rate_limit_exceeded", format!("{refusal}{hint}"))
+        let (code, hint) = match refusal.limit {
+            Limit::Budget => ("budget_exceeded", ""),
+            Limit::Tokens => ("rate_limit_exceeded", "; a call holds its `max_tokens` until it ends"),
+            Limit::Requests | Limit::Concurrency => ("rate_limit_exceeded", ""),
+        };
+        Self::new(StatusCode::TOO_MANY_REQUESTS, code, format!("{refusal}{hint}"))
             .retry_after(refusal.retry_after())
             .with_standing(refusal.standing)
     }
 }
 
+impl From<Cooling> for Fault {
+    fn from(cooling: Cooling) -> Self {
+        let seconds = cooling.seconds();
+        let message =
+            format!("every model of this route is cooling down after failures; try again in {seconds} s");
+        Self::new(StatusCode::SERVICE_UNAVAILABLE, "cooling_down", message).retry_after(seconds)
+    }
+}
+
 impl From<Failure> for Fault {
     fn from(failure: Failure) -> Self {
-        let message = format!("the model's provider {failure}");
+        let fault = |status, code| Self::new(status, code, format!("the model's provider {failure}"));
         match failure {
-            Failure::TimedOut => Self::new(StatusCode::GATEWAY_TIMEOUT, "upstream_timeout", message),
-            Failure::RefusedCredential | Failure::Misconfigured | Failure::NoSuchModel => {
-                Self::new(StatusCode::BAD_GATEWAY, "upstream_misconfigured", message)
-                    .advise(Advice::DoNotRetry)
+            Failure::TimedOut => fault(StatusCode::GATEWAY_TIMEOUT, "upstream_timeout"),
+            Failure::RateLimited(wait) => fault(StatusCode::TOO_MANY_REQUESTS, "upstream_rate_limited")
+                .retry_after(wait.unwrap_or(1).max(1)),
+            Failure::RefusedCredential
+            | Failure::Forbidden
+            | Failure::Misconfigured
+            | Failure::NoSuchModel => {
+                fault(StatusCode::BAD_GATEWAY, "upstream_misconfigured").advise(Advice::DoNotRetry)
             }
-            _ => Self::new(StatusCode::BAD_GATEWAY, "upstream_error", message),
+            _ => fault(StatusCode::BAD_GATEWAY, "upstream_error"),
         }
+        .caused_by(failure)
     }
 }

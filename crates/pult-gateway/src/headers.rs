@@ -1,14 +1,17 @@
-//! The headers of an answer. All are the gateway's own: none of an upstream's reaches a caller.
+//! The headers of an answer. Of an upstream's, only the type of a file reaches a caller.
 
 use std::cell::Cell;
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::header::{CACHE_CONTROL, CONTENT_TYPE};
+use http::header::{CACHE_CONTROL, CONTENT_TYPE, X_CONTENT_TYPE_OPTIONS};
 use http::{HeaderMap, HeaderName, HeaderValue};
+use pult_api::time::Time;
 use smallvec::SmallVec;
 
 use crate::Reply;
+use crate::body::Kind;
+use crate::operation::Dialect;
 
 static REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");
 /// For requests and then for tokens: the limit, what remains, and when all is back.
@@ -26,6 +29,7 @@ static RATE_LIMITS: [[HeaderName; 3]; 2] = [
 ];
 
 /// Names a request to its caller and to its upstream.
+#[derive(Clone, Copy)]
 pub struct RequestId([u8; 36]);
 
 impl RequestId {
@@ -39,24 +43,32 @@ impl RequestId {
         Self(id)
     }
 
-    pub const fn as_bytes(&self) -> &[u8] {
-        &self.0
+    pub fn as_str(&self) -> &str {
+        str::from_utf8(&self.0).unwrap_or_default()
     }
 }
 
-pub(crate) fn describe(headers: &mut HeaderMap, reply: &Reply, id: &RequestId) {
-    if reply.body.is_events() {
-        headers.insert(CONTENT_TYPE, HeaderValue::from_static("text/event-stream"));
-        headers.insert(CACHE_CONTROL, HeaderValue::from_static("no-cache"));
-        // Without it, an nginx in front holds events back.
-        headers.insert("x-accel-buffering", HeaderValue::from_static("no"));
-    } else {
-        headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
+pub(crate) fn describe(headers: &mut HeaderMap, reply: &Reply, dialect: Dialect, id: &RequestId) {
+    match reply.body.kind() {
+        Kind::Json => _ = headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json")),
+        Kind::Events => {
+            headers.insert(CONTENT_TYPE, HeaderValue::from_static("text/event-stream"));
+            headers.insert(CACHE_CONTROL, HeaderValue::from_static("no-cache"));
+            // Without it, an nginx in front holds events back.
+            headers.insert("x-accel-buffering", HeaderValue::from_static("no"));
+        }
+        Kind::File(content_type) => {
+            headers.insert(CONTENT_TYPE, content_type.clone());
+            headers.insert(X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
+        }
+    }
+    if dialect == Dialect::Anthropic {
+        describe_for_anthropic(headers, reply, id);
     }
 
     // The values share one allocation.
     let (mut text, mut ends) = (Vec::with_capacity(128), SmallVec::<[_; 8]>::new());
-    text.extend_from_slice(id.as_bytes());
+    text.extend_from_slice(&id.0);
     ends.push((&REQUEST_ID, text.len()));
     let gauges = reply.standing.iter().flat_map(|standing| [&standing.requests, &standing.tokens]);
     for (gauge, [limit, remaining, reset]) in gauges.zip(&RATE_LIMITS) {
@@ -70,6 +82,30 @@ pub(crate) fn describe(headers: &mut HeaderMap, reply: &Reply, id: &RequestId) {
             headers.insert(name, value);
         }
         start = end;
+    }
+}
+
+/// Beside the others, which a caller may rely on whatever its protocol.
+fn describe_for_anthropic(headers: &mut HeaderMap, reply: &Reply, id: &RequestId) {
+    const NAMES: [[&str; 3]; 2] = [
+        [
+            "anthropic-ratelimit-requests-limit",
+            "anthropic-ratelimit-requests-remaining",
+            "anthropic-ratelimit-requests-reset",
+        ],
+        [
+            "anthropic-ratelimit-tokens-limit",
+            "anthropic-ratelimit-tokens-remaining",
+            "anthropic-ratelimit-tokens-reset",
+        ],
+    ];
+    let mut insert = |name, text: &str| HeaderValue::from_str(text).map(|value| headers.insert(name, value));
+    let _ = insert("request-id", id.as_str());
+    let gauges = reply.standing.iter().flat_map(|standing| [&standing.requests, &standing.tokens]);
+    for (gauge, [limit, remaining, reset]) in gauges.zip(NAMES) {
+        let _ = insert(limit, itoa::Buffer::new().format(gauge.limit));
+        let _ = insert(remaining, itoa::Buffer::new().format(gauge.remaining));
+        let _ = insert(reset, &(Time::now() + gauge.reset).to_string());
     }
 }
 

@@ -4,43 +4,48 @@
 //! the caller hangs up, dropping that one future closes the upstream connection and settles the
 //! call's tab, and a caller who reads slowly holds its upstream back.
 
+mod answer;
 mod body;
 mod call;
 mod echo;
+mod exchange;
 mod fault;
 mod headers;
 mod json;
-mod openai;
-mod redact;
-mod sse;
+mod models;
+mod operation;
+mod outgoing;
+mod request;
+mod route;
+mod stream;
 mod tab;
-mod targets;
-mod upstream;
 
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use http::{Method, Request, Response, StatusCode};
+use http::{Request, Response, StatusCode};
 use hyper::body::Incoming;
 use pult_api::secret::Sha256;
-use pult_net::TlsError;
 use pult_replica::{Credential, Grant, KeyGrant, Replica, Standing, View};
+use pult_upstream::{Directory, SetupError};
 
 pub use crate::body::GatewayBody;
 use crate::fault::Fault;
 use crate::headers::RequestId;
-use crate::openai::Operation;
-use crate::targets::Directory;
-use crate::upstream::Trust;
+use crate::route::Route;
 
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct GatewaySettings {
     pub max_body_bytes: usize,
     pub max_json_depth: usize,
     /// A PEM file with authorities to trust besides the system's.
     pub upstream_ca: Option<PathBuf>,
-    /// The longest wait for a plain answer, and for each event of a stream.
+    /// The URL of an HTTP proxy through which providers are reached.
+    pub upstream_proxy: Option<String>,
+    /// Hosts that are reached directly all the same.
+    pub upstream_no_proxy: Vec<String>,
+    /// For an answer's start and for a pause within it, unless a route or a provider says otherwise.
     pub upstream_timeout: Duration,
 }
 
@@ -50,6 +55,8 @@ impl Default for GatewaySettings {
             max_body_bytes: 64 << 20,
             max_json_depth: 128,
             upstream_ca: None,
+            upstream_proxy: None,
+            upstream_no_proxy: Vec::new(),
             upstream_timeout: Duration::from_secs(600),
         }
     }
@@ -58,42 +65,49 @@ impl Default for GatewaySettings {
 pub struct Gateway {
     replica: Arc<Replica>,
     settings: GatewaySettings,
-    directory: Directory,
+    directory: Arc<Directory>,
     responses: ResponseCounters,
 }
 
 impl Gateway {
-    pub fn new(replica: Arc<Replica>, settings: GatewaySettings) -> Result<Arc<Self>, TlsError> {
-        let directory = Directory::new(Trust::new(settings.upstream_ca.as_deref())?);
+    pub fn new(replica: Arc<Replica>, settings: GatewaySettings) -> Result<Arc<Self>, SetupError> {
+        let upstream = pult_upstream::Settings {
+            ca: settings.upstream_ca.clone(),
+            proxy: settings.upstream_proxy.as_deref().map(Into::into),
+            no_proxy: settings.upstream_no_proxy.clone(),
+            timeout: settings.upstream_timeout,
+        };
+        let directory = Directory::new(&replica, &upstream)?;
         Ok(Arc::new(Self { replica, settings, directory, responses: ResponseCounters::new() }))
     }
 
     pub async fn handle(self: Arc<Self>, request: Request<Incoming>) -> Response<GatewayBody> {
-        let (route, secret, mut headers, body) = {
+        let ((dialect, route), secret, mut headers, body) = {
             let (mut head, body) = request.into_parts();
             let (route, secret) = (Route::of(&head), pult_replica::presented_secret(&head.headers));
-            // None of the caller's headers goes further. The answer reuses their map.
+            // The answer reuses the map of the caller's headers.
             head.headers.clear();
             (route, secret, head.headers, body)
         };
         let id = RequestId::next();
-        let outcome = match self.with_key(secret, |_, _, _| route) {
-            Ok(Route::Call(operation)) => self.call(operation, secret, body, &id).await,
-            Ok(Route::Models(name)) => self.with_key(secret, |view, _, key| {
-                openai::describe_models(
-                    &self.directory.targets(view.catalog()),
-                    view.catalog(),
-                    key,
-                    name.as_deref(),
-                )
-            }),
+        // A caller without a key learns nothing else, and has none of its body read.
+        let route = match route {
+            Ok(Route::ProviderModels(_)) => route,
+            _ => self.with_key(secret, |_, _, _| route),
+        };
+        let outcome = match route {
+            Ok(Route::Call(ref head)) => self.call(head, secret, body, &id).await,
+            Ok(Route::Models(name)) => self.describe_models(secret, dialect, name.as_deref()),
+            Ok(Route::ProviderModels(provider)) => {
+                Box::pin(self.list_provider_models(secret, &provider)).await
+            }
             Err(fault) => {
                 pult_net::discard_body(body);
                 Err(fault)
             }
         };
-        let reply = outcome.unwrap_or_else(|fault| fault.into_reply(&mut headers));
-        headers::describe(&mut headers, &reply, &id);
+        let reply = outcome.unwrap_or_else(|fault| fault.into_reply(&mut headers, dialect, &id));
+        headers::describe(&mut headers, &reply, dialect, &id);
         self.responses.count(reply.status);
 
         let mut response = Response::new(reply.body);
@@ -113,38 +127,6 @@ impl Gateway {
         match credential.grant() {
             Grant::Key(key) => decide(&view, credential, key),
             Grant::Token { .. } => Err(Fault::bad_key()),
-        }
-    }
-}
-
-enum Route {
-    Call(Operation),
-    /// The list, or the one with this name.
-    Models(Option<String>),
-}
-
-impl Route {
-    fn of(head: &http::request::Parts) -> Result<Self, Fault> {
-        let path = head.uri.path().strip_prefix("/v1").unwrap_or_default();
-        let path = path.strip_suffix('/').unwrap_or(path);
-        let (route, method) = if let Some(operation) = Operation::at(path) {
-            (Self::Call(operation), Method::POST)
-        } else if path == "/models" {
-            (Self::Models(None), Method::GET)
-        } else if let Some(name) = path.strip_prefix("/models/") {
-            (
-                Self::Models(Some(percent_encoding::percent_decode_str(name).decode_utf8_lossy().into())),
-                Method::GET,
-            )
-        } else {
-            return Err(Fault::no_route(head.uri.path()));
-        };
-        if head.method != method {
-            return Err(Fault::wrong_method(method));
-        }
-        match head.headers.get(http::header::CONTENT_ENCODING) {
-            Some(encoding) if encoding != "identity" => Err(Fault::compressed_body()),
-            _ => Ok(route),
         }
     }
 }

@@ -48,8 +48,16 @@ impl Offer {
     ) -> Result<Attempts, Cooling> {
         let tries_left = self.retries.map_or(self.legs.len(), |retries| (retries as usize).saturating_add(1));
         let marks = SmallVec::from_elem(Mark::Fresh, self.legs.len());
-        let mut walk =
-            Walk { offer: Arc::clone(self), caller, rng, marks, latest: 0, tries_left, repeats: 0 };
+        let mut walk = Walk {
+            offer: Arc::clone(self),
+            caller,
+            rng,
+            marks,
+            latest: 0,
+            tries_left,
+            repeats: 0,
+            cooling: None,
+        };
         let first = walk.fresh(now)?;
         walk.tries_left -= 1;
         Ok(Attempts { first: Some(first), walk: Some(walk) })
@@ -70,12 +78,17 @@ impl Attempts {
     }
 
     /// Hands back the latest attempt, whose target cannot take this call. It does not count as a try.
-    pub fn skip(&mut self, attempt: Attempt) {
+    pub fn pass_over(&mut self, attempt: Attempt) {
         drop(attempt);
         if let Some(walk) = &mut self.walk {
             walk.marks[walk.latest] = Mark::Spent;
             walk.tries_left += 1;
         }
+    }
+
+    /// Once there is no attempt left: the wait for the targets that were passed over.
+    pub fn cooling(&self) -> Cooling {
+        self.walk.as_ref().and_then(|walk| walk.cooling).unwrap_or(Cooling { wait: Duration::ZERO })
     }
 
     pub(crate) fn next_at(&mut self, now: impl FnOnce() -> Instant) -> Option<Attempt> {
@@ -114,6 +127,8 @@ struct Walk {
     latest: usize,
     tries_left: usize,
     repeats: u32,
+    /// The shortest cool-down that the call last met.
+    cooling: Option<Cooling>,
 }
 
 impl Walk {
@@ -132,6 +147,7 @@ impl Walk {
                 Err(left) => (self.marks[index], wait) = (Mark::Cooling, wait.min(left)),
             }
         }
+        self.cooling = (wait != Duration::MAX).then_some(Cooling { wait });
         Err(Cooling { wait })
     }
 

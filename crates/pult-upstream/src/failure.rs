@@ -70,7 +70,7 @@ impl Failure {
     }
 
     /// For an operator, who needs no word about a caller's key.
-    pub(crate) fn reason(self) -> String {
+    pub fn reason(self) -> String {
         self.to_string().trim_end_matches("; your key is fine").into()
     }
 

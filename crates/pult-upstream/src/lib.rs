@@ -15,6 +15,8 @@ mod offers;
 mod provider;
 mod redact;
 mod target;
+#[cfg(test)]
+mod tests;
 
 use std::path::PathBuf;
 use std::time::Duration;

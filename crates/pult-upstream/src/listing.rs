@@ -51,7 +51,7 @@ async fn read_pages(provider: &ProviderEntry, endpoint: &Endpoint) -> Result<Vec
     let (mut path, mut ids) = (first.to_owned(), BTreeSet::new());
     for _ in 0..MAX_PAGES {
         let body = ask(endpoint, &path, connect_timeout(provider.timeouts)).await?;
-        let page: Page = serde_json::from_slice(&body.read_to_end(MAX_PAGE_BYTES).await?)
+        let page: Page = serde_json::from_slice(&body.read_to_end(MAX_PAGE_BYTES, TIMEOUT).await?)
             .map_err(|_| Failure::Malformed)?;
         for Listed { id } in page.data.unwrap_or_default() {
             if id.len() > MAX_ID_BYTES || (ids.insert(id) && ids.len() > MAX_MODELS) {

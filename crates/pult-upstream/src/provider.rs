@@ -94,12 +94,13 @@ impl Provider {
         }
     }
 
-    async fn run_probe(self: Arc<Self>) {
+    pub async fn run_probe(self: Arc<Self>) {
         let ask = async {
             let endpoint = self.endpoint.as_ref().ok_or(Failure::Misconfigured)?;
-            listing::ask(endpoint, "/models", connect_timeout(self.source.entry.timeouts)).await
+            let connect = connect_timeout(self.source.entry.timeouts).min(PROBE_TIMEOUT / 2);
+            listing::ask(endpoint, "/models", connect).await
         };
-        match tokio::time::timeout(PROBE_TIMEOUT, ask).await.unwrap_or(Err(Failure::ConnectTimedOut)) {
+        match tokio::time::timeout(PROBE_TIMEOUT, ask).await.unwrap_or(Err(Failure::TimedOut)) {
             Ok(_) => self.health.clear_if(|failure| {
                 !failure.is_about_credential() || !self.probe_vouched.swap(true, Ordering::Relaxed)
             }),

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use pult_api::money::Price;
 use pult_api::snapshot::{Adapter, ModelEntry, Timeouts};
+use pult_telemetry::Meter;
 
 use crate::cooldown::Cooldown;
 use crate::health::Health;
@@ -113,6 +114,7 @@ pub struct Target {
     /// OpenAI and Azure refuse `max_tokens` for some models. Other servers may know nothing else.
     pub wants_max_completion_tokens: bool,
     pub timeouts: Patience,
+    pub meter: Arc<Meter>,
     pub(crate) model: Arc<Model>,
     pub(crate) deployment: String,
     /// Only within a route.
@@ -135,6 +137,7 @@ impl Target {
             wants_max_completion_tokens: provider.adapter == Adapter::AzureOpenai
                 || endpoint.is_some_and(|at| at.host().ends_with(".openai.com")),
             timeouts: patience.overridden(provider.timeouts),
+            meter: Meter::new(&model.id, &entry.upstream_model, &model.provider.id, provider.adapter),
             deployment: endpoint.map(|at| at.layout.deployment(&entry.upstream_model)).unwrap_or_default(),
             cooldown: None,
             model,

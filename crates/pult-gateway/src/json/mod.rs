@@ -14,8 +14,8 @@ use smallvec::SmallVec;
 
 /// The usual rule of thumb for English and code.
 pub const BYTES_PER_TOKEN: u64 = 4;
-/// An image costs about a thousand tokens, however many bytes its `data:` URL has.
-const DATA_URL_WEIGHT: usize = 1000 * BYTES_PER_TOKEN as usize;
+/// An image costs about a thousand tokens, however many bytes it has.
+pub const FILE_WEIGHT: usize = 1000 * BYTES_PER_TOKEN as usize;
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Invalid {
@@ -165,8 +165,8 @@ impl<'a> Scanner<'a> {
         let word: &[u8] = match first {
             Some(b'"') => {
                 let text = self.string()?;
-                let most = if text.starts_with(b"\"data:") { DATA_URL_WEIGHT } else { usize::MAX };
-                self.weight += most.min(text.len() - 2) as u64;
+                let is_file = text.len() > FILE_WEIGHT + 2 && is_encoded_file(&text[1..]);
+                self.weight += if is_file { FILE_WEIGHT } else { text.len() - 2 } as u64;
                 return Ok(());
             }
             Some(b'-' | b'0'..=b'9') => return self.number(),
@@ -230,6 +230,13 @@ impl<'a> Scanner<'a> {
     const fn expected(&self, expected: &'static str) -> Invalid {
         Invalid::Syntax { expected, at: self.at }
     }
+}
+
+/// A `data:` URL, or bare base64 as Anthropic's protocol has it.
+fn is_encoded_file(text: &[u8]) -> bool {
+    let is_base64 = |byte: &u8| byte.is_ascii_alphanumeric() || b"+/\\".contains(byte);
+    (text.starts_with(b"data:") || text.iter().take(256).all(is_base64))
+        && memchr::memchr(b' ', text).is_none()
 }
 
 const fn closing(bracket: u8) -> u8 {

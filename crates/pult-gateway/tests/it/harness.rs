@@ -36,7 +36,7 @@ impl World {
         let rig = Rig::start(ReplicaRole::Gateway, |script| {
             script.set(Table::Tier, "tier", tier(1000, 100_000_000, None), None);
             set_provider(script, &format!("http://{}/v1", upstream.local_addr().unwrap()));
-            let echo = ProviderEntry { adapter: Adapter::Echo, endpoint: None };
+            let echo = ProviderEntry { adapter: Adapter::Echo, endpoint: None, ..ProviderEntry::default() };
             script.set(Table::Provider, "echo", Some(Entry::Provider(echo)), None);
             set_model(script, "m", "chat", "p", "up");
             set_model(script, "e", "org/echo:1", "echo", "any");
@@ -110,12 +110,17 @@ impl World {
 }
 
 pub fn set_provider(script: &mut Script, endpoint: &str) {
-    let provider = ProviderEntry { adapter: Adapter::Openai, endpoint: Some(endpoint.into()) };
+    let provider = ProviderEntry {
+        adapter: Adapter::Openai,
+        endpoint: Some(endpoint.into()),
+        ..ProviderEntry::default()
+    };
     script.set(Table::Provider, "p", Some(Entry::Provider(provider)), Some(CREDENTIAL));
 }
 
 pub fn set_model(script: &mut Script, id: &str, name: &str, provider: &str, upstream: &str) {
     let model = ModelEntry {
+        default_max_tokens: None,
         gateway_name: name.into(),
         provider_id: provider.into(),
         upstream_model: upstream.into(),

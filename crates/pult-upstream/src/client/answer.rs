@@ -7,6 +7,7 @@ use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use http::{HeaderValue, StatusCode};
+use tokio::time::timeout;
 
 use super::connection::Connection;
 use super::framing::{EVENTS_TYPE, Framing, Head, JSON_TYPE};
@@ -99,7 +100,8 @@ impl AnswerBody {
         Poll::Ready(Ok(Progress::Ended))
     }
 
-    pub async fn read_to_end(mut self, limit: usize) -> Result<Vec<u8>, Failure> {
+    /// `idle` is the longest pause within the body.
+    pub async fn read_to_end(mut self, limit: usize, idle: Duration) -> Result<Vec<u8>, Failure> {
         let mut whole = match self.0 {
             Source::Remote { framing: Framing::Sized(length), .. } => {
                 let length = usize::try_from(length).ok().filter(|length| *length <= limit);
@@ -107,18 +109,27 @@ impl AnswerBody {
             }
             _ => Vec::new(),
         };
-        while poll_fn(|cx| self.poll_read(cx, &mut whole)).await? == Progress::More {
-            if whole.len() > limit {
-                return Err(Failure::TooLarge);
+        loop {
+            // Most bodies came with their head, and need no timer.
+            let progress = match poll_fn(|cx| Poll::Ready(self.poll_read(cx, &mut whole))).await {
+                Poll::Ready(read) => read?,
+                Poll::Pending => {
+                    let read = timeout(idle, poll_fn(|cx| self.poll_read(cx, &mut whole)));
+                    read.await.map_err(|_| Failure::TimedOut)??
+                }
+            };
+            match progress {
+                Progress::Ended => return Ok(whole),
+                Progress::More if whole.len() > limit => return Err(Failure::TooLarge),
+                Progress::More => {}
             }
         }
-        Ok(whole)
     }
 
     /// For a body whose content is complete: waits aside for its last bytes, to keep the connection.
     pub fn release(self) {
         if matches!(self.0, Source::Remote { home: Some(_), .. }) {
-            tokio::spawn(tokio::time::timeout(RELEASE_TIMEOUT, self.read_to_end(RELEASE_BYTES)));
+            tokio::spawn(timeout(RELEASE_TIMEOUT, self.read_to_end(RELEASE_BYTES, RELEASE_TIMEOUT)));
         }
     }
 }

@@ -1,11 +1,14 @@
-//! Splitting a stream of server-sent events, however its bytes are cut.
+//! Server-sent events: splitting a stream of them, however its bytes are cut, and writing one.
 
 use std::ops::ControlFlow;
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum Event<'a> {
     /// Its lines are joined by a space. In JSON that is as good as a newline, and it fits on one line.
-    Data(&'a [u8]),
+    Data {
+        name: &'a [u8],
+        data: &'a [u8],
+    },
     Comment,
 }
 
@@ -17,6 +20,7 @@ pub struct Splitter {
     searched: usize,
     /// The last line ended in CR, so an LF that follows belongs to it.
     after_cr: bool,
+    name: Vec<u8>,
     data: Vec<u8>,
 }
 
@@ -31,7 +35,7 @@ impl Splitter {
 
     /// The bytes that wait for the end of their event.
     pub const fn held(&self) -> usize {
-        self.input.len() + self.data.len()
+        self.input.len() + self.name.len() + self.data.len()
     }
 
     /// Hands over each whole event. After a `Break` the splitter is spent.
@@ -43,9 +47,12 @@ impl Splitter {
             (start, self.searched) = (end + 1, end + 1);
             let after_cr = std::mem::replace(&mut self.after_cr, line_end == b'\r');
             match line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(line) {
-                [] if (after_cr && line_end == b'\n') || self.data.is_empty() => {}
+                [] if after_cr && line_end == b'\n' => {}
                 [] => {
-                    visit(Event::Data(&self.data))?;
+                    if !self.data.is_empty() {
+                        visit(Event::Data { name: &self.name, data: &self.data })?;
+                    }
+                    self.name.clear();
                     self.data.clear();
                 }
                 [b':', ..] => visit(Event::Comment)?,
@@ -55,17 +62,34 @@ impl Splitter {
                     }
                     self.data.extend_from_slice(value.trim_ascii());
                 }
+                [b'e', b'v', b'e', b'n', b't', b':', value @ ..] => {
+                    value.trim_ascii().clone_into(&mut self.name)
+                }
                 _ => {}
             }
         }
         if start > 0 {
             self.input.drain(..start);
             self.input.shrink_to(KEPT_CAPACITY);
+            self.name.shrink_to(KEPT_CAPACITY);
             self.data.shrink_to(KEPT_CAPACITY);
         }
         self.searched = self.input.len();
         ControlFlow::Continue(())
     }
+}
+
+/// An empty `name` is left out. Neither it nor the data may hold a line end.
+pub fn write(output: &mut Vec<u8>, name: &[u8], data: &[&[u8]]) {
+    output.reserve(
+        data.iter().map(|piece| piece.len()).sum::<usize>() + name.len() + "event: \ndata: \n\n".len(),
+    );
+    if !name.is_empty() {
+        [b"event: ", name, b"\n"].iter().for_each(|piece| output.extend_from_slice(piece));
+    }
+    output.extend_from_slice(b"data: ");
+    data.iter().for_each(|piece| output.extend_from_slice(piece));
+    output.extend_from_slice(b"\n\n");
 }
 
 #[cfg(test)]
@@ -93,14 +117,14 @@ mod tests {
                 }
                 lines.iter().for_each(|line| stream += &format!("data:{space}{line}{newline}"));
                 stream += &newline;
-                expected.push(Some(lines.join(" ").into_bytes()));
+                expected.push(Some((if comment { b"x".to_vec() } else { Vec::new() }, lines.join(" ").into_bytes())));
             }
 
             let (mut splitter, mut found) = (Splitter::default(), Vec::new());
             for piece in stream.as_bytes().chunks(cut) {
                 splitter.input().extend_from_slice(piece);
                 let _ = splitter.split(|event| {
-                    found.push(if let Event::Data(data) = event { Some(data.to_vec()) } else { None });
+                    found.push(if let Event::Data { name, data } = event { Some((name.to_vec(), data.to_vec())) } else { None });
                     ControlFlow::<()>::Continue(())
                 });
             }

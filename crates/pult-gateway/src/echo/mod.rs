@@ -2,17 +2,20 @@
 //!
 //! It answers as a remote provider would, and its answer takes the same way out. A word is a token.
 
+mod responses;
+
 use base64::Engine as _;
 use http::StatusCode;
 use pult_api::secret::Sha256;
-use pult_api::time::Time;
+use pult_upstream::Answer;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
+use crate::answer::unix_seconds;
 use crate::fault::Fault;
 use crate::headers::RequestId;
-use crate::openai::{Operation, Request};
-use crate::upstream::Answer;
+use crate::operation::Operation;
+use crate::request::Request;
 
 /// Each chunk and each embedding repeats a frame, so their numbers bound the answer's size.
 const MAX_CHUNKS: usize = 256;
@@ -21,49 +24,63 @@ const MAX_INPUTS: usize = 2048;
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct Fields {
-    messages: Vec<Message>,
+    messages: Value,
     prompt: Value,
+    instructions: Value,
     input: Value,
     encoding_format: Option<String>,
 }
 
-#[derive(Deserialize)]
-struct Message {
-    role: String,
-    #[serde(default)]
-    content: Value,
+struct Echo<'a> {
+    id: &'a str,
+    created: u64,
+    words: Vec<&'a str>,
+    is_cut_short: bool,
+    input_tokens: usize,
+}
+
+impl Echo<'_> {
+    fn pieces(&self) -> impl Iterator<Item = String> {
+        self.words.chunks(self.words.len().div_ceil(MAX_CHUNKS).max(1)).map(<[&str]>::concat)
+    }
 }
 
 pub fn answer(request: &Request<'_>, id: &RequestId) -> Result<Answer, Fault> {
-    let fields: Fields = serde_json::from_slice(request.body)
+    let fields: Fields = serde_json::from_slice(request.json())
         .map_err(|error| Fault::new(StatusCode::BAD_REQUEST, "invalid_field", error.to_string()))?;
-    let (said, input_tokens) = match request.operation {
-        Operation::Chat if fields.messages.is_empty() => {
-            return Err(Fault::bad_field("messages", "is missing"));
-        }
-        Operation::Chat => {
-            let last = fields.messages.iter().rfind(|message| message.role == "user");
-            let input_tokens =
-                fields.messages.iter().map(|message| words(&text_of(&message.content)).count()).sum();
-            (last.map(|message| text_of(&message.content)).unwrap_or_default(), input_tokens)
-        }
-        Operation::Completion if fields.prompt.is_null() => {
-            return Err(Fault::bad_field("prompt", "is missing"));
-        }
-        Operation::Completion => {
-            let prompt = text_of(&fields.prompt);
-            let input_tokens = words(&prompt).count();
-            (prompt, input_tokens)
-        }
-        Operation::Embedding => return embed(&fields).map(|json| Answer::local(json.to_string(), false)),
+    let (field, prompt) = match request.operation {
+        Operation::Chat => ("messages", &fields.messages),
+        Operation::Completion => ("prompt", &fields.prompt),
+        Operation::Response => ("input", &fields.input),
+        _ => return embed(&fields).map(|json| Answer::local(json.to_string(), false)),
     };
-    Ok(Answer::local(complete(request, id, &said, input_tokens.max(1)), request.stream))
+    let last_of_user = match prompt {
+        Value::Array(turns) if turns.is_empty() => return Err(Fault::bad_field(field, "is empty")),
+        Value::Null => return Err(Fault::bad_field(field, "is missing")),
+        Value::Array(turns) if field != "prompt" => turns.iter().rfind(|turn| turn["role"] == "user"),
+        _ if field == "messages" => return Err(Fault::bad_field(field, "must be a list")),
+        text => Some(text),
+    };
+    let said = last_of_user.map(text_of).unwrap_or_default();
+    let most = request.max_output_tokens.and_then(|most| usize::try_from(most).ok()).unwrap_or(usize::MAX);
+    let read = [prompt, &fields.instructions].map(|text| words(&text_of(text)).count());
+    let echo = Echo {
+        id: id.as_str(),
+        created: unix_seconds(),
+        words: words(&said).take(most).collect(),
+        is_cut_short: words(&said).count() > most,
+        input_tokens: read.iter().sum::<usize>().max(1),
+    };
+    let body = match request.operation {
+        Operation::Response => responses::respond(&echo, request.stream),
+        _ => complete(&echo, request),
+    };
+    Ok(Answer::local(body, request.stream))
 }
 
-fn complete(request: &Request<'_>, id: &RequestId, said: &str, input_tokens: usize) -> String {
-    let most = request.max_output_tokens.and_then(|most| usize::try_from(most).ok()).unwrap_or(usize::MAX);
-    let reply: Vec<_> = words(said).take(most).collect();
-    let finish = if words(said).count() > most { "length" } else { "stop" };
+fn complete(echo: &Echo<'_>, request: &Request<'_>) -> String {
+    let Echo { id, created, words: reply, input_tokens, .. } = echo;
+    let finish = if echo.is_cut_short { "length" } else { "stop" };
     let usage = json!({
         "prompt_tokens": input_tokens, "completion_tokens": reply.len(), "total_tokens": input_tokens + reply.len(),
     });
@@ -81,15 +98,13 @@ fn complete(request: &Request<'_>, id: &RequestId, said: &str, input_tokens: usi
         };
         json!([{"index": 0, slot: content, "logprobs": null, "finish_reason": finish}])
     };
-    let (id, created) = (String::from_utf8_lossy(id.as_bytes()), Time::now().millis() / 1000);
     let frame = |choices: Value, usage: &Value| json!({"id": id, "object": object, "created": created, "model": "echo", "choices": choices, "usage": usage});
     if !request.stream {
         return frame(choice(reply.concat(), true, Some(finish)), &usage).to_string();
     }
-    let pieces = reply.chunks(reply.len().div_ceil(MAX_CHUNKS).max(1)).map(<[&str]>::concat);
     let choices = [choice(String::new(), true, None)]
         .into_iter()
-        .chain(pieces.map(|piece| choice(piece, false, None)))
+        .chain(echo.pieces().map(|piece| choice(piece, false, None)))
         .chain([choice(String::new(), false, Some(finish))]);
     let chunks = choices.map(|choices| frame(choices, &Value::Null)).chain([frame(json!([]), &usage)]);
     chunks.map(|chunk| format!("data: {chunk}\n\n")).chain(["data: [DONE]\n\n".into()]).collect()
@@ -126,7 +141,7 @@ fn embed(fields: &Fields) -> Result<Value, Fault> {
     }))
 }
 
-/// The text of a string, of a list of parts, or of a list of token numbers.
+/// The text of a string, of messages, of a list of parts, or of a list of token numbers.
 fn text_of(content: &Value) -> String {
     match content {
         Value::String(text) => text.clone(),
@@ -134,6 +149,7 @@ fn text_of(content: &Value) -> String {
         Value::Array(parts) => {
             parts.iter().map(text_of).filter(|text| !text.is_empty()).collect::<Vec<_>>().join("\n")
         }
+        turn if turn.get("content").is_some() => text_of(&turn["content"]),
         part => part["text"].as_str().unwrap_or_default().into(),
     }
 }

@@ -2,7 +2,10 @@ use proptest::prelude::*;
 use serde_json::{Value, json};
 
 use super::*;
+use crate::fault::Fault;
+use crate::headers::RequestId;
 use crate::json::tests::any_json;
+use crate::operation::Dialect;
 
 fn scan(body: &str) -> Result<Request<'_>, Fault> {
     Request::scan(Operation::Chat, body.as_bytes(), 16)
@@ -20,13 +23,18 @@ fn a_guarded_field_has_one_meaning_to_every_parser() {
         (r#"{"model":"m","ſtream":true}"#, "stream"),
         (r#"{"model":"m","stream":"true"}"#, "stream"),
         (r#"{"model":"m","max_tokens":1,"max_to\u212aens":9999}"#, "max_tokens"),
+        (r#"{"model":"m","Priority":-9}"#, "priority"),
         (r#"{"model":"m","stream":true,"stream_options":[]}"#, "stream_options"),
         (
             r#"{"model":"m","stream":true,"stream_options":{"include_usage":true,"include_usage":false}}"#,
             "stream_options.include_usage",
         ),
     ] {
-        assert_eq!(scan(body).unwrap_err().to_openai()["error"]["param"], param, "{body}");
+        assert_eq!(
+            scan(body).unwrap_err().to_json(Dialect::Openai, &RequestId::next())["error"]["param"],
+            param,
+            "{body}"
+        );
     }
     assert_eq!(scan("\u{feff}{\"mod\\u0065l\": \"org\\/m\"}\r\n").unwrap().model, "org/m");
 }
@@ -40,6 +48,9 @@ fn the_reservation_is_the_input_and_the_most_output() {
         (json!({"prompt": ["abcd", "abcd"], "max_tokens": 10, "n": 3}), 62),
         (json!({"max_tokens": "5", "max_completion_tokens": 7.0}), 8),
         (json!({"max_tokens": -1}), 1),
+        (json!({"input": "abcd", "max_output_tokens": 9}), 10),
+        (json!({"source": {"data": "iVBO".repeat(1 << 18)}}), 1000),
+        (json!({"prompt": format!("data:{}", "abc ".repeat(2000))}), 2002),
         (json!({"max_tokens": 1e30, "n": 1e30}), u64::MAX),
         (json!({"messages": [{"content": [{"image_url": {"url": image}}]}]}), 1000),
     ] {
@@ -52,7 +63,7 @@ proptest! {
     #![proptest_config(ProptestConfig { rng_seed: prop::test_runner::RngSeed::Fixed(1), ..ProptestConfig::default() })]
 
     #[test]
-    fn only_the_model_and_the_usage_option_change(
+    fn only_the_model_the_priority_and_the_usage_option_change(
         other in any_json(),
         stream: bool,
         options in prop::sample::select(vec![
@@ -64,11 +75,14 @@ proptest! {
             Some(json!({"include_usage": null})),
             Some(json!({"include_usage": true})),
         ]),
-        turn in 0..4usize,
+        turn in 0..5usize,
+        callers_priority: Option<i8>,
+        providers_priority: Option<i8>,
         pretty: bool,
     ) {
         let mut members = vec![("model", json!("m")), ("other", other), ("stream", stream.into())];
         members.extend(options.map(|options| ("stream_options", options)));
+        members.extend(callers_priority.map(|priority| ("priority", priority.into())));
         let turn = turn % members.len();
         members.rotate_left(turn);
         let mut expected = Value::from_iter(members);
@@ -80,7 +94,11 @@ proptest! {
         if stream {
             expected["stream_options"]["include_usage"] = true.into();
         }
-        let sent: Value = serde_json::from_slice(&request.for_upstream(r#""upstream""#).concat())?;
+        expected.as_object_mut().unwrap().remove("priority");
+        providers_priority.into_iter().for_each(|priority| expected["priority"] = priority.into());
+        let more = providers_priority.map(|priority| format!(r#","priority":{priority}"#)).unwrap_or_default();
+        let Content::Json(json) = &request.content else { unreachable!() };
+        let sent: Value = serde_json::from_slice(&json.for_upstream(r#""upstream""#, &more).concat())?;
         prop_assert_eq!(sent, expected);
     }
 }
