@@ -12,7 +12,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::session::Session;
-use super::{kinds, operation, parse_id, reports};
+use super::{kinds, operation, parse_id, reports, usage};
 use crate::ui::{self, Table};
 
 /// How much of a log is shown unless more is asked for.
@@ -51,7 +51,7 @@ pub async fn run(session: &Session, args: Args) -> anyhow::Result<()> {
         (Some("operations"), None, false) => operation::list(session, limit.unwrap_or(RECENT)).await,
         (Some("audit"), None, false) => reports::audit(session, limit.unwrap_or(RECENT)).await,
         (Some("usage"), None, false) => {
-            reports::usage(session, args.by.as_deref().unwrap_or("key,model")).await
+            usage::run(session, usage::Args { by: args.by.clone(), ..usage::Args::default() }).await
         }
         (Some(report), Some(_), _) => bail!("{report} takes no id"),
         (Some(_), None, _) => bail!("only resources, or one operation, can be watched"),

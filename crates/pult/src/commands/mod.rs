@@ -8,10 +8,12 @@ mod get;
 mod key;
 mod kinds;
 mod operation;
+mod provider;
 mod reports;
 pub mod secret;
 pub mod session;
 mod token;
+mod usage;
 
 use std::process::ExitCode;
 
@@ -35,6 +37,10 @@ pub enum Command {
     Token(Group<token::Command>),
     /// Publish, inspect and call agents
     Agent(Group<agent::Command>),
+    /// Ask a provider which models it offers
+    Provider(Group<provider::Command>),
+    /// Sum requests, tokens and cost
+    Usage(Connected<usage::Args>),
     /// Cancel an operation
     Operation(Group<operation::Command>),
 }
@@ -67,6 +73,8 @@ pub fn run(command: Command) -> anyhow::Result<ExitCode> {
             Command::Key(it) => key::run(&Session::open(it.options)?, it.command).await?,
             Command::Token(it) => token::run(&Session::open(it.options)?, it.command).await?,
             Command::Agent(it) => agent::run(&Session::open(it.options)?, it.command).await?,
+            Command::Provider(it) => provider::run(&Session::open(it.options)?, it.command).await?,
+            Command::Usage(it) => usage::run(&Session::open_for_usage(it.options)?, it.args).await?,
             Command::Operation(it) => operation::run(&Session::open(it.options)?, it.command).await?,
         }
         Ok(ExitCode::SUCCESS)

@@ -53,6 +53,8 @@ enum Output {
     Table,
     Json,
     Yaml,
+    /// For `pult usage` only
+    Csv,
 }
 
 fn parse_url(text: &str) -> Result<String, &'static str> {
@@ -115,6 +117,7 @@ pub struct Session {
     pub namespace: Option<String>,
     /// None where the output is for people.
     pub format: Option<Format>,
+    pub wants_csv: bool,
     pub waits: bool,
     /// The operation that is being followed, as it was last seen.
     following: Arc<Mutex<Option<Operation>>>,
@@ -122,19 +125,40 @@ pub struct Session {
 
 impl Session {
     pub fn new(client: Client) -> Self {
-        Self { client, namespace: None, format: None, waits: true, following: Arc::default() }
+        Self {
+            client,
+            namespace: None,
+            format: None,
+            wants_csv: false,
+            waits: true,
+            following: Arc::default(),
+        }
     }
 
     /// The session of a command that has the process to itself.
     pub fn open(options: Options) -> anyhow::Result<Self> {
+        anyhow::ensure!(
+            !matches!(options.output, Output::Csv),
+            "only `pult usage` prints CSV; use -o json or -o yaml"
+        );
+        Self::open_for_usage(options)
+    }
+
+    pub fn open_for_usage(options: Options) -> anyhow::Result<Self> {
+        let wants_csv = matches!(options.output, Output::Csv);
         let client = Client::new(options.connection()?)?;
         let format = match options.output {
-            Output::Table => None,
+            Output::Table | Output::Csv => None,
             Output::Json => Some(Format::Json),
             Output::Yaml => Some(Format::Yaml),
         };
-        let session =
-            Self { namespace: options.namespace, format, waits: !options.no_wait, ..Self::new(client) };
+        let session = Self {
+            namespace: options.namespace,
+            format,
+            wants_csv,
+            waits: !options.no_wait,
+            ..Self::new(client)
+        };
         tokio::spawn(exit_on_interrupt(session.following.clone()));
         Ok(session)
     }

@@ -4,11 +4,13 @@ use std::net::{SocketAddr, ToSocketAddrs as _};
 use std::path::PathBuf;
 use std::time::Duration;
 
+use clap::Args;
 use clap::builder::RangedU64ValueParser;
-use clap::{Args, ValueEnum};
 use pult_gateway::GatewaySettings;
 use pult_net::Listener;
 use pult_registry::RegistrySettings;
+
+use super::process::TelemetryOptions;
 
 #[derive(Args, Clone)]
 pub struct ServeArgs {
@@ -94,7 +96,13 @@ pub struct GatewayOptions {
     /// A PEM file with authorities to trust for providers, besides the system's
     #[arg(long, env = "PULT_UPSTREAM_CA", value_name = "FILE")]
     upstream_ca: Option<PathBuf>,
-    /// How long a provider may stay silent
+    /// An HTTP proxy for calls to providers, such as http://user:password@proxy:3128
+    #[arg(long, env = "PULT_UPSTREAM_PROXY", value_name = "URL", hide_env_values = true)]
+    upstream_proxy: Option<String>,
+    /// Hosts and domains that are reached without the proxy, with commas between
+    #[arg(long, env = "PULT_UPSTREAM_NO_PROXY", value_name = "HOSTS")]
+    upstream_no_proxy: Option<String>,
+    /// How long a provider may stay silent, unless it or a route says otherwise
     #[arg(long, env = "PULT_UPSTREAM_TIMEOUT", value_name = "D", default_value = "10m", value_parser = timeout)]
     upstream_timeout: Duration,
     /// The largest request to a model, in bytes
@@ -112,6 +120,8 @@ impl GatewayOptions {
             max_body_bytes: self.max_gateway_body,
             max_json_depth: self.max_json_depth,
             upstream_ca: self.upstream_ca.clone(),
+            upstream_proxy: self.upstream_proxy.clone(),
+            upstream_no_proxy: self.upstream_no_proxy.iter().cloned().collect(),
             upstream_timeout: self.upstream_timeout,
         }
     }
@@ -131,17 +141,8 @@ pub struct Listening {
     /// How long open requests get to finish at shutdown
     #[arg(long, env = "PULT_DRAIN_TIMEOUT", value_name = "D", default_value = "30s", value_parser = timeout)]
     pub drain_timeout: Duration,
-    /// The least that is worth logging
-    #[arg(long, env = "PULT_LOG_LEVEL", value_name = "LEVEL", default_value = "info")]
-    pub log_level: LogLevel,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, ValueEnum)]
-pub enum LogLevel {
-    Error,
-    Warn,
-    Info,
-    Debug,
+    #[command(flatten)]
+    pub telemetry: TelemetryOptions,
 }
 
 impl Listening {

@@ -1,19 +1,68 @@
 //! What every serving process sets up: threads, logs, metrics and signals.
 
-use std::io::IsTerminal as _;
-
 use anyhow::Context as _;
-use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusHandle};
+use clap::ValueEnum;
+use pult_telemetry::{Settings, Telemetry, TraceSettings};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::runtime::{Builder, Runtime};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 use tracing::Level;
-use tracing_subscriber::filter::Targets;
-use tracing_subscriber::layer::SubscriberExt as _;
-use tracing_subscriber::util::SubscriberInitExt as _;
 
-use super::args::LogLevel;
+#[derive(clap::Args, Clone)]
+pub struct TelemetryOptions {
+    /// The least that is worth logging
+    #[arg(long, env = "PULT_LOG_LEVEL", value_name = "LEVEL", default_value = "info", help_heading = HEADING)]
+    log_level: LogLevel,
+    /// The form of each line of the log
+    #[arg(long, env = "PULT_LOG_FORMAT", value_name = "FORMAT", default_value = "text", help_heading = HEADING)]
+    log_format: LogFormat,
+    /// Send traces to this OTLP/HTTP collector, such as http://127.0.0.1:4318
+    #[arg(long, env = "PULT_OTLP_ENDPOINT", value_name = "URL", hide_env_values = true, help_heading = HEADING)]
+    otlp_endpoint: Option<String>,
+    /// The share of calls that are traced, from 0 to 1
+    #[arg(long, env = "PULT_TRACE_SAMPLE_RATIO", value_name = "R", default_value_t = 1.0, help_heading = HEADING)]
+    trace_sample_ratio: f64,
+}
+
+const HEADING: &str = "Logs and traces";
+
+#[derive(Clone, Copy, ValueEnum)]
+enum LogLevel {
+    Error,
+    Warn,
+    Info,
+    Debug,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum LogFormat {
+    Text,
+    Json,
+}
+
+impl TelemetryOptions {
+    fn settings(&self, quiet: bool) -> Settings {
+        let level = match self.log_level {
+            LogLevel::Error => Level::ERROR,
+            LogLevel::Info if !quiet => Level::INFO,
+            LogLevel::Info | LogLevel::Warn => Level::WARN,
+            LogLevel::Debug => Level::DEBUG,
+        };
+        let format = match self.log_format {
+            LogFormat::Text => pult_telemetry::LogFormat::Text,
+            LogFormat::Json => pult_telemetry::LogFormat::Json,
+        };
+        let endpoint =
+            self.otlp_endpoint.clone().or_else(|| std::env::var("OTEL_EXPORTER_OTLP_ENDPOINT").ok());
+        let traces = endpoint.filter(|endpoint| !endpoint.is_empty()).map(|endpoint| TraceSettings {
+            endpoint,
+            sample_ratio: self.trace_sample_ratio,
+            service_name: "pult".into(),
+        });
+        Settings { level, format, traces }
+    }
+}
 
 pub fn runtime(threads: Option<usize>) -> anyhow::Result<Runtime> {
     let mut builder =
@@ -25,32 +74,19 @@ pub fn runtime(threads: Option<usize>) -> anyhow::Result<Runtime> {
 }
 
 pub struct Process {
-    pub metrics: PrometheusHandle,
+    pub telemetry: Telemetry,
     /// Cancelled at SIGTERM or SIGINT.
     pub stop: CancellationToken,
 }
 
 impl Process {
-    pub fn set_up(level: LogLevel) -> anyhow::Result<Self> {
-        let level = match level {
-            LogLevel::Error => Level::ERROR,
-            LogLevel::Warn => Level::WARN,
-            LogLevel::Info => Level::INFO,
-            LogLevel::Debug => Level::DEBUG,
-        };
-        let lines = tracing_subscriber::fmt::layer()
-            .with_writer(std::io::stderr)
-            .with_ansi(std::io::stderr().is_terminal())
-            .with_target(false);
-        // Only pult's own lines: a library's may hold an address or a header.
-        tracing_subscriber::registry().with(lines).with(Targets::new().with_target("pult", level)).init();
-
+    /// A quiet process logs only warnings, unless it is asked for more than the usual.
+    pub fn set_up(options: &TelemetryOptions, quiet: bool) -> anyhow::Result<Self> {
         // Each open stream takes two descriptors, and the usual soft limit is 1,024.
         let most = getrlimit(Resource::Nofile).maximum;
         let _ = setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most });
 
-        let metrics = PrometheusBuilder::new().install_recorder().context("cannot set up metrics")?;
-        Ok(Self { metrics, stop: on_signal()? })
+        Ok(Self { telemetry: Telemetry::install(options.settings(quiet))?, stop: on_signal()? })
     }
 }
 

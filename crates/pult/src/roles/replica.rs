@@ -43,7 +43,7 @@ fn run(
         insecure: args.insecure,
     })?;
     runtime(args.threads)?.block_on(async {
-        let process = Process::set_up(args.listening.log_level)?;
+        let process = Process::set_up(&args.listening.telemetry, false)?;
         let listener = args.listening.bind(args.listen)?;
         let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
         let name = args.name.clone().unwrap_or_else(|| format!("{host}:{}", listener.address().port()));
@@ -57,7 +57,11 @@ fn run(
         let routes = Routes::new(
             gateway,
             router,
-            Vitals { replicas: vec![Arc::clone(&replica)], control: None, metrics: process.metrics },
+            Vitals {
+                replicas: vec![Arc::clone(&replica)],
+                control: None,
+                metrics: process.telemetry.metrics(),
+            },
         );
         tracing::info!("serving on {}", listener.url());
 
@@ -72,6 +76,7 @@ fn run(
             replica.follow(client, drained.clone()).await
         };
         let (served, followed) = tokio::join!(serving, following);
+        process.telemetry.flush().await;
         followed.map_err(|error| {
             Failure::new(format!("the control plane refuses the replica: {error}")).hint(TOKEN_HINT)
         })?;

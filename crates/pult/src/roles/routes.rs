@@ -11,12 +11,12 @@ use axum::routing::get;
 use axum::{Json, Router};
 use http_body_util::Either;
 use hyper::body::Incoming;
-use metrics_exporter_prometheus::PrometheusHandle;
 use pult_api::problem::Problem;
 use pult_control::ControlPlane;
 use pult_gateway::Gateway;
 use pult_net::Listener;
 use pult_replica::Replica;
+use pult_telemetry::Metrics;
 use tokio_util::sync::CancellationToken;
 use tower_service::Service as _;
 
@@ -24,7 +24,7 @@ use tower_service::Service as _;
 pub struct Vitals {
     pub replicas: Vec<Arc<Replica>>,
     pub control: Option<ControlPlane>,
-    pub metrics: PrometheusHandle,
+    pub metrics: Metrics,
 }
 
 #[derive(Clone)]

@@ -18,11 +18,12 @@ use pult_control::{ControlPlane, Limits, OpenError, Settings};
 use pult_gateway::Gateway;
 use pult_net::Listener;
 use pult_replica::{Replica, ReplicaSettings};
+use pult_telemetry::Telemetry;
 use secrecy::SecretString;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use super::args::{LogLevel, ServeArgs};
+use super::args::ServeArgs;
 use super::data_folder::{self, DataFolder, MASTER_KEY_FILE, URL_FILE, default_data_folder};
 use super::process::Process;
 use super::routes::{Routes, Vitals};
@@ -38,6 +39,7 @@ pub struct Server {
     admin_token: SecretString,
     folder: DataFolder,
     control: ControlPlane,
+    telemetry: Telemetry,
     stop: CancellationToken,
     public_port: Part,
     work: Part,
@@ -78,9 +80,7 @@ impl Part {
 impl Server {
     /// Returns once models and published agents answer.
     pub async fn start(args: ServeArgs, quiet: bool) -> anyhow::Result<Self> {
-        let level = args.listening.log_level;
-        let Process { metrics, stop } =
-            Process::set_up(if quiet && level == LogLevel::Info { LogLevel::Warn } else { level })?;
+        let Process { telemetry, stop } = Process::set_up(&args.listening.telemetry, quiet)?;
         let data = args.data.clone().map_or_else(default_data_folder, Ok)?;
         let database = args.database.as_deref().map(sqlite_file).transpose()?;
         // A second server on the same folder usually wants the same port too, and the folder is the
@@ -104,7 +104,11 @@ impl Server {
         let router = pult_registry::router(Arc::clone(&replicas[1]), args.listening.registry_settings())?
             .merge(control.router())
             .route("/", get(async || Redirect::temporary("/control-plane/docs")));
-        let vitals = Vitals { replicas: replicas.to_vec(), control: Some(control.clone()), metrics };
+        let vitals = Vitals {
+            replicas: replicas.to_vec(),
+            control: Some(control.clone()),
+            metrics: telemetry.metrics(),
+        };
         let routes = Routes::new(
             Some(Gateway::new(Arc::clone(&replicas[0]), args.gateway.settings())?),
             router,
@@ -139,6 +143,7 @@ impl Server {
             admin_token,
             folder,
             control,
+            telemetry,
             stop,
             public_port,
             work,
@@ -179,6 +184,7 @@ impl Server {
         self.replicas.finish().await;
         self.local_port.finish().await;
         self.control.close().await;
+        self.telemetry.flush().await;
         anyhow::ensure!(
             !has_failed,
             "the server stopped because a part of it failed; the log above has the cause"

@@ -3,6 +3,8 @@
 
 mod access;
 mod agents;
+mod budgets;
+mod chaos;
 mod cli;
 mod crashes;
 mod demo;
@@ -10,4 +12,5 @@ mod harness;
 mod replicas;
 mod resources;
 mod rights;
+mod routes;
 mod startup;

@@ -39,7 +39,7 @@ fn every_route_refuses_strangers_replicas_and_admins_of_a_namespace_as_it_should
             ("providers" | "tokens" | "replicas" | "namespaces", "GET") => {
                 assert_eq!(status(&bound, ""), 404, "{path}")
             }
-            ("tiers" | "models" | "agent-publication-policy" | "kinds", "GET") => {
+            ("tiers" | "models" | "routes" | "agent-publication-policy" | "kinds", "GET") => {
                 assert_eq!(status(&bound, ""), status(&server, ""), "{path}")
             }
             (
@@ -49,6 +49,7 @@ fn every_route_refuses_strangers_replicas_and_admins_of_a_namespace_as_it_should
                 | "namespaces"
                 | "tiers"
                 | "models"
+                | "routes"
                 | "agent-publication-policy",
                 _,
             ) => {
@@ -113,6 +114,7 @@ fn the_openapi_document_is_whole_and_its_page_is_served() {
     server.set_up_models();
     server.key("k", json!({}));
     server.set_up_agent(&["1.0.0"]);
+    server.create("routes", json!({"gatewayName": "any", "targets": [{"modelId": "m"}]}));
     for kind in server.items("kinds").iter().filter(|kind| kind["singleton"] == false) {
         let schema = &document["components"]["schemas"][text(&kind["kind"])];
         let item = server.items(text(&kind["collection"])).remove(0);

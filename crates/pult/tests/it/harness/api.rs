@@ -162,6 +162,11 @@ impl Api {
         self.create("models", json!({"id": "n", "gatewayName": "other", "providerId": "p"}));
     }
 
+    /// Turns the provider `p` from an echo into this one.
+    pub fn point_at(&self, upstream: &super::Upstream) {
+        self.done(self.patch("providers/p", json!({"adapter": "openai", "endpoint": upstream.url})));
+    }
+
     pub fn key_body(id: &str, extra: Value) -> Value {
         let mut body = json!({"id": id, "name": id, "owner": {"type": "service", "id": "search"}, "tierId": "t", "modelIds": ["m"]});
         json_patch::merge(&mut body, &extra);

@@ -3,12 +3,14 @@
 mod api;
 mod process;
 mod server;
+mod upstream;
 
 use std::time::{Duration, Instant};
 
 pub use api::{Answer, Api};
 pub use process::{Process, pult};
 pub use server::Server;
+pub use upstream::Upstream;
 
 /// Generous, since it only matters when a test is about to fail.
 const PATIENCE: Duration = Duration::from_secs(90);

@@ -27,7 +27,7 @@ impl Process {
         process.url = wait_for("the process to listen", || {
             assert_eq!(process.child.try_wait().unwrap(), None, "{}", process.log());
             let log = process.log();
-            Some(log.split_once("serving on ")?.1.split_once([';', '\n'])?.0.to_owned())
+            Some(log.split_once("serving on ")?.1.split_once([';', '\n', '"'])?.0.to_owned())
         });
         process
     }
