@@ -1,4 +1,5 @@
 import contextlib
+import json
 import secrets
 import ssl
 from dataclasses import dataclass
@@ -8,6 +9,7 @@ import openai
 import pytest
 import trustme
 
+import mocks
 from services import PULT, ROOT, Server, Upstream, free_port, running
 
 PLATFORM = """
@@ -18,6 +20,9 @@ PLATFORM = """
 - {{kind: Model, id: chat, gatewayName: team/chat, providerId: llama, upstreamModel: smol,
     price: {{input: 2, output: 10}}}}
 - {{kind: Model, id: keyless, gatewayName: keyless, providerId: keyless, upstreamModel: smol}}
+- {{kind: Provider, id: llama-messages, adapter: anthropic, endpoint: "{url}",
+    credentialFrom: {{env: LLAMA_KEY}}}}
+- {{kind: Model, id: messages, gatewayName: team/messages, providerId: llama-messages, upstreamModel: smol}}
 - {{kind: AgentPublicationPolicy, desiredState: enabled, tierId: standard, modelIds: [chat]}}
 """
 
@@ -29,6 +34,7 @@ def upstream(tmp_path_factory):
     options = ["--api-key", key, "--embeddings", "--pooling", "mean"]
     # Greedy sampling gives the same answer each time. One thread is quickest on a busy machine.
     options += ["--top-k", "1", "--threads", "1", "--predict", "48"]
+    options += ["--chat-template-file", ROOT / "e2e/tools.jinja"]
     command = [ROOT / "tools/test-model", "serve", str(port), *options]
     with running(command, tmp_path_factory.mktemp("model"), lambda: httpx.get(f"{url}/health")):
         yield Upstream(url, key)
@@ -44,6 +50,34 @@ def server(upstream, tmp_path_factory):
         yield server
     log = (folder / "output.log").read_text()
     assert upstream.key not in log and upstream.url not in log and "cpk_" not in log
+
+
+@pytest.fixture(scope="session")
+def mock_providers(server):
+    """Each provider has one model of its own name."""
+    with mocks.serving() as mock:
+        documents = []
+        for id, path, settings in [
+            ("anthropic", "anthropic", {"adapter": "anthropic"}),
+            ("azure", "azure", {"adapter": "azure-openai"}),
+            ("azure-dated", "azure", {"adapter": "azure-openai", "apiVersion": mocks.API_VERSION}),
+            ("openai", "openai/v1", {"adapter": "openai"}),
+        ]:
+            access = {"endpoint": f"{mock.url}/{path}", "credentialFrom": {"env": "MOCK_KEY"}}
+            offer = {"gatewayName": id, "providerId": id, "upstreamModel": mocks.MODEL}
+            price = {"input": 3, "cachedInput": 0.3, "output": 15}
+            documents.append({"kind": "Provider", "id": id} | settings | access)
+            documents.append({"kind": "Model", "id": id, "price": price} | offer)
+        server.run("apply", "-f", "-", stdin=json.dumps(documents), MOCK_KEY=mocks.KEY)
+        yield mock
+
+
+@pytest.fixture
+def mock(mock_providers):
+    for record in mock_providers.replies, mock_providers.requests, mock_providers.faults:
+        record.clear()
+    yield mock_providers
+    assert mock_providers.faults == []
 
 
 @dataclass

@@ -112,6 +112,18 @@ class Server:
     def create_key(self, *grants: str, tier: str = "standard") -> Any:
         return self.json("key", "create", "e2e", "--owner", "service:e2e", "--tier", tier, *grants)
 
+    def expect_usage(self, key: Any, tokens: list[tuple[int, int, int]]) -> None:
+        """Wait until a key has one exact record for each (input, cached input, output) in tokens."""
+        fields = "requests", "estimatedRequests", "inputTokens", "cachedInputTokens", "outputTokens"
+        expected = [len(tokens), 0, *map(sum, zip(*tokens, strict=True))]
+
+        def is_counted() -> None:
+            items = self.json("usage", "--by", "key")["items"]
+            counts = [[item[name] for name in fields] for item in items if item["key"] == key["id"]]
+            assert counts == [expected], f"{counts} is not {[expected]}"
+
+        eventually(is_counted)
+
     def children(self) -> set[int]:
         """The ids of the server's child processes, zombies included."""
         found = set()
