@@ -10,7 +10,7 @@ use clap::Parser;
 enum Task {
     /// Install and start the real services, and test pult against them
     E2e(e2e::Args),
-    /// Measure the gateway beside nginx
+    /// Measure the gateway beside its peers
     Bench(bench::Args),
 }
 

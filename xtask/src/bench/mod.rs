@@ -1,140 +1,100 @@
-//! The gateway beside nginx as a plain proxy, on the same core and the same mock upstream.
-//!
-//! The load shares the machine, so the measure is requests for each second of a proxy's own CPU time.
+//! The gateway's speed and size, each beside a peer or a limit. `docs/benchmarks.md` has the method.
 
+mod api;
+mod chart;
+mod installation;
 mod load;
 mod mock;
+mod peers;
 mod process;
-mod proxies;
+mod report;
+mod revocation;
+mod rig;
+mod streams;
+mod throughput;
 
-use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::fs;
+use std::path::PathBuf;
+use std::time::Instant;
 
-use anyhow::{Context as _, Result, bail, ensure};
-use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
+use anyhow::{Context as _, Result, ensure};
+use clap::ValueEnum;
 
-use self::load::{Load, Sample};
-use self::mock::Mock;
-use self::proxies::{Proxy, Pult};
-
-const BODY_SIZES: [(&str, usize); 2] = [("200 B", 200), ("100 KB", 100_000)];
-const LEAST_RATIO: f64 = 0.5;
-const MOST_IDLE_MB: f64 = 30.0;
+use self::report::Report;
+use self::rig::Rig;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// How many times each proxy is measured at each body size
+    /// Take only these measures
+    #[arg(long, value_delimiter = ',', value_name = "MEASURE")]
+    only: Vec<Measure>,
+    /// How many times each side of a comparison is measured
     #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u32).range(1..))]
     rounds: u32,
     /// How long each measurement lasts
-    #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u32).range(1..))]
+    #[arg(long, default_value_t = 2, value_parser = clap::value_parser!(u32).range(1..))]
     seconds: u32,
     /// Measure this binary instead of building one
     #[arg(long, value_name = "FILE")]
     pult: Option<PathBuf>,
+    /// Draw the results in this SVG file
+    #[arg(long, value_name = "FILE")]
+    chart: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
+enum Measure {
+    /// Requests of 200 B, beside nginx
+    Small,
+    /// Requests of 100 KB, beside nginx
+    Large,
+    /// Streams of 100 chunks, beside nginx
+    Chunks,
+    /// The control plane's CPU time for recording a request
+    Recording,
+    /// Requests of 200 B, beside LiteLLM and TensorZero
+    Gateways,
+    /// 1,000,000 keys beside 10
+    Keys,
+    /// The memory of an idle gateway, of 5,000 open streams, and of stalled readers
+    Memory,
+    /// Verified revocation, with 3 replicas and 100,000 keys
+    Revocation,
+}
+
+impl Measure {
+    fn take(self, rig: &Rig, report: &mut Report) -> Result<()> {
+        match self {
+            Self::Small => throughput::beside_nginx(rig, report, load::SMALL),
+            Self::Large => throughput::beside_nginx(rig, report, load::LARGE),
+            Self::Chunks => throughput::beside_nginx(rig, report, load::STREAMED),
+            Self::Recording => throughput::recording(rig, report),
+            Self::Gateways => throughput::beside_gateways(rig, report),
+            Self::Keys => throughput::many_keys(rig, report),
+            Self::Memory => streams::memory(rig, report),
+            Self::Revocation => revocation::latency(rig, report),
+        }
+    }
 }
 
 pub fn run(args: &Args) -> Result<()> {
-    let (nginx, wrk) = (find_tool("nginx")?, find_tool("wrk")?);
-    let binary = args.pult.clone().map_or_else(build, Ok)?;
-    let proxy_core = keep_to_one_core()?;
-    let folder = tempfile::tempdir()?;
-
-    let mock = Mock::start()?;
-    let pult = Pult::start(&binary, folder.path(), proxy_core, &mock)?;
-    let nginx = Proxy::nginx(&nginx, folder.path(), proxy_core, &mock)?;
-    let idle_mb = [nginx.process.resident_mb()?, pult.gateway.process.resident_mb()?];
-
-    println!(
-        "| Body | Proxy | Requests a CPU second | CPU µs a request | Requests a second | p50 ms | p99 ms |"
-    );
-    println!("|---|---|--:|--:|--:|--:|--:|");
-    let (mut answered, mut ratios) = (0, Vec::new());
-    for (size, bytes) in BODY_SIZES {
-        let load = Load::new(&wrk, folder.path(), bytes, &pult.key)?;
-        load.measure(&nginx, 1)?;
-        answered += load.measure(&pult.gateway, 1)?.requests;
-        // In turns, so that a change in the machine's mood meets both.
-        let rounds = (0..args.rounds)
-            .map(|_| Ok([load.measure(&nginx, args.seconds)?, load.measure(&pult.gateway, args.seconds)?]))
-            .collect::<Result<Vec<_>>>()?;
-        answered += rounds.iter().map(|[_, ours]| ours.requests).sum::<u64>();
-        for (index, proxy) in ["nginx", "pult"].into_iter().enumerate() {
-            print_row(size, proxy, &rounds.iter().map(|round| &round[index]).collect::<Vec<_>>());
+    let rig = Rig::new(args)?;
+    let (mut report, mut failures) = (Report::default(), Vec::new());
+    let chosen = |measure: &&Measure| args.only.is_empty() || args.only.contains(measure);
+    for measure in Measure::value_variants().iter().filter(chosen) {
+        let started = Instant::now();
+        if let Err(error) = measure.take(&rig, &mut report) {
+            failures.push(format!("{measure:?} could not be measured: {error:#}"));
         }
-        ratios.push((
-            size,
-            sorted(rounds.iter().map(|[theirs, ours]| ours.per_cpu_second / theirs.per_cpu_second)),
-        ));
+        eprintln!("{measure:?} took {:.0?}", started.elapsed());
     }
-
-    println!();
-    for (size, ratios) in &ratios {
-        let (least, most) = (ratios[0], ratios[ratios.len() - 1]);
-        println!("{size}: {:.2} of nginx (rounds from {least:.2} to {most:.2})", median(ratios));
+    print!("{report}");
+    if let Some(file) = &args.chart {
+        fs::write(file, chart::draw(&report.findings))
+            .with_context(|| format!("cannot write {}", file.display()))?;
     }
-    println!("Resident when idle: nginx {:.1} MB, pult {:.1} MB", idle_mb[0], idle_mb[1]);
-    let loaded_mb = [nginx.process.resident_mb()?, pult.gateway.process.resident_mb()?];
-    println!("Resident after the load: nginx {:.1} MB, pult {:.1} MB", loaded_mb[0], loaded_mb[1]);
-    println!("Usage: {} requests counted, as served", pult.check_usage(answered, &mock)?);
-
-    for (size, ratios) in &ratios {
-        ensure!(median(ratios) >= LEAST_RATIO, "at {size}, the gateway is below {LEAST_RATIO} of nginx");
-    }
-    ensure!(idle_mb[1] <= MOST_IDLE_MB, "the idle gateway takes more than {MOST_IDLE_MB} MB");
+    let missed = report.findings.iter().filter(|finding| !finding.is_met());
+    failures.extend(missed.map(|finding| format!("missed the target: {}", finding.name)));
+    ensure!(failures.is_empty(), "{}", failures.join("\n"));
     Ok(())
-}
-
-fn print_row(size: &str, proxy: &str, samples: &[&Sample]) {
-    let middle = |figure: fn(&Sample) -> f64| median(&sorted(samples.iter().map(|sample| figure(sample))));
-    let per_cpu_second = middle(|sample| sample.per_cpu_second);
-    println!(
-        "| {size} | {proxy} | {per_cpu_second:.0} | {:.1} | {:.0} | {:.2} | {:.2} |",
-        1e6 / per_cpu_second,
-        middle(|sample| sample.per_second),
-        middle(|sample| sample.p50_ms),
-        middle(|sample| sample.p99_ms),
-    );
-}
-
-fn sorted(figures: impl Iterator<Item = f64>) -> Vec<f64> {
-    let mut figures: Vec<_> = figures.collect();
-    figures.sort_by(f64::total_cmp);
-    figures
-}
-
-fn median(sorted: &[f64]) -> f64 {
-    f64::midpoint(sorted[(sorted.len() - 1) / 2], sorted[sorted.len() / 2])
-}
-
-fn find_tool(name: &str) -> Result<PathBuf> {
-    let path = std::env::var_os("PATH").unwrap_or_default();
-    let mut places = std::env::split_paths(&path).chain(["/usr/sbin".into()]).map(|folder| folder.join(name));
-    places.find(|place| place.is_file()).with_context(|| {
-        format!("{name} is missing; on Debian or Ubuntu, run: sudo apt-get install nginx wrk")
-    })
-}
-
-fn build() -> Result<PathBuf> {
-    let output = Command::new(env!("CARGO"))
-        .args(["build", "--release", "--package", "pult", "--message-format", "json-render-diagnostics"])
-        .current_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join(".."))
-        .stderr(Stdio::inherit())
-        .output()?;
-    ensure!(output.status.success(), "the release build failed");
-    let messages = serde_json::Deserializer::from_slice(&output.stdout).into_iter::<serde_json::Value>();
-    let mut executables =
-        messages.flatten().filter_map(|message| message["executable"].as_str().map(PathBuf::from));
-    executables.next().context("the release build made no binary")
-}
-
-/// Confines this thread, and whatever it starts, to one core. Returns another, for the proxies.
-fn keep_to_one_core() -> Result<usize> {
-    let allowed = sched_getaffinity(None)?;
-    let cores: Vec<_> = (0..CpuSet::MAX_CPU).filter(|core| allowed.is_set(*core)).collect();
-    let [own, .., other] = cores[..] else { bail!("the benchmark needs two cores") };
-    let mut only_own = CpuSet::new();
-    only_own.set(own);
-    sched_setaffinity(None, &only_own)?;
-    Ok(other)
 }

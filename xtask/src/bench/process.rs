@@ -6,8 +6,10 @@ use std::process::{Child, Command};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context as _, Result, bail};
+use rustix::process::{Pid, Signal, kill_process};
 
-const START_TIMEOUT: Duration = Duration::from_secs(30);
+const START_TIMEOUT: Duration = Duration::from_secs(180);
+const QUIET: Duration = Duration::from_millis(100);
 
 /// Ended when dropped.
 pub struct Process {
@@ -31,9 +33,28 @@ impl Process {
             if self.child.try_wait()?.is_some() || started.elapsed() > START_TIMEOUT {
                 bail!("a server did not get ready:\n{}", fs::read_to_string(&self.log)?);
             }
-            std::thread::sleep(Duration::from_millis(20));
+            std::thread::sleep(Duration::from_millis(50));
         }
         Ok(())
+    }
+
+    /// Waits until it has finished the requests that the load left behind.
+    pub fn wait_until_quiet(&self) -> Result<()> {
+        let mut before = self.cpu_seconds()?;
+        for _ in 0..100 {
+            std::thread::sleep(QUIET);
+            let now = self.cpu_seconds()?;
+            if now - std::mem::replace(&mut before, now) < QUIET.as_secs_f64() / 4.0 {
+                return Ok(());
+            }
+        }
+        bail!("a server stays busy without load")
+    }
+
+    /// Lets it shut down in good order.
+    pub fn stop(mut self) -> Result<()> {
+        kill_process(Pid::from_child(&self.child), Signal::TERM)?;
+        Ok(self.child.wait().map(drop)?)
     }
 
     /// User and system time of all its threads, living or not.
@@ -45,10 +66,10 @@ impl Process {
         Ok(ticks / rustix::param::clock_ticks_per_second() as f64)
     }
 
-    pub fn resident_mb(&self) -> Result<f64> {
+    pub fn resident_bytes(&self) -> Result<f64> {
         let statm = fs::read_to_string(format!("/proc/{}/statm", self.child.id()))?;
         let pages: f64 = statm.split_whitespace().nth(1).context("the process has no size")?.parse()?;
-        Ok(pages * rustix::param::page_size() as f64 / 1e6)
+        Ok(pages * rustix::param::page_size() as f64)
     }
 }
 

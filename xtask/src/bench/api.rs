@@ -1,0 +1,55 @@
+//! A blocking client for one pult process.
+
+use std::net::SocketAddr;
+
+use anyhow::{Context as _, Result, ensure};
+use pult_api::API_ROOT;
+use pult_api::secret::random_id;
+use pult_client::{Client, Connection};
+use reqwest::Method;
+use serde_json::Value;
+use tokio::runtime::Runtime;
+
+pub struct Api {
+    runtime: Runtime,
+    client: Client,
+}
+
+impl Api {
+    pub fn new(address: SocketAddr, token: &str) -> Result<Self> {
+        let connection =
+            Connection { url: format!("http://{address}"), token: token.into(), ca: None, insecure: false };
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        Ok(Self { runtime, client: Client::new(connection)? })
+    }
+
+    /// A page outside the management API.
+    pub fn page(&self, path: &str) -> Result<String> {
+        let request = self.client.request(Method::GET, path);
+        self.runtime.block_on(async { Ok(self.client.send(request).await?.text().await?) })
+    }
+
+    /// Waits for the operation too.
+    pub fn command(&self, method: Method, path: &str, body: Value) -> Result<()> {
+        let accepted = self.send(method, path, Some(body))?;
+        let id = accepted["operationId"].as_str().with_context(|| format!("{path} started no operation"))?;
+        let operation = self.send(Method::GET, &format!("/operations/{id}?wait=30"), None)?;
+        ensure!(operation["state"] == "succeeded", "{path} did not succeed: {operation}");
+        Ok(())
+    }
+
+    pub fn secret(&self, path: &str, body: Value) -> Result<String> {
+        let created = self.send(Method::POST, path, Some(body))?;
+        created["oneTimeSecret"].as_str().map(str::to_owned).with_context(|| format!("{path} gave no secret"))
+    }
+
+    pub fn send(&self, method: Method, path: &str, body: Option<Value>) -> Result<Value> {
+        let mut request = self.client.request(method, &format!("{API_ROOT}{path}"));
+        if let Some(body) = body {
+            request = request.header("idempotency-key", random_id("bench")).json(&body);
+        }
+        let answer =
+            self.runtime.block_on(async { anyhow::Ok(self.client.send(request).await?.json().await?) });
+        answer.with_context(|| format!("{path} failed"))
+    }
+}
