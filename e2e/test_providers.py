@@ -89,7 +89,9 @@ def test_a_stream_that_fails_halfway_raises(server, mock, key, sdk, model):
 
 def test_anthropics_betas_and_count_tokens_pass(mock, claude):
     mock.replies["/anthropic/v1/messages/count_tokens?beta=true"] = mocks.plain({"input_tokens": 12})
-    count = claude.beta.messages.count_tokens(model="anthropic", messages=HELLO["messages"], betas=["new-1"])
+    # Older clients add the query by themselves.
+    beta = {"betas": ["new-1"], "extra_query": {"beta": "true"}}
+    count = claude.beta.messages.count_tokens(model="anthropic", messages=HELLO["messages"], **beta)
     (request,) = mock.requests
     assert count.input_tokens == 12 and "new-1" in request.headers["anthropic-beta"]
     assert request.json() == {"model": mocks.MODEL, "messages": HELLO["messages"]}
@@ -158,7 +160,7 @@ def test_rerank_passes_only_with_a_key(server, mock, key):
     assert [it.json() for it in mock.requests] == [query | {"model": mocks.MODEL}]
 
 
-def test_a_route_fails_over_to_the_other_protocol_and_the_provider_shows_it(server, mock):
+def test_a_route_fails_over_to_the_other_protocol_and_the_model_shows_it(server, mock):
     mock.replies["/openai/v1/chat/completions"] = mocks.plain({"error": {"message": "down"}}, 503)
     access = {"endpoint": f"{mock.url}/openai/v1", "credentialFrom": {"env": "MOCK_KEY"}}
     targets = [{"modelId": "down"}, {"modelId": "anthropic", "priority": 1}]
@@ -180,9 +182,13 @@ def test_a_route_fails_over_to_the_other_protocol_and_the_provider_shows_it(serv
     assert tried[0] == "openai" and tried[-2:] == ["anthropic"] * 2, "the failing target must cool down"
 
     def is_degraded():
-        provider = server.json("get", "providers", "down")
-        assert provider["verifiedState"] == "degraded" and "503" in provider["state"]["reason"]
+        model = server.json("get", "models", "down")
+        assert model["verifiedState"] == "degraded" and "503" in model["state"]["reason"]
 
+    direct = server.create_key("--model", "down")["oneTimeSecret"]
+    for _ in range(3):
+        with pytest.raises(openai.InternalServerError, match="503"):
+            CALLERS["openai"](server.url, direct, "down", streams=False).say("Hi")
     eventually(is_degraded)
     assert server.json("get", "providers", "anthropic")["verifiedState"] == "enabled"
 

@@ -121,13 +121,18 @@ pub struct Price {
     /// For input that the provider read from its cache. Left out, it costs the same as other input.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cached_input: Option<Amount>,
+    /// For input that the provider wrote to its cache. Left out, it costs the same as other input.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cache_write_input: Option<Amount>,
 }
 
 impl Price {
-    /// `cached` is the part of `input` that came from the provider's cache.
-    pub fn cost(&self, input: u64, cached: u64, output: u64) -> Amount {
+    /// `cached` and `written` are the parts of `input` that came from the provider's cache and went into it.
+    pub fn cost(&self, input: u64, cached: u64, written: u64, output: u64) -> Amount {
         let cached = cached.min(input);
-        (self.input.for_tokens(input - cached))
+        let written = written.min(input - cached);
+        (self.input.for_tokens(input - cached - written))
+            .saturating_add(self.cache_write_input.unwrap_or(self.input).for_tokens(written))
             .saturating_add(self.cached_input.unwrap_or(self.input).for_tokens(cached))
             .saturating_add(self.output.for_tokens(output))
     }
@@ -143,7 +148,9 @@ mod tests {
     fn cost_is_exact() {
         let price: Price =
             serde_json::from_str(r#"{"input": 0.1, "output": "0.2", "cachedInput": 3.75e-2}"#).unwrap();
-        assert_eq!(serde_json::to_string(&price.cost(3, 1, 1)).unwrap(), "0.0000004375");
+        assert_eq!(serde_json::to_string(&price.cost(3, 1, 1, 1)).unwrap(), "0.0000004375");
+        let price = Price { cache_write_input: Some(price.output), ..price };
+        assert_eq!(serde_json::to_string(&price.cost(3, 1, 1, 1)).unwrap(), "0.0000005375");
     }
 
     #[test]

@@ -1,49 +1,16 @@
-//! The bodies that come from callers and go to them.
+//! The bodies that go to callers.
 
 use std::io;
 use std::pin::Pin;
 use std::task::{Context, Poll};
-use std::time::Duration;
 
 use bytes::Bytes;
 use http::HeaderValue;
 use http_body::{Body, Frame, SizeHint};
-use http_body_util::BodyExt as _;
-use hyper::body::Incoming;
-use tokio::time::timeout;
 
 use crate::answer::Download;
-use crate::fault::Fault;
 use crate::stream::Relay;
 use crate::tab::Tab;
-
-/// The longest pause within a request's body.
-const STALL_TIMEOUT: Duration = Duration::from_secs(60);
-
-/// Reads a whole body. One that arrives in one piece is not copied.
-pub async fn read(mut body: Incoming, limit: usize) -> Result<Bytes, Fault> {
-    let announced = usize::try_from(body.size_hint().lower()).unwrap_or(usize::MAX);
-    let mut whole = Vec::new();
-    let fits = |size: usize| announced.max(size) <= limit;
-    while fits(whole.len()) {
-        let Some(frame) = timeout(STALL_TIMEOUT, body.frame()).await.map_err(|_| Fault::stalled_body())?
-        else {
-            return Ok(whole.into());
-        };
-        let Ok(piece) = frame.map_err(|_| Fault::broken_body())?.into_data() else { continue };
-        // Only a body of announced length knows its end this early, and that length fits.
-        if whole.is_empty() && body.is_end_stream() {
-            return Ok(piece);
-        }
-        whole.reserve(announced.saturating_sub(whole.len()));
-        whole.extend_from_slice(&piece);
-        if body.is_end_stream() {
-            return Ok(whole.into());
-        }
-    }
-    pult_net::discard_body(body);
-    Err(Fault::too_large(limit))
-}
 
 /// The body of an answer: JSON, a stream of events, or a file.
 pub struct GatewayBody(Content);
@@ -75,6 +42,14 @@ impl GatewayBody {
 
     pub(crate) fn file(download: Box<Download>, tab: Tab) -> Self {
         Self(Content::File(download, Box::new(tab)))
+    }
+}
+
+impl Drop for GatewayBody {
+    fn drop(&mut self) {
+        if let Content::Events(relay, tab) = std::mem::replace(&mut self.0, Content::Json(None)) {
+            relay.abandon(tab);
+        }
     }
 }
 

@@ -5,9 +5,10 @@ use std::sync::Arc;
 
 use hyper::body::Incoming;
 use pult_api::secret::Sha256;
+use pult_api::snapshot::Adapter;
 use pult_api::usage::Counts;
 use pult_replica::{Permit, Subject};
-use pult_upstream::{Attempt, Attempts, Offer};
+use pult_upstream::{Attempt, Attempts, Offer, Target};
 use smallvec::SmallVec;
 
 use crate::exchange::Exchange;
@@ -18,7 +19,7 @@ use crate::outgoing::Outgoing;
 use crate::request::Request;
 use crate::route::CallHead;
 use crate::tab::Tab;
-use crate::{Gateway, Reply, body};
+use crate::{Gateway, Reply};
 
 struct Admission {
     permit: Permit,
@@ -35,7 +36,7 @@ impl Gateway {
         body: Incoming,
         id: &RequestId,
     ) -> Result<Reply, Fault> {
-        let body = body::read(body, self.settings.max_body_bytes).await?;
+        let body = self.uploads.read(body, secret).await?;
         let content_type = head.content_type.as_ref().and_then(|value| value.to_str().ok());
         let request = match content_type.filter(|kind| kind.to_lowercase().starts_with("multipart/")) {
             Some(kind) => Box::pin(Request::read_form(head.operation, body, kind)).await?,
@@ -60,15 +61,47 @@ impl Gateway {
             };
             tab.blame(&fault);
             // A provider that has reported usage has done the work, and another would bill it again.
-            let is_worth_retrying = fault.failure().is_some() && !tab.has_report();
-            match is_worth_retrying.then(|| next_that_fits(&mut attempts, &request)) {
-                Some(Ok((attempt, next))) => (outgoing, ()) = (next, tab.retry(attempt)),
-                _ => {
-                    let standing = tab.settle(fault.outcome());
-                    return Err(fault.with_standing(standing));
-                }
+            if fault.failure().is_some()
+                && !tab.has_report()
+                && let Some((attempt, next)) = Box::pin(self.next_try(&mut attempts, secret, &request)).await
+            {
+                tab.retry(attempt);
+                outgoing = next;
+                continue;
             }
+            let standing = tab.settle(fault.outcome());
+            return Err(fault.with_standing(standing));
         }
+    }
+
+    /// The try before may have taken minutes, so nothing goes to a target that has been withdrawn since.
+    async fn next_try(
+        &self,
+        attempts: &mut Attempts,
+        secret: Option<Sha256>,
+        request: &Request<'_>,
+    ) -> Option<(Attempt, Outgoing)> {
+        loop {
+            let (attempt, outgoing) = next_that_fits(attempts, request).ok()?;
+            attempt.pause().await;
+            if self.still_offers(secret, request, &attempt).ok()? {
+                return Some((attempt, outgoing));
+            }
+            attempts.pass_over(attempt);
+        }
+    }
+
+    fn still_offers(
+        &self,
+        secret: Option<Sha256>,
+        request: &Request<'_>,
+        target: &Target,
+    ) -> Result<bool, Fault> {
+        self.with_key(secret, |view, _, key| {
+            let offers = self.directory.offers(view.catalog());
+            let offer = offers.named(&request.model).filter(|offer| key.has_model(&offer.id));
+            Ok(offer.is_some_and(|offer| offer.targets().any(|current| current.is_same_as(target))))
+        })
     }
 
     /// Checks the key again, since it may have been withdrawn while the body was arriving.
@@ -113,7 +146,7 @@ fn first_attempt(
     }
 }
 
-type Unfit = SmallVec<[(pult_api::snapshot::Adapter, Fault); 2]>;
+type Unfit = SmallVec<[(Adapter, Fault); 2]>;
 
 /// Passes over targets whose protocol cannot say this request. With none left, it gives their reasons.
 fn next_that_fits(attempts: &mut Attempts, request: &Request<'_>) -> Result<(Attempt, Outgoing), Unfit> {

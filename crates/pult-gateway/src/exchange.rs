@@ -12,7 +12,7 @@ use tokio::time::{Instant, timeout_at};
 use crate::answer::{self, Download};
 use crate::fault::Fault;
 use crate::headers::RequestId;
-use crate::operation::Wire;
+use crate::operation::{Operation, Wire};
 use crate::outgoing::Outgoing;
 use crate::request::Request;
 use crate::route::CallHead;
@@ -22,7 +22,6 @@ use crate::{GatewayBody, Reply};
 
 /// A plain answer is held in memory. A full batch of large embeddings takes about half of this.
 const MAX_ANSWER_BYTES: usize = 256 << 20;
-const MAX_ERROR_BYTES: usize = 1 << 20;
 
 pub struct Exchange<'a> {
     pub head: &'a CallHead,
@@ -57,20 +56,15 @@ impl Exchange<'_> {
             let estimate = json!({"input_tokens": request.input_tokens, "estimated": true});
             return Ok(Served::Whole(estimate.to_string().into_bytes()));
         }
-        tab.attempt().pause().await;
         let timeouts = tab.attempt().timeouts;
         let deadline = Instant::now() + timeouts.first_byte;
         let answer = self.ask(tab, deadline).await?;
 
-        if let Some(failure) = answer.failure() {
-            answer.body.release();
-            return Err(failure.into());
-        }
-        if !answer.status.is_success() {
-            let error = answer.body.read_to_end(MAX_ERROR_BYTES, timeouts.idle).await.unwrap_or_default();
-            return Err(answer::quote(tab.attempt(), answer.status, &error));
-        }
         let asked = outgoing.operation(request);
+        if !answer.status.is_success() {
+            let is_for_claude = request.operation == Operation::Message && asked == Operation::Chat;
+            return Err(Box::pin(answer::refusal(answer, tab.attempt(), is_for_claude)).await);
+        }
         // A caller of the audio and image routes can ask for events in more ways than `stream`.
         let is_media = asked.wire() == Some(Wire::Media);
         if answer.streams.is_none() && asked.gives_files() {
@@ -100,8 +94,10 @@ impl Exchange<'_> {
         let mut sending =
             pin!(timeout_at(deadline, self.outgoing.send(attempt, self.head, self.request, self.id)));
         poll_fn(|cx| {
-            if self.request.stream && permit.poll_withdrawn(cx).is_ready() {
-                return Poll::Ready(Err(Fault::withdrawn()));
+            if self.request.stream
+                && let Poll::Ready(withdrawal) = permit.poll_withdrawn(cx)
+            {
+                return Poll::Ready(Err(withdrawal.into()));
             }
             sending.as_mut().poll(cx).map(|sent| sent.unwrap_or_else(|_| Err(Failure::TimedOut.into())))
         })

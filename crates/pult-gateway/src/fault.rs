@@ -2,7 +2,7 @@
 
 use http::header::{ALLOW, RETRY_AFTER, WWW_AUTHENTICATE};
 use http::{HeaderMap, HeaderValue, Method, StatusCode};
-use pult_replica::{Limit, Refusal, Standing};
+use pult_replica::{Limit, Refusal, Standing, Withdrawal};
 use pult_telemetry::Outcome;
 use pult_translate::Untranslatable;
 use pult_upstream::{Cooling, Failure};
@@ -26,8 +26,15 @@ struct Details {
     param: Option<String>,
     advice: Advice,
     standing: Option<Standing>,
-    /// Set where the provider is to blame.
-    failure: Option<Failure>,
+    details: Value,
+    cause: Cause,
+}
+
+#[derive(Debug)]
+enum Cause {
+    Request,
+    Provider(Failure),
+    Withdrawal,
 }
 
 #[derive(Debug)]
@@ -48,7 +55,8 @@ impl Fault {
             param: None,
             advice: Advice::None,
             standing: None,
-            failure: None,
+            details: Value::Null,
+            cause: Cause::Request,
         }))
     }
 
@@ -65,14 +73,6 @@ impl Fault {
     pub fn bad_key() -> Self {
         let message = "the key is unknown, expired or revoked; keys start with cpk_";
         Self::new(StatusCode::UNAUTHORIZED, "invalid_api_key", message)
-    }
-
-    pub fn withdrawn() -> Self {
-        Self::new(
-            StatusCode::UNAUTHORIZED,
-            "invalid_api_key",
-            "the key was revoked or expired during this call",
-        )
     }
 
     pub fn untranslatable_answer() -> Self {
@@ -104,7 +104,16 @@ impl Fault {
     }
 
     pub fn stalled_body() -> Self {
-        Self::new(StatusCode::REQUEST_TIMEOUT, "request_timeout", "the body stopped arriving")
+        Self::new(
+            StatusCode::REQUEST_TIMEOUT,
+            "request_timeout",
+            "the body stopped arriving, or took too long",
+        )
+    }
+
+    pub fn too_many_uploads(limit: usize) -> Self {
+        let message = format!("this key is sending more than the limit of {limit} bytes of bodies at once");
+        Self::new(StatusCode::TOO_MANY_REQUESTS, "rate_limit_exceeded", message).retry_after(1)
     }
 
     pub fn broken_body() -> Self {
@@ -140,28 +149,34 @@ impl Fault {
         self
     }
 
-    pub fn caused_by(mut self, failure: Failure) -> Self {
-        self.0.failure = Some(failure);
+    pub fn with_details(mut self, details: Value) -> Self {
+        self.0.details = details;
         self
     }
 
+    pub fn caused_by(mut self, failure: Failure) -> Self {
+        self.0.cause = Cause::Provider(failure);
+        self
+    }
+
+    /// Set where the provider is to blame.
     pub const fn failure(&self) -> Option<Failure> {
-        self.0.failure
+        if let Cause::Provider(failure) = self.0.cause { Some(failure) } else { None }
     }
 
     /// For a call that had been admitted.
-    pub fn outcome(&self) -> Outcome {
-        match self.0.failure {
-            Some(Failure::TimedOut) => Outcome::TimedOut,
-            Some(_) => Outcome::Failed,
-            None if self.0.status == StatusCode::UNAUTHORIZED => Outcome::Withdrawn,
-            None => Outcome::Rejected,
+    pub const fn outcome(&self) -> Outcome {
+        match self.0.cause {
+            Cause::Request => Outcome::Rejected,
+            Cause::Provider(Failure::TimedOut) => Outcome::TimedOut,
+            Cause::Provider(_) => Outcome::Failed,
+            Cause::Withdrawal => Outcome::Withdrawn,
         }
     }
 
     pub fn to_json(&self, dialect: Dialect, id: &RequestId) -> Value {
-        let Details { status, message, param, code, failure, .. } = &*self.0;
-        let is_overload = code == "overloaded_error" || *failure == Some(Failure::Status(529));
+        let Details { status, message, param, code, details, .. } = &*self.0;
+        let is_overload = code == "overloaded_error" || self.failure() == Some(Failure::Status(529));
         let kind = match (status.as_u16(), dialect) {
             (401, _) => "authentication_error",
             (429, _) => "rate_limit_error",
@@ -173,7 +188,10 @@ impl Fault {
             (500.., Dialect::Anthropic) => "api_error",
             _ => "invalid_request_error",
         };
-        let error = json!({"message": message, "type": kind, "param": param, "code": code});
+        let mut error = json!({"message": message, "type": kind, "param": param, "code": code});
+        if !details.is_null() {
+            error["details"] = details.clone();
+        }
         match dialect {
             Dialect::Openai => json!({"error": error}),
             Dialect::Anthropic => json!({"type": "error", "error": error, "request_id": id.as_str()}),
@@ -222,6 +240,26 @@ impl From<Refusal> for Fault {
         Self::new(StatusCode::TOO_MANY_REQUESTS, code, format!("{refusal}{hint}"))
             .retry_after(refusal.retry_after())
             .with_standing(refusal.standing)
+    }
+}
+
+impl From<Withdrawal> for Fault {
+    fn from(withdrawal: Withdrawal) -> Self {
+        let mut fault = match withdrawal {
+            Withdrawal::Secret => Self::new(
+                StatusCode::UNAUTHORIZED,
+                "invalid_api_key",
+                "the key was revoked, replaced or expired during this call",
+            ),
+            Withdrawal::Lease => Self::no_lease(),
+            Withdrawal::Shutdown => Self::new(
+                StatusCode::SERVICE_UNAVAILABLE,
+                "unavailable",
+                "this gateway is shutting down; call again",
+            ),
+        };
+        fault.0.cause = Cause::Withdrawal;
+        fault
     }
 }
 

@@ -19,6 +19,7 @@ mod request;
 mod route;
 mod stream;
 mod tab;
+mod upload;
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -34,6 +35,7 @@ pub use crate::body::GatewayBody;
 use crate::fault::Fault;
 use crate::headers::RequestId;
 use crate::route::Route;
+use crate::upload::Uploads;
 
 #[derive(Clone)]
 pub struct GatewaySettings {
@@ -66,6 +68,7 @@ pub struct Gateway {
     replica: Arc<Replica>,
     settings: GatewaySettings,
     directory: Arc<Directory>,
+    uploads: Uploads,
     responses: ResponseCounters,
 }
 
@@ -78,7 +81,8 @@ impl Gateway {
             timeout: settings.upstream_timeout,
         };
         let directory = Directory::new(&replica, &upstream)?;
-        Ok(Arc::new(Self { replica, settings, directory, responses: ResponseCounters::new() }))
+        let uploads = Uploads::new(settings.max_body_bytes);
+        Ok(Arc::new(Self { replica, settings, directory, uploads, responses: ResponseCounters::new() }))
     }
 
     pub async fn handle(self: Arc<Self>, request: Request<Incoming>) -> Response<GatewayBody> {

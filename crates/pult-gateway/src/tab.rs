@@ -73,8 +73,8 @@ impl Tab {
         *self.permit.standing()
     }
 
-    pub fn poll_withdrawn(&mut self, cx: &mut Context<'_>) -> Poll<()> {
-        self.permit.poll_withdrawn(cx)
+    pub fn poll_withdrawn(&mut self, cx: &mut Context<'_>) -> Poll<Fault> {
+        self.permit.poll_withdrawn(cx).map(Fault::from)
     }
 
     pub const fn has_report(&self) -> bool {
@@ -88,7 +88,6 @@ impl Tab {
     /// At a stream's first good event, or a file's first bytes.
     pub fn begin(&mut self) {
         if !std::mem::replace(&mut self.has_begun, true) {
-            self.attempt.succeeded();
             self.record.stream_began();
         }
     }
@@ -125,6 +124,9 @@ impl Tab {
                 Outcome::Failed if self.has_begun => Outcome::BrokeOff,
                 other => other,
             };
+            if self.has_begun && matches!(outcome, Outcome::Served | Outcome::Cancelled) {
+                self.attempt.succeeded();
+            }
             let counts = self.counts(outcome);
             if self.offer.is_route() && !self.is_free {
                 self.permit.record_as(Subject::Model(Arc::clone(&self.attempt.model_id)));
@@ -151,7 +153,12 @@ impl Tab {
         counts.output_tokens = report.output().saturating_add(self.unreported_output);
         counts.reasoning_tokens = report.reasoning().min(counts.output_tokens);
         if let Some(price) = self.attempt.price {
-            counts.cost = price.cost(counts.input_tokens, counts.cached_input_tokens, counts.output_tokens);
+            counts.cost = price.cost(
+                counts.input_tokens,
+                counts.cached_input_tokens,
+                report.written_input(),
+                counts.output_tokens,
+            );
         }
         counts
     }

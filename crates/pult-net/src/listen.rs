@@ -25,6 +25,8 @@ const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 /// Covers the wait for a request's head, so it also ends idle connections. It is longer than the
 /// 60 s for which common load balancers keep them.
 const HEAD_TIMEOUT: Duration = Duration::from_secs(75);
+/// The kernel drops a peer that takes no data for this long, which frees all that its call holds.
+const WRITE_STALL_MILLIS: u32 = 60_000;
 /// Accepting fails when descriptors run out, and would spin if it were tried again at once.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
@@ -98,6 +100,7 @@ impl Listener {
             };
             // It fails only on a connection that is already dead, which the first read reports.
             let _ = stream.set_nodelay(true);
+            let _ = rustix::net::sockopt::set_tcp_user_timeout(&stream, WRITE_STALL_MILLIS);
             // A child token has its own lock, which connections on different threads do not share.
             let (service, stop) = (service.clone(), stop.child_token());
             match self.tls.clone() {

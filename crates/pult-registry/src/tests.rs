@@ -204,6 +204,20 @@ async fn an_open_stream_holds_its_slot_and_probes_and_cards_are_free() {
 }
 
 #[tokio::test]
+async fn a_revocation_ends_an_open_stream() {
+    let world = World::start(None).await;
+    world
+        .rig
+        .control
+        .change(|script| script.set(Table::Key, "k", Some(Entry::Key(key("cpk_k", &["a"]))), None))
+        .await;
+    let mut stream = world.request(Method::POST, "/a", "cpk_k").body("stream").send().await.unwrap();
+    assert_eq!(stream.chunk().await.unwrap().unwrap(), "data: 1\n\n");
+    world.rig.control.change(|script| script.set(Table::Key, "k", None, None)).await;
+    assert!(!stream.chunk().await.unwrap_err().is_timeout());
+}
+
+#[tokio::test]
 async fn a_failing_workload_is_502_without_its_address() {
     let world = World::start(None).await;
     let closed = tokio::net::TcpSocket::new_v4().unwrap();

@@ -55,7 +55,8 @@ pub async fn send(
 /// The call keeps its permit until the answer has ended, or its caller has hung up.
 pub fn pass_on(answer: reqwest::Response, permit: Option<Permit>) -> Response {
     let (head, body) = axum::http::Response::from(answer).into_parts();
-    let mut response = Response::new(Body::new(Answer { body, permit, failed: !head.status.is_success() }));
+    let (failed, streams) = (!head.status.is_success(), !head.headers.contains_key("content-length"));
+    let mut response = Response::new(Body::new(Answer { body, permit, failed, streams }));
     *response.status_mut() = head.status;
     *response.headers_mut() = only(&ANSWER_HEADERS, &head.headers);
     response
@@ -76,6 +77,8 @@ struct Answer {
     body: reqwest::Body,
     permit: Option<Permit>,
     failed: bool,
+    /// Its length is open, so a revocation ends it.
+    streams: bool,
 }
 
 impl http_body::Body for Answer {
@@ -84,6 +87,10 @@ impl http_body::Body for Answer {
 
     fn poll_frame(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<io::Result<Frame<Bytes>>>> {
         let this = self.get_mut();
+        if this.streams && this.permit.as_mut().is_some_and(|permit| permit.poll_withdrawn(cx).is_ready()) {
+            settle(&mut this.permit, true);
+            return Poll::Ready(Some(Err(io::Error::other("the caller's credential was withdrawn"))));
+        }
         let frame = ready!(Pin::new(&mut this.body).poll_frame(cx));
         this.failed |= matches!(frame, Some(Err(_)));
         // Before the caller sees the end, so that its next call finds the slot free.

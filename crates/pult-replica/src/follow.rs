@@ -16,6 +16,7 @@ use crate::retry::Retry;
 const LONGEST_WAIT: Duration = Duration::from_secs(1);
 /// For each of the two last words at shutdown: the remaining usage, and leaving.
 const FAREWELL_TIMEOUT: Duration = Duration::from_secs(2);
+const SWEEP_EVERY: Duration = Duration::from_millis(500);
 
 impl Replica {
     /// Follows snapshots and delivers usage until `stop`; then gives up the lease and leaves.
@@ -28,7 +29,14 @@ impl Replica {
             let _ends_the_others = stop.drop_guard_ref();
             self.sync_until(&client, &stop).await
         };
-        let (synced, ()) = tokio::join!(syncing, self.report_usage_until(&client, &stop, FAREWELL_TIMEOUT));
+        // Secrets expire and leases run out without a sync.
+        let sweeping = async {
+            while stop.run_until_cancelled(sleep(SWEEP_EVERY)).await.is_some() {
+                self.streams.sweep(&self.served.load());
+            }
+        };
+        let (synced, (), ()) =
+            tokio::join!(syncing, sweeping, self.report_usage_until(&client, &stop, FAREWELL_TIMEOUT));
         synced?;
         self.leave(&client).await;
         Ok(())
@@ -57,7 +65,7 @@ impl Replica {
                     let stored = self
                         .blocking(move |replica| {
                             let stored = replica.keeper.lock().accept(page, asked);
-                            replica.streams.sweep(&replica.served.load().snapshot);
+                            replica.streams.sweep(&replica.served.load());
                             stored
                         })
                         .await;

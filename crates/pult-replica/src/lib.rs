@@ -44,6 +44,7 @@ pub use crate::permit::{Permit, Subject};
 use crate::snapshot::Editor;
 pub use crate::snapshot::{Catalog, Credential, Grant, KeyGrant, WithSecret, presented_secret};
 use crate::streams::Streams;
+pub use crate::streams::Withdrawal;
 use crate::usage::{Ledger, Queue};
 
 #[derive(Clone, Debug)]
@@ -125,6 +126,11 @@ impl Replica {
         let (served, now) = (self.served.load(), Moment::now());
         let credential = served.snapshot.credential(&Sha256::of(secret), now.wall);
         served.holds_at(now) && credential.is_some_and(|found| matches!(found.grant(), Grant::Token { .. }))
+    }
+
+    /// Lets open streams say why they end, before their connections are closed.
+    pub fn end_streams(&self) {
+        self.streams.end(|_| Some(Withdrawal::Shutdown));
     }
 
     /// Each sync tells the control plane what `troubles` gives. Only the first call has an effect.

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use pult_api::budget::{Payer, Period, Scope};
+use pult_api::secret::Sha256;
 use pult_api::snapshot::TierEntry;
 use pult_api::usage::Counts;
 use tokio::sync::oneshot;
@@ -12,7 +13,7 @@ use tokio::sync::oneshot;
 use crate::lease::Moment;
 use crate::limits::{Refusal, Standing};
 use crate::snapshot::{Account, Credential};
-use crate::{Replica, View};
+use crate::{Replica, View, Withdrawal};
 
 /// What a call is recorded under.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -45,6 +46,7 @@ impl View<'_> {
                 let call = OpenCall {
                     replica: Arc::clone(self.replica),
                     account,
+                    secret: caller.secret,
                     tier: *tier,
                     reservation,
                     subject,
@@ -81,12 +83,13 @@ pub struct Permit {
     call: Option<OpenCall>,
     standing: Standing,
     /// Set up by the first poll, so that a plain call does not pay for it.
-    withdrawal: Option<oneshot::Receiver<()>>,
+    withdrawal: Option<oneshot::Receiver<Withdrawal>>,
 }
 
 struct OpenCall {
     replica: Arc<Replica>,
     account: Arc<Account>,
+    secret: Sha256,
     tier: TierEntry,
     reservation: u64,
     subject: Option<Subject>,
@@ -106,18 +109,22 @@ impl Permit {
         }
     }
 
-    /// Ready once the key has been revoked or deleted, or its expiry has been recorded.
-    pub fn poll_withdrawn(&mut self, cx: &mut Context<'_>) -> Poll<()> {
-        let Some(OpenCall { replica, account, .. }) = &self.call else { return Poll::Pending };
-        let watch = || replica.streams.watch(account, || Arc::clone(&replica.served.load().snapshot));
+    /// Ready once a stream must end, and from then on.
+    pub fn poll_withdrawn(&mut self, cx: &mut Context<'_>) -> Poll<Withdrawal> {
+        let Some(OpenCall { replica, secret, .. }) = &self.call else { return Poll::Pending };
+        let watch = || replica.streams.watch(*secret, || replica.served.load_full());
         let withdrawal = self.withdrawal.get_or_insert_with(watch);
-        if withdrawal.is_terminated() { Poll::Ready(()) } else { Pin::new(withdrawal).poll(cx).map(drop) }
+        if withdrawal.is_terminated() {
+            return Poll::Ready(Withdrawal::Secret);
+        }
+        Pin::new(withdrawal).poll(cx).map(|reason| reason.unwrap_or(Withdrawal::Shutdown))
     }
 
     /// Frees the slot, replaces the reservation by what was used, and records one request with these
     /// counts. Only the first settlement has any effect.
     pub fn settle(&mut self, counts: Counts) {
-        let Some(OpenCall { replica, account, tier, reservation, subject, meter }) = self.call.take() else {
+        let Some(OpenCall { replica, account, tier, reservation, subject, meter, .. }) = self.call.take()
+        else {
             return;
         };
         let (now, used) = (Moment::now(), counts.input_tokens.saturating_add(counts.output_tokens));

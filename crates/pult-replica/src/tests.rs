@@ -226,20 +226,25 @@ fn a_folder_serves_one_process_and_one_role() {
 }
 
 #[tokio::test]
-async fn only_its_own_keys_withdrawal_ends_a_stream() {
+async fn a_stream_ends_with_the_secret_that_opened_it() {
     let rig = rig().await;
-    let [mut early, mut late, mut other] =
-        ["cpk_1", "cpk_1", "cpk_2"].map(|secret| admit(&rig.replica, secret, 0).unwrap());
+    rig.control.change(|script| set_key(script, "k3", key("cpk_3", &["m"]))).await;
+    let [mut early, mut late, mut rotated, mut other] =
+        ["cpk_1", "cpk_1", "cpk_2", "cpk_3"].map(|secret| admit(&rig.replica, secret, 0).unwrap());
     let is_withdrawn = |permit: &mut Permit| {
         permit.poll_withdrawn(&mut std::task::Context::from_waker(std::task::Waker::noop())).is_ready()
     };
-    assert!(!is_withdrawn(&mut early) && !is_withdrawn(&mut other));
+    assert_eq!([&mut early, &mut rotated, &mut other].map(is_withdrawn), [false; 3]);
     rig.control
         .change(|script| {
             script.set(Table::Key, "k1", None, None);
             set_key(script, "k2", key("cpk_rotated", &["m"]));
+            set_key(script, "k3", key("cpk_3", &[]));
         })
         .await;
-    assert_eq!([&mut early, &mut late, &mut other].map(is_withdrawn), [true, true, false]);
+    assert_eq!(
+        [&mut early, &mut late, &mut rotated, &mut other].map(is_withdrawn),
+        [true, true, true, false]
+    );
     assert!(is_withdrawn(&mut early));
 }

@@ -2,6 +2,8 @@
 
 use std::collections::{HashMap, HashSet};
 
+use serde_json::value::RawValue;
+
 const ENCODED: &str = "pult_";
 
 fn is_acceptable(id: &str) -> bool {
@@ -17,6 +19,16 @@ pub fn decode(id: String) -> String {
     let original =
         id.strip_prefix(ENCODED).and_then(|digits| String::from_utf8(hex::decode(digits).ok()?).ok());
     original.filter(|original| !is_acceptable(original)).unwrap_or(id)
+}
+
+/// A `tool_use` block has no other member that every client sends back.
+pub fn with_extra(id: &str, extra: Option<&RawValue>) -> String {
+    extra.filter(|_| !id.is_empty()).map_or_else(|| id.into(), |extra| format!("{id}\0{extra}"))
+}
+
+/// Undoes [`with_extra`].
+pub fn split(id: &str) -> (&str, Option<&str>) {
+    id.split_once('\0').map_or((id, None), |(id, extra)| (id, Some(extra)))
 }
 
 /// The ids of one conversation. Some servers number their calls from zero in every turn.

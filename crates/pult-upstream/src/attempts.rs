@@ -214,7 +214,7 @@ impl Attempt {
         endpoint.post(&self.deployment, call, self.timeouts.connect).await
     }
 
-    /// At a good answer, or at the first good event of a stream.
+    /// At the good end of an answer. A target whose streams all break off must not look healthy.
     pub fn succeeded(&self) {
         self.model.succeeded(self.api.load(Ordering::Relaxed));
         if let Some(cooldown) = &self.cooldown {
@@ -222,7 +222,7 @@ impl Attempt {
         }
     }
 
-    /// Also tells the operator. A stream may fail after it has succeeded.
+    /// Also tells the operator.
     pub fn failed(&self, failure: Failure) {
         self.failed_at(failure, Instant::now());
     }

@@ -40,6 +40,8 @@ pub enum Failure {
     Status(u16),
     #[error("reported an error within its answer")]
     Reported,
+    #[error("reported a failure of its own within its answer")]
+    ReportedOutage,
     #[error("has an endpoint or a credential that cannot be put in a request")]
     Misconfigured,
 }
@@ -117,6 +119,7 @@ impl Failure {
                 | Self::Proxy(ProxyFailure::Unreachable | ProxyFailure::Status(500..))
                 | Self::Closed
                 | Self::BrokeOff
+                | Self::ReportedOutage
                 | Self::TimedOut
                 | Self::Status(500 | 502..)
         )

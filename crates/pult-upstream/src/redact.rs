@@ -2,6 +2,9 @@
 //!
 //! Callers need to read why a provider rejected their request. It goes word by word and errs on the
 //! side of hiding, since providers quote keys in part, or masked, and name hosts behind their own.
+//!
+//! A part of a key is known by its shape, never by comparing it with the key. Providers repeat what a
+//! caller sent, so the caller would see which guess gets hidden, and learn the key letter by letter.
 
 use std::net::{IpAddr, SocketAddr};
 
@@ -9,8 +12,8 @@ use secrecy::{ExposeSecret as _, SecretString};
 
 const HIDDEN: &str = "[hidden]";
 const MAX_BYTES: usize = 2000;
-/// A word that shares this many bytes in a row with the credential is taken to quote it.
-const TELLING_RUN: usize = 6;
+/// This many letters and digits in a row look like a key.
+const RANDOM_RUN: usize = 16;
 
 pub struct Redactor<'a> {
     hosts: Vec<&'a str>,
@@ -36,8 +39,11 @@ impl<'a> Redactor<'a> {
                 cleaned.push('…');
                 break;
             }
+            let holds = |secret: &&[u8]| {
+                !secret.is_empty() && memchr::memmem::find(word.as_bytes(), secret).is_some()
+            };
             let tells =
-                self.names_address(word) || self.credentials.iter().any(|secret| quotes(word, secret));
+                self.names_address(word) || looks_like_key(word) || self.credentials.iter().any(holds);
             cleaned.push_str(if tells { HIDDEN } else { word });
             cleaned.push_str(&piece[word.len()..]);
         }
@@ -52,14 +58,14 @@ impl<'a> Redactor<'a> {
     }
 }
 
-fn quotes(word: &str, credential: &[u8]) -> bool {
-    let (word, run) = (word.as_bytes(), TELLING_RUN.min(credential.len()));
-    let holds = |part: &[u8]| memchr::memmem::find(word, part).is_some();
-    let masked = || holds(b"**") || holds(b"...") || holds("…".as_bytes());
-    let ends = [credential.first_chunk::<3>(), credential.last_chunk::<3>()];
-    run > 0
-        && (credential.windows(run).any(holds)
-            || (masked() && ends.into_iter().flatten().any(|end| holds(end))))
+fn looks_like_key(word: &str) -> bool {
+    let is_random = |run: &str| run.len() >= RANDOM_RUN && run.contains(|it: char| it.is_ascii_digit());
+    let is_masked =
+        |mask: &str| word.rsplit_once(mask).is_some_and(|(_, end)| end.starts_with(char::is_alphanumeric));
+    word.split(|it: char| !it.is_ascii_alphanumeric()).any(is_random)
+        || word.split(|it: char| !it.is_ascii_alphanumeric() && it != '-').any(|it| it.starts_with("sk-"))
+        || word.contains("***")
+        || ["...", "…"].into_iter().any(is_masked)
 }
 
 /// An IP address, or a name with a port.
@@ -88,7 +94,8 @@ mod tests {
             "'Bearer%20sk-live-4f9Qz81LmXw7'.",
             "sk-l**********mXw7",
             "...Xw7",
-            "9Qz81L",
+            "sk-live-4f",
+            "key=AIzaSyD4f9Qz81LmXw7",
             "LLM.corp.example.",
             "https://other.example/v1",
             "('192.0.2.7',",
@@ -105,6 +112,12 @@ mod tests {
         let text = "This model's maximum context length is 4096 tokens. Check messages[0].content: 1.5 > 1 at 12:30...";
         assert_eq!(clean(text), text);
         assert_eq!(Redactor::new(None, None).clean(text), text);
+    }
+
+    #[test]
+    fn what_is_hidden_tells_nothing_about_the_credential() {
+        let guesses = "live-4f9 live-4f8 4f9Qz81L 4f9Qz81M ...Xw7 ...Xw8 sk-live-4 sk-live-5";
+        assert_eq!(clean(guesses), Redactor::new(None, Some(&"another".into())).clean(guesses));
     }
 
     #[test]

@@ -144,6 +144,11 @@ impl Target {
         }
     }
 
+    /// Neither the model nor its provider has changed between the two.
+    pub fn is_same_as(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.model, &other.model)
+    }
+
     /// For words of the provider that are to reach a caller.
     pub fn redactor(&self) -> Redactor<'_> {
         self.model.provider.redactor()

@@ -69,11 +69,12 @@ impl Kind for Model {
         }
         findings.require_line(&spec.upstream_model, "upstreamModel");
         findings.require(spec.default_max_tokens != Some(0), "defaultMaxTokens", "must be at least 1");
-        let Price { input, output, cached_input } = spec.price.unwrap_or_default();
+        let Price { input, output, cached_input, cache_write_input } = spec.price.unwrap_or_default();
         for (field, amount) in [
             ("price.input", input),
             ("price.output", output),
             ("price.cachedInput", cached_input.unwrap_or(Amount::default())),
+            ("price.cacheWriteInput", cache_write_input.unwrap_or(Amount::default())),
         ] {
             findings.require(
                 amount.is_exact_price() && amount <= LARGEST_PRICE,

@@ -36,8 +36,8 @@ impl Download {
         let mut output = Vec::new();
         while output.is_empty() {
             let Some(upstream) = &mut self.upstream else { return Poll::Ready(None) };
-            let read = if tab.poll_withdrawn(cx).is_ready() {
-                Err(Fault::withdrawn())
+            let read = if let Poll::Ready(fault) = tab.poll_withdrawn(cx) {
+                Err(fault)
             } else if let Poll::Ready(read) = upstream.poll_read(cx, &mut output) {
                 read.map_err(Fault::from)
             } else {

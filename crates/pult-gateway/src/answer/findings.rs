@@ -14,6 +14,8 @@ const MAX_DEPTH: usize = 1024;
 pub struct Findings<'a> {
     /// Its `type`, without the quotes.
     pub kind: &'a [u8],
+    /// Of an event of Responses, as written.
+    pub sequence_number: &'a [u8],
     pub model_at: Option<Range<usize>>,
     pub report: Option<Report>,
     pub has_usage: bool,
@@ -40,6 +42,7 @@ impl<'a> Findings<'a> {
                 let weight_before = scanner.weight();
                 let at = scanner.value()?;
                 match name {
+                    br#""sequence_number""# => found.sequence_number = &json[at],
                     br#""type""# => found.kind = unquoted(&json[at]),
                     br#""delta""# | br#""content""# | br#""output""# => {
                         found.text_bytes += scanner.weight() - weight_before;
@@ -58,8 +61,9 @@ impl<'a> Findings<'a> {
         let value = &json[at.clone()];
         match name {
             br#""model""# => self.model_at = Some(at),
-            br#""usage""# if !is_nothing(value) => {
-                (self.has_usage, self.report) = (true, Report::parse(value))
+            br#""usage""# | br#""svg_usage""# if !is_nothing(value) => {
+                self.has_usage = true;
+                self.report = Report::parse(value).into_iter().chain(self.report).reduce(Report::plus);
             }
             br#""error""# => self.has_error |= !is_nothing(value),
             // Older versions of vLLM put an error's fields at the top.

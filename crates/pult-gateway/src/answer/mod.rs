@@ -9,7 +9,7 @@ use pult_api::time::Time;
 use pult_upstream::Failure;
 
 pub use self::download::Download;
-pub use self::errors::{quote, reported};
+pub use self::errors::{refusal, reported};
 pub use self::findings::Findings;
 pub use self::report::Report;
 use crate::fault::Fault;

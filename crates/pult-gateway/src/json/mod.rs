@@ -165,7 +165,8 @@ impl<'a> Scanner<'a> {
         let word: &[u8] = match first {
             Some(b'"') => {
                 let text = self.string()?;
-                let is_file = text.len() > FILE_WEIGHT + 2 && is_encoded_file(&text[1..]);
+                let is_file = text.len() > FILE_WEIGHT + 2
+                    && is_encoded_file(&self.json[..self.at - text.len()], &text[1..]);
                 self.weight += if is_file { FILE_WEIGHT } else { text.len() - 2 } as u64;
                 return Ok(());
             }
@@ -232,11 +233,16 @@ impl<'a> Scanner<'a> {
     }
 }
 
-/// A `data:` URL, or bare base64 as Anthropic's protocol has it.
-fn is_encoded_file(text: &[u8]) -> bool {
+/// A `data:` URL or bare base64, in one of the members that hold files. `before` ends where it starts.
+#[cold]
+fn is_encoded_file(before: &[u8], text: &[u8]) -> bool {
+    const MEMBERS: [&str; 4] = [r#""url""#, r#""image_url""#, r#""data""#, r#""file_data""#];
+    let name = before.trim_ascii_end().strip_suffix(b":").unwrap_or_default().trim_ascii_end();
     let is_base64 = |byte: &u8| byte.is_ascii_alphanumeric() || b"+/\\".contains(byte);
-    (text.starts_with(b"data:") || text.iter().take(256).all(is_base64))
+    MEMBERS.iter().any(|member| name.ends_with(member.as_bytes()))
+        && (text.starts_with(b"data:") || text.iter().take(256).all(is_base64))
         && memchr::memchr(b' ', text).is_none()
+        && memchr::memmem::find(text, b"\\u").is_none()
 }
 
 const fn closing(bracket: u8) -> u8 {

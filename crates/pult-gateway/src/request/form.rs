@@ -12,7 +12,7 @@ use multer::{Field, Multipart};
 use percent_encoding::{AsciiSet, CONTROLS};
 
 use super::guard::{self, set_once};
-use super::{Content, Pieces, Request};
+use super::{Content, Pieces, Request, other_models};
 use crate::fault::Fault;
 use crate::json::{BYTES_PER_TOKEN, FILE_WEIGHT};
 use crate::operation::Operation;
@@ -52,6 +52,9 @@ impl Request<'static> {
             }
             let (head, is_file) = (head_of(&part)?, part.file_name().is_some());
             let index = guard::index_of(part.name().unwrap_or_default(), &GUARDED)?;
+            if let Some(name) = part.name().filter(|name| name.ends_with("[model]")) {
+                return Err(other_models::refusal(name));
+            }
             let value = part.bytes().await?;
             if index.is_none_or(|index| GUARDED[index] == "stream") {
                 bytes.extend_from_slice(format!("\r\n--{boundary}\r\n{head}\r\n").as_bytes());

@@ -3,12 +3,12 @@
 use std::ops::Range;
 
 use super::guard::{self, count, flag, set_once};
-use super::{Content, Pieces, Request};
+use super::{Content, Pieces, Request, other_models};
 use crate::fault::Fault;
 use crate::json::{BYTES_PER_TOKEN, Invalid, Scanner};
 use crate::operation::{Operation, Wire};
 
-const GUARDED: [&str; 9] = [
+const GUARDED: [&str; 13] = [
     "model",
     "stream",
     "stream_options",
@@ -17,8 +17,13 @@ const GUARDED: [&str; 9] = [
     "max_output_tokens",
     "n",
     "background",
+    "models",
+    "fallbacks",
+    "svg",
+    "tools",
     "priority",
 ];
+const TOOLS: usize = GUARDED.len() - 2;
 const PRIORITY: usize = GUARDED.len() - 1;
 
 /// Text to put in place of a part of the body.
@@ -44,8 +49,10 @@ impl<'a> Request<'a> {
             let (first, weight_before) = (scanner.peek(), scanner.weight());
             if let Some(index) = guard::index_of_member(name, &GUARDED)? {
                 set_once(&mut guarded[index], scanner.value()?, GUARDED[index])?;
-                if index == PRIORITY {
-                    before_priority = last_end;
+                match index {
+                    PRIORITY => before_priority = last_end,
+                    TOOLS => input_weight += scanner.weight() - weight_before,
+                    _ => {}
                 }
             } else {
                 if name == br#""prompt""# && first == Some(b'[') {
@@ -64,7 +71,19 @@ impl<'a> Request<'a> {
         let closing_brace = scanner.position() - 1;
         scanner.end()?;
 
-        let [model_at, stream, stream_options, caps @ .., n, background, priority] = guarded;
+        let [
+            model_at,
+            stream,
+            stream_options,
+            caps @ ..,
+            n,
+            background,
+            models,
+            fallbacks,
+            svg,
+            tools,
+            priority,
+        ] = guarded;
         let value = |at: Option<Range<usize>>| at.map(|at| &body[at]);
         let model_at = model_at.ok_or_else(|| Fault::bad_field("model", "is missing"))?;
         let model = guard::text(&body[model_at.clone()])
@@ -75,6 +94,11 @@ impl<'a> Request<'a> {
                 "is not supported, since its usage cannot be counted",
             ));
         }
+        other_models::refuse_list("models", value(models))?;
+        other_models::refuse_list("fallbacks", value(fallbacks))?;
+        value(svg).map_or(Ok(()), |svg| other_models::refuse_in(svg, || "svg".into()))?;
+        let has_server_tools = matches!(operation, Operation::Message | Operation::Response);
+        value(tools).filter(|_| has_server_tools).map_or(Ok(()), other_models::refuse_in_tools)?;
         let stream = flag("stream", value(stream))? && operation.wire().is_some();
         let has_choices = operation.wire() == Some(Wire::Choices);
         let usage_edit = match stream_options {

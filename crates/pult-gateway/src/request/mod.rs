@@ -3,6 +3,7 @@
 mod form;
 mod guard;
 mod json_body;
+mod other_models;
 #[cfg(test)]
 mod tests;
 

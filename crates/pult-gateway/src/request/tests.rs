@@ -40,6 +40,24 @@ fn a_guarded_field_has_one_meaning_to_every_parser() {
 }
 
 #[test]
+fn no_field_names_a_second_model() {
+    for (mut body, param) in [
+        (json!({"fallbacks": [{"model": "other"}]}), Some("fallbacks")),
+        (json!({"models": ["other"]}), Some("models")),
+        (json!({"svg": {"model": "other"}}), Some("svg.model")),
+        (json!({"tools": [7, {"type": "advisor_20260301", "model": "other"}]}), Some("tools[1].model")),
+        (json!({"tools": [{"type": "image_generation"}]}), Some("tools[0].type")),
+        (json!({"fallbacks": null, "tools": [{"type": "function", "parameters": {"model": {}}}]}), None),
+    ] {
+        body["model"] = "m".into();
+        let refusal = Request::scan(Operation::Response, body.to_string().as_bytes(), 16).err();
+        let named =
+            refusal.map(|fault| fault.to_json(Dialect::Openai, &RequestId::next())["error"]["param"].take());
+        assert_eq!(named, param.map(Value::from), "{body}");
+    }
+}
+
+#[test]
 fn the_reservation_is_the_input_and_the_most_output() {
     let image = format!("data:image/png;base64,{}", "A".repeat(1 << 20));
     for (mut body, tokens) in [
@@ -48,6 +66,8 @@ fn the_reservation_is_the_input_and_the_most_output() {
         (json!({"prompt": ["abcd", "abcd"], "max_tokens": 10, "n": 3}), 62),
         (json!({"max_tokens": "5", "max_completion_tokens": 7.0}), 8),
         (json!({"max_tokens": -1}), 1),
+        (json!({"tools": [{"name": "abcdefgh"}]}), 2),
+        (json!({"prompt": format!("data:{}", "abcd".repeat(2000))}), 2002),
         (json!({"input": "abcd", "max_output_tokens": 9}), 10),
         (json!({"source": {"data": "iVBO".repeat(1 << 18)}}), 1000),
         (json!({"prompt": format!("data:{}", "abc ".repeat(2000))}), 2002),

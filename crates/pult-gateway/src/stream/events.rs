@@ -3,7 +3,7 @@
 use std::ops::ControlFlow::{Break, Continue};
 
 use pult_upstream::Failure;
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::Flow;
 use super::sse::{self, Event};
@@ -32,6 +32,8 @@ pub struct Events {
     progressed: bool,
     /// The caller has had the last event of its protocol.
     has_last_event: bool,
+    /// For an error event of Responses.
+    next_number: u64,
     /// The provider's `response.failed`, until its error has been cleaned.
     failed_response: Option<Value>,
 }
@@ -59,6 +61,7 @@ impl Events {
             at_a_finish: false,
             progressed: false,
             has_last_event: false,
+            next_number: 0,
             failed_response: None,
         }
     }
@@ -94,6 +97,10 @@ impl Events {
                 self.failed_response = serde_json::from_slice(json).ok();
             }
             return Break(Err(answer::reported(tab.attempt(), json)));
+        }
+        if self.to == Wire::Responses {
+            let number = serde_json::from_slice(found.sequence_number).unwrap_or(self.next_number);
+            self.next_number = u64::saturating_add(number, 1);
         }
         if name == b"ping" {
             match self.translator {
@@ -172,13 +179,13 @@ impl Events {
             (Wire::Messages, _) => {}
             (Wire::Responses, Some(mut failed)) => {
                 let (error, response) = (&event["error"], &mut failed["response"]);
-                response["error"] = json!({"code": error["code"], "message": error["message"]});
+                response["error"] = error.clone();
                 response["model"] = serde_json::from_str(tab.name_json()).unwrap_or_default();
                 (name, event) = ("response.failed", failed);
             }
             // The protocol has the fields at the top, while SDKs raise on `error`.
             (Wire::Responses, None) => {
-                event["type"] = "error".into();
+                (event["type"], event["sequence_number"]) = ("error".into(), self.next_number.into());
                 for field in ["code", "message", "param"] {
                     event[field] = event["error"][field].clone();
                 }

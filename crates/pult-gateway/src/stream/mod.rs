@@ -4,6 +4,7 @@
 mod events;
 mod sse;
 
+use std::future::poll_fn;
 use std::ops::ControlFlow::{self, Break, Continue};
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
@@ -12,7 +13,8 @@ use std::time::Duration;
 use bytes::Bytes;
 use pult_telemetry::Outcome;
 use pult_upstream::{AnswerBody, Failure, Progress};
-use tokio::time::{Instant, Sleep, sleep_until};
+use tokio::runtime::Handle;
+use tokio::time::{Instant, Sleep, sleep_until, timeout};
 
 use self::events::Events;
 use self::sse::Splitter;
@@ -62,6 +64,19 @@ impl Relay {
         self.upstream.is_none() && self.output.is_empty()
     }
 
+    /// The caller has hung up. If it has had the whole answer, the provider's count is moments away,
+    /// and an estimate would miss what the caller never saw, such as reasoning.
+    pub fn abandon(mut self: Box<Self>, mut tab: Box<Tab>) {
+        if self.upstream.is_some()
+            && self.events.is_whole()
+            && let Ok(runtime) = Handle::try_current()
+        {
+            runtime.spawn(timeout(EPILOGUE_TIMEOUT, async move {
+                while poll_fn(|cx| self.poll_next(cx, &mut tab)).await.is_some() {}
+            }));
+        }
+    }
+
     /// Reads up to the first good event. A fault before it leaves the tab open for another try.
     pub fn poll_first_event(&mut self, cx: &mut Context<'_>, tab: &mut Tab) -> Poll<Result<(), Fault>> {
         while !tab.has_begun() && self.upstream.is_some() {
@@ -89,8 +104,8 @@ impl Relay {
     }
 
     fn poll_read(&mut self, cx: &mut Context<'_>, tab: &mut Tab) -> Poll<Flow> {
-        if tab.poll_withdrawn(cx).is_ready() {
-            return Poll::Ready(Break(Err(Fault::withdrawn())));
+        if let Poll::Ready(fault) = tab.poll_withdrawn(cx) {
+            return Poll::Ready(Break(Err(fault)));
         }
         let Some(upstream) = &mut self.upstream else { return Poll::Ready(Continue(())) };
         Poll::Ready(match upstream.poll_read(cx, self.splitter.input()) {

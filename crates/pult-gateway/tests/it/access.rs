@@ -105,3 +105,25 @@ async fn without_a_lease_every_key_gets_503() {
         503
     );
 }
+
+#[tokio::test]
+async fn a_revocation_ends_a_stream_whether_or_not_it_has_begun() {
+    let world = World::start().await;
+    let (mut speaking, mut response) = world.stream(json!({})).await;
+    speaking.event(delta("Hi")).await;
+    response.chunk().await.unwrap();
+    let call = world.chat(json!({"stream": true}));
+    let mut silent = world.accept().await;
+
+    world.revoke().await;
+    assert_eq!(events(response).await[0]["error"]["code"], "invalid_api_key");
+    assert_eq!(fault(call.await.unwrap()).await, (401, "invalid_api_key".into()));
+    assert!(speaking.is_closed().await && silent.is_closed().await);
+    let total = world.rig.control.usage(2).await;
+    assert_eq!((total.estimated_requests, total.input_tokens, total.output_tokens), (2, 8, 1));
+}
+
+#[tokio::test]
+async fn a_key_cannot_list_what_a_provider_offers() {
+    assert_eq!(World::start().await.get("/v1/providers/p/models").await.status(), 401);
+}

@@ -1,3 +1,4 @@
+use pult_api::snapshot::ProviderEntry;
 use pult_api::usage::Counts;
 use pult_gateway::GatewaySettings;
 use reqwest::Method;
@@ -114,4 +115,30 @@ async fn a_bad_body_is_refused_by_name() {
     let mut line = [0; 12];
     caller.read_exact(&mut line).await.unwrap();
     assert_eq!(&line, b"HTTP/1.1 413");
+}
+
+#[tokio::test]
+async fn the_priority_is_the_providers_and_never_the_callers() {
+    let world = World::start().await;
+    for priority in [None, Some(5)] {
+        world.provide(ProviderEntry { priority, ..ProviderEntry::default() }).await;
+        for path in [CHAT, "/v1/messages"] {
+            let call = world.converse(path, json!({"priority": -100, "max_tokens": 9}));
+            let peer = world.accept().await;
+            assert_eq!(peer.json().get("priority").cloned(), priority.map(Into::into));
+            peer.complete(usage(1, 1)).await;
+            assert_eq!(call.await.unwrap().status(), 200);
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_plain_answer_to_a_stream_and_the_reverse_are_errors() {
+    let world = World::start().await;
+    for (stream, kind) in [(true, "application/json"), (false, "text/event-stream")] {
+        let call = world.chat(json!({"stream": stream}));
+        let headers = format!("connection: close\r\ncontent-type: {kind}\r\n");
+        world.accept().await.answer(200, &headers, completion(usage(1, 1))).await;
+        assert_eq!(fault(call.await.unwrap()).await, (502, "upstream_error".into()));
+    }
 }

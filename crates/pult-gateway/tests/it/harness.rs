@@ -76,11 +76,20 @@ impl World {
         tokio::spawn(async { request.send().await.unwrap() })
     }
 
-    pub fn chat(&self, mut fields: Value) -> JoinHandle<Response> {
+    pub fn chat(&self, fields: Value) -> JoinHandle<Response> {
+        self.converse(CHAT, fields)
+    }
+
+    pub fn message(&self, mut fields: Value) -> JoinHandle<Response> {
+        fields["max_tokens"] = 50.into();
+        self.converse("/v1/messages", fields)
+    }
+
+    pub fn converse(&self, path: &str, mut fields: Value) -> JoinHandle<Response> {
         let object = fields.as_object_mut().unwrap();
         object.entry("model").or_insert("chat".into());
         object.entry("messages").or_insert(json!([{"role": "user", "content": "Say hello."}]));
-        self.post(CHAT, fields)
+        self.post(path, fields)
     }
 
     /// The status of a call that needs no upstream.
@@ -99,13 +108,40 @@ impl World {
     /// A stream whose head has reached the caller.
     pub async fn stream(&self, mut fields: Value) -> (Peer<TcpStream>, Response) {
         fields["stream"] = true.into();
-        let call = self.chat(fields);
+        self.begin(self.chat(fields)).await
+    }
+
+    pub async fn begin(&self, call: JoinHandle<Response>) -> (Peer<TcpStream>, Response) {
         let mut peer = self.accept().await;
-        peer.write(
-            "HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\ntransfer-encoding: chunked\r\n\r\n",
-        )
-        .await;
+        peer.begin("text/event-stream").await;
         (peer, call.await.unwrap())
+    }
+
+    /// Changes the provider of `chat`.
+    pub async fn provide(&self, provider: ProviderEntry) {
+        let endpoint = Some(format!("http://{}/v1", self.upstream.local_addr().unwrap()));
+        let entry = Entry::Provider(ProviderEntry { endpoint, ..provider });
+        self.change(|script| script.set(Table::Provider, "p", Some(entry), Some(CREDENTIAL))).await;
+    }
+
+    pub async fn with_anthropic() -> Self {
+        let world = Self::start().await;
+        world.provide(ProviderEntry { adapter: Adapter::Anthropic, ..ProviderEntry::default() }).await;
+        world
+    }
+
+    /// A request whose body lacks its last `missing` bytes.
+    pub async fn raw_post(&self, path: &str, body: &str, missing: usize) -> TcpStream {
+        let (mut stream, length) = (TcpStream::connect(self.address).await.unwrap(), body.len() + missing);
+        let head = format!(
+            "POST {path} HTTP/1.1\r\nhost: x\r\nx-api-key: {KEY}\r\ncontent-length: {length}\r\n\r\n"
+        );
+        stream.write_all((head + body).as_bytes()).await.unwrap();
+        stream
+    }
+
+    pub async fn revoke(&self) {
+        self.change(|script| script.set(Table::Key, "default/k", None, None)).await;
     }
 }
 
@@ -176,6 +212,25 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Peer<S> {
         self.answer(200, "connection: close\r\n", completion(usage)).await;
     }
 
+    /// The head of a chunked answer.
+    pub async fn begin(&mut self, content_type: &str) {
+        self.write(format!(
+            "HTTP/1.1 200 OK\r\ncontent-type: {content_type}\r\ntransfer-encoding: chunked\r\n\r\n"
+        ))
+        .await;
+    }
+
+    pub fn json(&self) -> Value {
+        serde_json::from_str(&self.body).unwrap()
+    }
+
+    /// Each is named after its `type`.
+    pub async fn named_events(&mut self, events: impl IntoIterator<Item = Value>) {
+        for event in events {
+            self.chunk(format!("event: {}\ndata: {event}\n\n", event["type"].as_str().unwrap())).await;
+        }
+    }
+
     /// An empty one ends the body.
     pub async fn chunk(&mut self, data: impl AsRef<[u8]>) {
         self.write(framed(data.as_ref())).await;
@@ -221,4 +276,26 @@ pub async fn events(response: Response) -> Vec<Value> {
 pub async fn fault(response: Response) -> (u16, String) {
     let status = response.status().as_u16();
     (status, response.json::<Value>().await.unwrap()["error"]["code"].as_str().unwrap().into())
+}
+
+/// The data of each event, whose name must be its `type`.
+pub async fn named_events(response: Response) -> Vec<Value> {
+    let text = response.text().await.unwrap();
+    let events = text.split_terminator("\n\n").filter(|event| !event.starts_with(':'));
+    events
+        .map(|event| {
+            let (name, data) = event.strip_prefix("event: ").unwrap().split_once("\ndata: ").unwrap();
+            let data: Value = serde_json::from_str(data).unwrap();
+            assert_eq!(data["type"], name);
+            data
+        })
+        .collect()
+}
+
+pub fn types(events: &[Value]) -> Vec<&str> {
+    events.iter().map(|event| event["type"].as_str().unwrap()).collect()
+}
+
+pub async fn json_of(call: JoinHandle<Response>) -> Value {
+    call.await.unwrap().json().await.unwrap()
 }

@@ -93,3 +93,19 @@ async fn a_silent_upstream_is_504_and_frees_the_slot() {
     assert_eq!(fault(world.chat(json!({})).await.unwrap()).await, (504, "upstream_timeout".into()));
     assert_eq!(world.echo().await, 200);
 }
+
+#[tokio::test]
+async fn a_key_cannot_hold_unfinished_bodies_without_end() {
+    use tokio::io::AsyncReadExt as _;
+    let world = World::with(GatewaySettings { max_body_bytes: 600 << 10, ..Default::default() }).await;
+    let (body, mut answers) = (" ".repeat(512 << 10), tokio::task::JoinSet::new());
+    for _ in 0..10 {
+        let mut stream = world.raw_post(CHAT, &body, 1).await;
+        answers.spawn(async move {
+            let mut status = [0; 12];
+            stream.read_exact(&mut status).await.map(|_| status)
+        });
+    }
+    assert_eq!(&answers.join_next().await.unwrap().unwrap().unwrap(), b"HTTP/1.1 429");
+    assert_eq!(world.echo().await, 200);
+}

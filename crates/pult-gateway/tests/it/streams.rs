@@ -2,7 +2,7 @@ use std::time::Duration;
 
 use pult_gateway::GatewaySettings;
 use serde_json::{Value, json};
-use tokio::io::AsyncWriteExt as _;
+use tokio::io::{AsyncReadExt as _, AsyncWriteExt as _};
 
 use crate::harness::*;
 
@@ -127,4 +127,34 @@ async fn a_caller_who_does_not_read_holds_the_upstream_back() {
         }
     }
     panic!("the gateway took in 100 MB for a caller who read nothing");
+}
+
+#[tokio::test]
+async fn a_caller_who_leaves_at_the_finish_pays_what_the_provider_reports() {
+    let world = World::start().await;
+    let mut caller = world.raw_post(CHAT, &json!({"model": "chat", "stream": true}).to_string(), 0).await;
+    let mut peer = world.accept().await;
+    peer.begin("text/event-stream").await;
+    peer.event(finish()).await;
+    let mut seen = Vec::new();
+    while !String::from_utf8_lossy(&seen).contains("stop") {
+        caller.read_buf(&mut seen).await.unwrap();
+    }
+    caller.shutdown().await.unwrap();
+    // The gateway has seen the hang-up once it closes its side too.
+    let _ = caller.read_to_end(&mut seen).await;
+    peer.event(json!({"choices": [], "usage": usage(9, 20_000)})).await;
+    drop(peer);
+    let total = world.rig.control.usage(1).await;
+    assert_eq!((total.output_tokens, total.estimated_requests), (20_000, 0));
+}
+
+#[tokio::test]
+async fn at_the_end_of_a_drain_a_stream_says_why_it_ends() {
+    let world = World::start().await;
+    let (mut peer, mut response) = world.stream(json!({})).await;
+    peer.event(delta("Hi")).await;
+    response.chunk().await.unwrap();
+    world.rig.replica.end_streams();
+    assert_eq!(events(response).await[0]["error"]["message"], "this gateway is shutting down; call again");
 }

@@ -18,7 +18,7 @@ async fn no_failure_shows_the_providers_address_or_credential() {
         (400, 400),
         (401, 502),
         (403, 502),
-        (404, 502),
+        (404, 404),
         (307, 502),
         (429, 429),
         (500, 502),
@@ -134,5 +134,48 @@ async fn tls_upstreams_are_verified_and_pooled() {
         peer.next_request().await;
         peer.answer(200, "", completion(usage(1, 1))).await;
         assert_eq!(call.await.unwrap().status(), 200);
+    }
+}
+
+#[tokio::test]
+async fn whose_fault_a_refusal_is_shows_in_its_words() {
+    let world = World::start().await;
+    let details = json!({"error_code": "thread_not_found", "thread": "t"});
+    for (status, error, ours, message) in [
+        (404, json!({"error": {"message": "No such item", "param": "input"}}), 404, "No such item"),
+        (404, json!({"error": {"message": "No such thread", "details": details}}), 404, "No such thread"),
+        (
+            404,
+            json!({"error": {"message": "No", "param": "model"}}),
+            502,
+            "the model's provider does not have",
+        ),
+        (
+            400,
+            json!({"error": {"message": "Your credit balance is too low"}}),
+            502,
+            "the model's provider answered HTTP 402",
+        ),
+        (400, json!([{"error": {"message": "In a list"}}]), 400, "In a list"),
+        (
+            400,
+            json!({"error": {"message": "9 > 8", "code": "context_length_exceeded"}}),
+            400,
+            "prompt is too long: 9 > 8",
+        ),
+        (
+            400,
+            json!({"error": {"message": "No", "param": "reasoning_effort"}}),
+            400,
+            "this model does not support the effort",
+        ),
+    ] {
+        let call = world.message(json!({}));
+        world.accept().await.answer(status, "connection: close\r\n", &error).await;
+        let response = call.await.unwrap();
+        assert_eq!(response.status(), ours, "{error}");
+        let body: Value = response.json().await.unwrap();
+        assert!(body["error"]["message"].as_str().unwrap().starts_with(message), "{body}");
+        assert_eq!(body["error"]["details"], error["error"]["details"]);
     }
 }

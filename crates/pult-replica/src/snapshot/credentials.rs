@@ -25,7 +25,7 @@ pub fn presented_secret(headers: &HeaderMap) -> Option<Sha256> {
 
 /// One accepted secret of a key or a token.
 pub struct Credential {
-    pub(super) secret: Sha256,
+    pub(crate) secret: Sha256,
     pub(super) until: Time,
     pub(super) grant: Arc<Grant>,
     pub(super) account: Arc<Account>,
@@ -118,11 +118,6 @@ impl Credentials {
 
     pub fn account(&self, entry: &EntryId) -> Option<Arc<Account>> {
         self.any_of(entry).map(|credential| Arc::clone(&credential.account))
-    }
-
-    pub fn holds(&self, account: &Arc<Account>) -> bool {
-        let hash = hash_of(&*account.id);
-        self.by_id.shard(hash).find(hash, |credential| Arc::ptr_eq(&credential.account, account)).is_some()
     }
 
     pub fn insert(&mut self, credential: Credential) {

@@ -32,10 +32,6 @@ impl Snapshot {
     }
 
     /// Whether the key that this account was opened for is still here.
-    pub fn holds(&self, account: &Arc<Account>) -> bool {
-        self.credentials.holds(account)
-    }
-
     pub fn credential(&self, secret: &Sha256, now: Time) -> Option<&Credential> {
         self.credentials.find(secret).filter(|credential| now < credential.until)
     }

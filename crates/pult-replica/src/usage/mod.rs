@@ -59,7 +59,7 @@ impl Replica {
 
     /// Whether there was any.
     async fn flush_usage(self: &Arc<Self>) -> bool {
-        if self.ledger.is_empty() {
+        if self.ledger.is_empty() && !self.queue.try_lock().is_some_and(|queue| queue.has_unwritten()) {
             return false;
         }
         self.blocking(|replica| replica.queue.lock().push(replica.ledger.take())).await;
@@ -71,7 +71,7 @@ impl Replica {
         self: &Arc<Self>,
         client: &Client,
         parcel: &mut Option<Parcel>,
-    ) -> Result<(), Error> {
+    ) -> Result<(), Box<dyn std::error::Error + Send + Sync>> {
         loop {
             while let Some(parcel) = parcel
                 && let Some(batch) = parcel.batches.front()
@@ -83,12 +83,12 @@ impl Replica {
                         let rows = batch.rows.clone();
                         self.blocking(move |replica| replica.queue.lock().lose(&rows, &problem.detail)).await;
                     }
-                    Err(error) => return Err(error),
+                    Err(error) => return Err(error.into()),
                 }
                 parcel.batches.pop_front();
             }
             let delivered = parcel.as_ref().map(|parcel| parcel.segment);
-            *parcel = self.blocking(move |replica| replica.queue.lock().next_after(delivered)).await;
+            *parcel = self.blocking(move |replica| replica.queue.lock().next_after(delivered)).await?;
             if parcel.is_none() {
                 return Ok(());
             }

@@ -21,6 +21,8 @@ const QUEUE_BYTES: u64 = 256 << 20;
 const SEGMENT_BYTES: u64 = 1 << 20;
 /// Keeps a batch within the control plane's limit on a body.
 const BATCH_ROWS: usize = 1000;
+/// What waits in memory while the disk fails: some minutes of a busy replica.
+const UNWRITTEN_BATCHES: usize = 1000;
 
 /// The undelivered batches of one segment.
 pub struct Parcel {
@@ -38,6 +40,8 @@ pub struct Queue {
     segments: BTreeMap<u64, u64>,
     /// The last segment, while it takes more batches.
     open: Option<File>,
+    /// Numbered already, since a write that failed may have reached the disk.
+    unwritten: VecDeque<UsageBatch>,
     capacity: u64,
     losing: bool,
     bytes_gauge: metrics::Gauge,
@@ -64,6 +68,7 @@ impl Queue {
             last_segment: segments.keys().next_back().copied().unwrap_or(0),
             segments,
             open: None,
+            unwritten: VecDeque::new(),
             capacity: QUEUE_BYTES,
             losing: false,
             bytes_gauge: metrics::gauge!("pult_usage_queue_bytes", "role" => role_name(role)),
@@ -73,20 +78,34 @@ impl Queue {
         Ok(queue)
     }
 
-    /// Stores the rows durably, or counts them as lost.
+    /// Stores the rows durably. Those that a failing disk refuses wait for the next push, and those
+    /// for which there is no room are counted as lost.
     pub fn push(&mut self, rows: Vec<UsageRow>) {
         for rows in rows.chunks(BATCH_ROWS) {
             self.last_batch += 1;
-            match self.append(&UsageBatch {
-                queue: self.id.clone(),
-                number: self.last_batch,
-                rows: rows.to_vec(),
-            }) {
+            let (queue, number) = (self.id.clone(), self.last_batch);
+            self.unwritten.push_back(UsageBatch { queue, number, rows: rows.to_vec() });
+        }
+        while let Some(batch) = self.unwritten.pop_front() {
+            match self.append(&batch) {
                 Ok(()) => self.losing = false,
-                Err(error) => self.lose(rows, &error.to_string()),
+                Err(error)
+                    if error.kind() == io::ErrorKind::FileTooLarge
+                        || self.unwritten.len() >= UNWRITTEN_BATCHES =>
+                {
+                    self.lose(&batch.rows, &error.to_string());
+                }
+                Err(_) => {
+                    self.unwritten.push_front(batch);
+                    break;
+                }
             }
         }
         self.bytes_gauge.set(self.bytes() as f64);
+    }
+
+    pub fn has_unwritten(&self) -> bool {
+        !self.unwritten.is_empty()
     }
 
     pub fn lose(&mut self, rows: &[UsageRow], reason: &str) {
@@ -96,8 +115,9 @@ impl Queue {
         }
     }
 
-    /// Removes the segment that was `delivered`, and reads the oldest one left.
-    pub fn next_after(&mut self, delivered: Option<u64>) -> Option<Parcel> {
+    /// Removes the segment that was `delivered`, and reads the oldest one left. After an error, such as
+    /// a lack of descriptors, that one is still there.
+    pub fn next_after(&mut self, delivered: Option<u64>) -> io::Result<Option<Parcel>> {
         if let Some(segment) = delivered
             && self.segments.remove(&segment).is_some()
         {
@@ -105,21 +125,25 @@ impl Queue {
             let _ = fs::remove_file(self.path(segment));
             self.bytes_gauge.set(self.bytes() as f64);
         }
-        let segment = *self.segments.keys().next()?;
+        let Some(&segment) = self.segments.keys().next() else { return Ok(None) };
         if segment == self.last_segment {
             self.open = None;
         }
-        let mut batches = VecDeque::new();
-        if let Err(error) = read_segment(&self.path(segment), &mut batches) {
+        let (mut batches, read) = (VecDeque::new(), fs::read(self.path(segment)));
+        let read = match read {
+            Err(error) if error.kind() != io::ErrorKind::NotFound => return Err(error),
+            read => read,
+        };
+        if let Err(error) = read.and_then(|bytes| decode_segment(&bytes, &mut batches)) {
             tracing::error!("the usage in the rest of {} is lost: {error}", self.path(segment).display());
         }
-        Some(Parcel { segment, batches })
+        Ok(Some(Parcel { segment, batches }))
     }
 
     fn append(&mut self, batch: &UsageBatch) -> io::Result<()> {
         let record = record::encode(batch)?;
         if self.bytes() + record.len() as u64 > self.capacity {
-            return Err(io::Error::other("the queue on disk is full"));
+            return Err(io::Error::new(io::ErrorKind::FileTooLarge, "the queue on disk is full"));
         }
         // After an error the file stays closed, so that nothing is ever written behind a torn record.
         let mut file = match self.open.take() {
@@ -149,9 +173,7 @@ impl Queue {
     }
 }
 
-fn read_segment(path: &Path, batches: &mut VecDeque<UsageBatch>) -> io::Result<()> {
-    let bytes = fs::read(path)?;
-    let mut rest = bytes.as_slice();
+fn decode_segment(mut rest: &[u8], batches: &mut VecDeque<UsageBatch>) -> io::Result<()> {
     while !rest.is_empty() {
         batches.push_back(record::decode(&mut rest)?);
     }
@@ -179,7 +201,7 @@ mod tests {
 
     fn drain(queue: &mut Queue) -> Vec<u64> {
         let (mut requests, mut delivered) = (Vec::new(), None);
-        while let Some(parcel) = queue.next_after(delivered) {
+        while let Some(parcel) = queue.next_after(delivered).unwrap() {
             requests
                 .extend(parcel.batches.iter().flat_map(|batch| &batch.rows).map(|row| row.counts.requests));
             delivered = Some(parcel.segment);
@@ -205,9 +227,26 @@ mod tests {
         let data = tempfile::tempdir().unwrap();
         let mut queue = open(data.path());
         queue.push(rows(1));
-        let first = queue.next_after(None).unwrap();
+        let first = queue.next_after(None).unwrap().unwrap();
         queue.push(rows(2));
-        assert_eq!(queue.next_after(Some(first.segment)).unwrap().batches[0].rows, rows(2));
+        assert_eq!(queue.next_after(Some(first.segment)).unwrap().unwrap().batches[0].rows, rows(2));
+    }
+
+    #[test]
+    fn a_folder_that_fails_for_a_while_loses_nothing() {
+        let data = tempfile::tempdir().unwrap();
+        let (mut queue, aside) = (open(data.path()), data.path().join("aside"));
+        queue.push(rows(1));
+        fs::rename(&queue.folder, &aside).unwrap();
+        fs::write(&queue.folder, "").unwrap();
+        assert!(queue.next_after(None).is_err());
+        queue.push(rows(2));
+        assert!(queue.has_unwritten());
+
+        fs::remove_file(&queue.folder).unwrap();
+        fs::rename(&aside, &queue.folder).unwrap();
+        queue.push(Vec::new());
+        assert_eq!(drain(&mut queue), [1, 2]);
     }
 
     #[test]

@@ -42,6 +42,9 @@ pub struct Call<'a> {
     id: Option<String>,
     #[serde(borrow)]
     function: Option<Function<'a>>,
+    /// Gemini's signature, which it demands back.
+    #[serde(borrow)]
+    extra_content: Option<&'a RawValue>,
 }
 
 #[derive(Deserialize)]
@@ -69,6 +72,10 @@ impl<'a> Said<'a> {
 impl<'a> Call<'a> {
     pub fn id(&self) -> &str {
         self.id.as_deref().unwrap_or_default()
+    }
+
+    pub fn id_with_extra(&self) -> String {
+        call_id::with_extra(self.id(), self.extra_content)
     }
 
     pub fn name(&self) -> &str {
@@ -220,7 +227,7 @@ pub fn chat_answer_to_messages(body: &[u8], model: &str) -> Result<Vec<u8>, Malf
                 let input =
                     tool_input(&call.arguments()).or_else(|| ending.is_cut_short().then(|| object! {}));
                 content.push(tool_use(
-                    call.id(),
+                    &call.id_with_extra(),
                     call.name(),
                     input.ok_or(Malformed)?,
                     (&id, content.len()),

@@ -7,7 +7,7 @@ use serde_json::value::RawValue;
 
 use super::answer::{Call, Completion, Ending, Usage, message, signature, tool_use};
 use crate::json::{Json, Text, object, tool_input};
-use crate::{MAX_BLOCKS, MAX_HELD_BYTES, Malformed};
+use crate::{MAX_BLOCKS, MAX_HELD_BYTES, Malformed, call_id};
 
 #[derive(PartialEq)]
 enum Kind {
@@ -93,7 +93,8 @@ impl Stream {
         // Some servers give every call the index 0, or none, and then only a new id tells them apart.
         let known = self.blocks.iter().rposition(|block| match &block.kind {
             Kind::Call { index, id, .. } => {
-                let is_another = !call.name().is_empty() && !call.id().is_empty() && call.id() != id;
+                let is_another =
+                    !call.name().is_empty() && !call.id().is_empty() && call.id() != call_id::split(id).0;
                 (call.index.is_none() || call.index == *index) && (id.is_empty() || !is_another)
             }
             _ => false,
@@ -108,7 +109,7 @@ impl Stream {
         }
         if let Kind::Call { id, name, arguments, .. } = &mut self.blocks[position].kind {
             if id.is_empty() {
-                id.push_str(call.id());
+                *id = call.id_with_extra();
                 self.held += id.len();
             }
             // A name may come in pieces, or whole with every piece of the arguments.

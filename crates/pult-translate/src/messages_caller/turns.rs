@@ -2,7 +2,7 @@
 
 use super::SIGNED;
 use crate::call_id;
-use crate::json::{Json, Text, object, tool_arguments};
+use crate::json::{Json, Text, object, tool_arguments, tool_input};
 use crate::read::{Fields, Node, Result};
 
 /// Consecutive messages of one role. They are one turn to Anthropic, and many chat templates demand that.
@@ -96,8 +96,11 @@ impl<'a> Turn<'a> {
         if input.is_some_and(|input| !input.get().starts_with('{')) {
             return Err(block.refuse("input", "must be an object"));
         }
+        let id = call_id::decode(block.need("id")?.string()?);
+        let (id, extra) = call_id::split(&id);
         self.calls.push(object! {
-            "id": call_id::decode(block.need("id")?.string()?),
+            "id": id.to_owned(),
+            "extra_content": extra.and_then(|extra| tool_input(&Text::escape(extra))),
             "type": "function",
             "function": object! { "name": block.need("name")?.text()?, "arguments": tool_arguments(input) },
         });
@@ -106,7 +109,7 @@ impl<'a> Turn<'a> {
 
     /// A tool message holds only text, so this gives back the rest, for the user message that follows.
     fn add_result(&mut self, block: &mut Fields<'a>) -> Result<Vec<Part<'a>>> {
-        let id = call_id::decode(block.need("tool_use_id")?.string()?);
+        let id = call_id::split(&call_id::decode(block.need("tool_use_id")?.string()?)).0.to_owned();
         let mut has_failed = block.flag("is_error")? == Some(true);
         if let Some(status) = block.take("status") {
             match &*status.string()? {

@@ -20,6 +20,9 @@ use pult_telemetry::Metrics;
 use tokio_util::sync::CancellationToken;
 use tower_service::Service as _;
 
+/// After the drain, for streams to send their error event.
+const LAST_WORDS: Duration = Duration::from_millis(250);
+
 /// What `/readyz` and `/metrics` speak for.
 pub struct Vitals {
     pub replicas: Vec<Arc<Replica>>,
@@ -28,7 +31,13 @@ pub struct Vitals {
 }
 
 #[derive(Clone)]
-pub struct Routes(Arc<(Option<Arc<Gateway>>, Router)>);
+pub struct Routes(Arc<Handlers>);
+
+struct Handlers {
+    gateway: Option<Arc<Gateway>>,
+    router: Router,
+    replicas: Vec<Arc<Replica>>,
+}
 
 impl Routes {
     pub fn new(gateway: Option<Arc<Gateway>>, rest: Router, vitals: Vitals) -> Self {
@@ -41,6 +50,7 @@ impl Routes {
                 "this is a registry, which serves only /agent-registry; it is not the control plane"
             }
         };
+        let replicas = vitals.replicas.clone();
         let router = Router::new()
             .route("/healthz", get(async || "ok\n"))
             .route("/readyz", get(readiness))
@@ -48,7 +58,7 @@ impl Routes {
             .with_state(Arc::new(vitals))
             .merge(rest)
             .fallback(async move || problem(StatusCode::NOT_FOUND, "unknown_route", directions));
-        Self(Arc::new((gateway, router)))
+        Self(Arc::new(Handlers { gateway, router, replicas }))
     }
 
     pub async fn serve(
@@ -57,8 +67,9 @@ impl Routes {
         stop: CancellationToken,
         grace: Duration,
     ) -> std::io::Result<()> {
+        let replicas = self.0.replicas.clone();
         let service = hyper::service::service_fn(move |request: Request<Incoming>| {
-            let (gateway, router) = &*self.0;
+            let Handlers { gateway, router, .. } = &*self.0;
             // The gateway's requests never meet the general router.
             let is_for_gateway = request
                 .uri()
@@ -74,7 +85,16 @@ impl Routes {
                 })
             }
         });
-        listener.serve(service, stop, grace).await
+        let ending_streams = async {
+            stop.cancelled().await;
+            tokio::time::sleep(grace).await;
+            replicas.iter().for_each(|replica| replica.end_streams());
+            std::future::pending().await
+        };
+        tokio::select! {
+            served = listener.serve(service, stop.clone(), grace.saturating_add(LAST_WORDS)) => served,
+            never = ending_streams => never,
+        }
     }
 }
 

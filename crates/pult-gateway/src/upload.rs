@@ -1,0 +1,98 @@
+//! Reading the bodies of requests. A key's limits apply only once a body is whole, so what a key may
+//! make the gateway hold before that is bounded here.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use bytes::Bytes;
+use http_body::Body as _;
+use http_body_util::BodyExt as _;
+use hyper::body::Incoming;
+use parking_lot::Mutex;
+use pult_api::secret::Sha256;
+use tokio::time::{Instant, timeout_at};
+
+use crate::fault::Fault;
+
+const LONGEST_PAUSE: Duration = Duration::from_secs(60);
+const LONGEST_UPLOAD: Duration = Duration::from_secs(600);
+/// A key may have this many bodies of the largest size on their way.
+const BODIES_AT_ONCE: usize = 8;
+/// Bodies are charged in these steps, so that most take no lock.
+const STEP: usize = 256 << 10;
+
+pub struct Uploads {
+    limit: usize,
+    held: Mutex<HashMap<Option<Sha256>, usize>>,
+}
+
+impl Uploads {
+    /// `limit` is for each body.
+    pub fn new(limit: usize) -> Self {
+        Self { limit, held: Mutex::default() }
+    }
+
+    /// A body that arrives in one piece is not copied.
+    pub async fn read(&self, mut body: Incoming, secret: Option<Sha256>) -> Result<Bytes, Fault> {
+        let announced = usize::try_from(body.size_hint().lower()).unwrap_or(usize::MAX);
+        let (mut whole, mut charge) = (Vec::new(), Charge { uploads: self, secret, bytes: 0 });
+        let mut deadline = None;
+        let fault = loop {
+            if announced.max(whole.len()) > self.limit {
+                break Fault::too_large(self.limit);
+            }
+            if let Err(fault) = charge.raise_to(whole.len() / STEP * STEP) {
+                break fault;
+            }
+            let now = Instant::now();
+            let until = (now + LONGEST_PAUSE).min(*deadline.get_or_insert(now + LONGEST_UPLOAD));
+            let Some(frame) = timeout_at(until, body.frame()).await.map_err(|_| Fault::stalled_body())?
+            else {
+                return Ok(whole.into());
+            };
+            let Ok(piece) = frame.map_err(|_| Fault::broken_body())?.into_data() else { continue };
+            // Only a body of announced length knows its end this early, and that length fits.
+            if whole.is_empty() && body.is_end_stream() {
+                return Ok(piece);
+            }
+            whole.reserve(announced.saturating_sub(whole.len()));
+            whole.extend_from_slice(&piece);
+            if body.is_end_stream() {
+                return Ok(whole.into());
+            }
+        };
+        pult_net::discard_body(body);
+        Err(fault)
+    }
+}
+
+struct Charge<'a> {
+    uploads: &'a Uploads,
+    secret: Option<Sha256>,
+    bytes: usize,
+}
+
+impl Charge<'_> {
+    fn raise_to(&mut self, bytes: usize) -> Result<(), Fault> {
+        if bytes > self.bytes {
+            let mut held = self.uploads.held.lock();
+            let (held, most) =
+                (held.entry(self.secret).or_default(), self.uploads.limit.saturating_mul(BODIES_AT_ONCE));
+            *held += bytes - std::mem::replace(&mut self.bytes, bytes);
+            if *held > most {
+                return Err(Fault::too_many_uploads(most));
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Drop for Charge<'_> {
+    fn drop(&mut self) {
+        if self.bytes > 0 {
+            let mut held = self.uploads.held.lock();
+            let left = held.remove(&self.secret).unwrap_or(0).saturating_sub(self.bytes);
+            held.extend((left > 0).then_some((self.secret, left)));
+        }
+    }
+}
