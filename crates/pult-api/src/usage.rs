@@ -1,7 +1,8 @@
 //! Usage, on its way from a replica and as `GET /usage` reports it.
 
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::ser::SerializeMap as _;
+use serde::{Deserialize, Serialize, Serializer};
 
 use crate::money::Amount;
 use crate::time::Time;
@@ -61,7 +62,38 @@ pub struct UsageRow {
     /// The agent's id, on a registry.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub agent: Option<String>,
+    #[serde(serialize_with = "without_zeros")]
     pub counts: Counts,
+}
+
+/// With many keys in use nearly every request is a row, and most of a row's counts are zero.
+fn without_zeros<S: Serializer>(counts: &Counts, serializer: S) -> Result<S::Ok, S::Error> {
+    let Counts {
+        requests,
+        errors,
+        estimated_requests,
+        input_tokens,
+        cached_input_tokens,
+        output_tokens,
+        reasoning_tokens,
+        cost,
+    } = counts;
+    let numbers = [
+        ("requests", requests),
+        ("errors", errors),
+        ("estimatedRequests", estimated_requests),
+        ("inputTokens", input_tokens),
+        ("cachedInputTokens", cached_input_tokens),
+        ("outputTokens", output_tokens),
+        ("reasoningTokens", reasoning_tokens),
+    ];
+    let mut map = serializer.serialize_map(None)?;
+    for (name, number) in numbers.into_iter().filter(|(_, number)| **number > 0) {
+        map.serialize_entry(name, number)?;
+    }
+    // As text, since a reader may take a number for a float and lose digits.
+    map.serialize_entry("cost", &format_args!("{cost}"))?;
+    map.end()
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]

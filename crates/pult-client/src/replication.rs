@@ -4,7 +4,6 @@ use std::time::Duration;
 
 use pult_api::API_ROOT;
 use pult_api::replica::{LeaveRequest, SyncRequest, SyncResponse};
-use pult_api::usage::UsageBatch;
 use reqwest::{Method, RequestBuilder};
 use serde::Serialize;
 
@@ -17,8 +16,12 @@ impl Client {
         self.call(self.replication("sync", request), TIMEOUT).await
     }
 
-    pub async fn report_usage(&self, batch: &UsageBatch) -> Result<(), Error> {
-        self.send(self.replication("usage", batch).timeout(TIMEOUT)).await.map(drop)
+    /// `batch` is a [`pult_api::usage::UsageBatch`] as JSON.
+    pub async fn report_usage(&self, batch: Vec<u8>) -> Result<(), Error> {
+        let request = self.request(Method::POST, &format!("{API_ROOT}/replication/usage"));
+        self.send(request.header("content-type", "application/json").body(batch).timeout(TIMEOUT))
+            .await
+            .map(drop)
     }
 
     pub async fn leave(&self, request: &LeaveRequest) -> Result<(), Error> {

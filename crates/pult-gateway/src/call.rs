@@ -117,7 +117,9 @@ impl Gateway {
                 let subject = Subject::Model(Arc::clone(&offer.id));
                 view.admit(credential, tier, request.tokens_to_reserve(), Some(subject))?
             };
-            let caller = foldhash::fast::FixedState::default().hash_one(credential.id());
+            // Only a route needs it, and among a million keys reading an id is a cache miss.
+            let hash = || foldhash::fast::FixedState::default().hash_one(credential.id());
+            let caller = if offer.is_route() { hash() } else { 0 };
             Ok(Admission { permit, offer: Arc::clone(offer), caller })
         })
     }

@@ -43,6 +43,10 @@ impl RequestId {
         Self(id)
     }
 
+    pub const fn as_bytes(&self) -> &[u8] {
+        &self.0
+    }
+
     pub fn as_str(&self) -> &str {
         str::from_utf8(&self.0).unwrap_or_default()
     }

@@ -94,7 +94,7 @@ impl Outgoing {
                 path += "?beta=true";
             }
         }
-        let request_id = id.as_str().as_bytes();
+        let request_id = id.as_bytes();
         Ok(attempt
             .send(Call { path: &path, content_type, body: &body, request_id, headers: &headers })
             .await?)

@@ -2,10 +2,13 @@
 //! make the gateway hold before that is bounded here.
 
 use std::collections::HashMap;
+use std::future::poll_fn;
+use std::pin::Pin;
+use std::task::Poll;
 use std::time::Duration;
 
 use bytes::Bytes;
-use http_body::Body as _;
+use http_body::{Body as _, Frame};
 use http_body_util::BodyExt as _;
 use hyper::body::Incoming;
 use parking_lot::Mutex;
@@ -44,12 +47,15 @@ impl Uploads {
             if let Err(fault) = charge.raise_to(whole.len() / STEP * STEP) {
                 break fault;
             }
-            let now = Instant::now();
-            let until = (now + LONGEST_PAUSE).min(*deadline.get_or_insert(now + LONGEST_UPLOAD));
-            let Some(frame) = timeout_at(until, body.frame()).await.map_err(|_| Fault::stalled_body())?
-            else {
-                return Ok(whole.into());
+            let frame = match frame_at_hand(&mut body).await {
+                Poll::Ready(frame) => frame,
+                Poll::Pending => {
+                    let now = Instant::now();
+                    let until = (now + LONGEST_PAUSE).min(*deadline.get_or_insert(now + LONGEST_UPLOAD));
+                    timeout_at(until, body.frame()).await.map_err(|_| Fault::stalled_body())?
+                }
             };
+            let Some(frame) = frame else { return Ok(whole.into()) };
             let Ok(piece) = frame.map_err(|_| Fault::broken_body())?.into_data() else { continue };
             // Only a body of announced length knows its end this early, and that length fits.
             if whole.is_empty() && body.is_end_stream() {
@@ -64,6 +70,20 @@ impl Uploads {
         pult_net::discard_body(body);
         Err(fault)
     }
+}
+
+/// Most bodies came with their head, and need no timer. hyper hands over what it has already read
+/// only once it has had a turn.
+async fn frame_at_hand(body: &mut Incoming) -> Poll<Option<hyper::Result<Frame<Bytes>>>> {
+    let mut has_yielded = false;
+    poll_fn(|cx| match Pin::new(&mut *body).poll_frame(cx) {
+        Poll::Pending if !std::mem::replace(&mut has_yielded, true) => {
+            cx.waker().wake_by_ref();
+            Poll::Pending
+        }
+        frame => Poll::Ready(frame),
+    })
+    .await
 }
 
 struct Charge<'a> {

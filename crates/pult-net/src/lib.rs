@@ -2,9 +2,11 @@
 
 mod discard;
 mod eager;
+mod joined;
 mod listen;
 mod tls;
 
 pub use discard::discard_body;
+pub use joined::Joined;
 pub use listen::{ListenError, Listener};
 pub use tls::{TlsError, client_tls, http_client, local_http_client, server_tls};

@@ -19,6 +19,7 @@ use tokio::task::JoinSet;
 use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 
+use crate::Joined;
 use crate::eager::eagerly;
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
@@ -104,7 +105,7 @@ impl Listener {
             // A child token has its own lock, which connections on different threads do not share.
             let (service, stop) = (service.clone(), stop.child_token());
             match self.tls.clone() {
-                None => connections.spawn(serve_connection(stream, service, stop)),
+                None => connections.spawn(serve_connection(Joined(stream), service, stop)),
                 Some(tls) => connections.spawn(async move {
                     let handshake = tokio::time::timeout(HANDSHAKE_TIMEOUT, tls.accept(stream));
                     if let Some(Ok(Ok(stream))) = stop.run_until_cancelled(handshake).await {

@@ -18,6 +18,10 @@ pub fn encode(value: &impl Serialize) -> io::Result<Vec<u8>> {
 
 /// Fails on a record that is cut short or changed.
 pub fn decode<T: DeserializeOwned>(reader: &mut impl Read) -> io::Result<T> {
+    Ok(serde_json::from_slice(&read_json(reader)?)?)
+}
+
+pub fn read_json(reader: &mut impl Read) -> io::Result<Vec<u8>> {
     let (mut length, mut checksum, mut json) = ([0; 4], [0; 4], Vec::new());
     reader.read_exact(&mut length)?;
     reader.read_exact(&mut checksum)?;
@@ -29,5 +33,5 @@ pub fn decode<T: DeserializeOwned>(reader: &mut impl Read) -> io::Result<T> {
     if crc32fast::hash(&json) != u32::from_le_bytes(checksum) {
         return Err(io::Error::new(io::ErrorKind::InvalidData, "a checksum does not match"));
     }
-    Ok(serde_json::from_slice(&json)?)
+    Ok(json)
 }

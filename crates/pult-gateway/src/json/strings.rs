@@ -29,8 +29,9 @@ fn find_quote(text: &[u8]) -> Option<usize> {
 
 /// Code and tool results are dense with escaped quotes, and stopping at each would cost more than the
 /// rest of the request. This passes whole blocks in which every quote follows exactly one backslash.
+#[multiversion::multiversion(targets("x86_64+avx2"))]
 fn past_escaped_quotes(json: &[u8], mut at: usize) -> usize {
-    const BLOCK: usize = 32;
+    const BLOCK: usize = 64;
     // Without branches, so that it compiles to vector instructions.
     let may_close = |bytes: &[u8; BLOCK + 2]| {
         (0..BLOCK).fold(false, |found, index| {

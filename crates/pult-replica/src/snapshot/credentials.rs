@@ -92,14 +92,44 @@ impl KeyGrant {
 
 /// What stays the same while a key is changed or rotated.
 pub struct Account {
-    pub id: Box<str>,
+    pub id: AccountId,
     pub owner: Payer,
     pub spending: Mutex<Spending>,
 }
 
 impl Account {
     pub(super) fn new(id: &str, owner: Payer) -> Arc<Self> {
-        Arc::new(Self { id: id.into(), owner, spending: Mutex::default() })
+        Arc::new(Self { id: AccountId::new(id), owner, spending: Mutex::default() })
+    }
+}
+
+/// Most ids fit inside, which saves each key an allocation and each usage row a cache miss.
+pub enum AccountId {
+    Short(u8, [u8; Self::SHORT]),
+    Long(Box<str>),
+}
+
+impl AccountId {
+    const SHORT: usize = 30;
+
+    fn new(id: &str) -> Self {
+        let mut bytes = [0; Self::SHORT];
+        match bytes.get_mut(..id.len()) {
+            Some(room) => room.copy_from_slice(id.as_bytes()),
+            None => return Self::Long(id.into()),
+        }
+        Self::Short(id.len() as u8, bytes)
+    }
+}
+
+impl std::ops::Deref for AccountId {
+    type Target = str;
+
+    fn deref(&self) -> &str {
+        match self {
+            Self::Short(length, bytes) => str::from_utf8(&bytes[..usize::from(*length)]).unwrap_or_default(),
+            Self::Long(id) => id,
+        }
     }
 }
 

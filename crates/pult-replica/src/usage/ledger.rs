@@ -73,7 +73,12 @@ impl Ledger {
     }
 
     pub fn take(&self) -> Vec<UsageRow> {
-        let taken = self.shards.iter().flat_map(|shard| std::mem::take(&mut *shard.0.lock()));
+        // The next rows will be about as many, and growing a table moves all of them.
+        let taken = self.shards.iter().flat_map(|shard| {
+            let mut rows = shard.0.lock();
+            let next = HashMap::with_capacity_and_hasher(rows.len(), Default::default());
+            std::mem::replace(&mut *rows, next)
+        });
         taken
             .map(|(id, (at, counts))| {
                 self.input_tokens.increment(counts.input_tokens);

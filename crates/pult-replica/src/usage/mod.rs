@@ -6,6 +6,7 @@ mod queue;
 use std::sync::Arc;
 use std::time::Duration;
 
+use pult_api::usage::UsageBatch;
 use pult_client::{Client, Error};
 use tokio::sync::Notify;
 use tokio::time::{sleep, timeout};
@@ -76,11 +77,11 @@ impl Replica {
             while let Some(parcel) = parcel
                 && let Some(batch) = parcel.batches.front()
             {
-                match client.report_usage(batch).await {
+                match client.report_usage(batch.clone()).await {
                     Ok(()) => {}
                     // Sending it again cannot help, and would hold up all that follows.
                     Err(Error::Problem(problem)) if matches!(problem.status, 400 | 413) => {
-                        let rows = batch.rows.clone();
+                        let rows = serde_json::from_slice(batch).map_or(Vec::new(), |it: UsageBatch| it.rows);
                         self.blocking(move |replica| replica.queue.lock().lose(&rows, &problem.detail)).await;
                     }
                     Err(error) => return Err(error.into()),

@@ -27,7 +27,8 @@ const UNWRITTEN_BATCHES: usize = 1000;
 /// The undelivered batches of one segment.
 pub struct Parcel {
     pub segment: u64,
-    pub batches: VecDeque<UsageBatch>,
+    /// As JSON, which goes out as it was stored.
+    pub batches: VecDeque<Vec<u8>>,
 }
 
 pub struct Queue {
@@ -81,10 +82,15 @@ impl Queue {
     /// Stores the rows durably. Those that a failing disk refuses wait for the next push, and those
     /// for which there is no room are counted as lost.
     pub fn push(&mut self, rows: Vec<UsageRow>) {
-        for rows in rows.chunks(BATCH_ROWS) {
+        let mut rows = rows.into_iter().peekable();
+        while rows.peek().is_some() {
             self.last_batch += 1;
             let (queue, number) = (self.id.clone(), self.last_batch);
-            self.unwritten.push_back(UsageBatch { queue, number, rows: rows.to_vec() });
+            self.unwritten.push_back(UsageBatch {
+                queue,
+                number,
+                rows: rows.by_ref().take(BATCH_ROWS).collect(),
+            });
         }
         while let Some(batch) = self.unwritten.pop_front() {
             match self.append(&batch) {
@@ -173,9 +179,9 @@ impl Queue {
     }
 }
 
-fn decode_segment(mut rest: &[u8], batches: &mut VecDeque<UsageBatch>) -> io::Result<()> {
+fn decode_segment(mut rest: &[u8], batches: &mut VecDeque<Vec<u8>>) -> io::Result<()> {
     while !rest.is_empty() {
-        batches.push_back(record::decode(&mut rest)?);
+        batches.push_back(record::read_json(&mut rest)?);
     }
     Ok(())
 }
@@ -199,11 +205,16 @@ mod tests {
         Queue::open(data, ReplicaRole::Gateway).unwrap()
     }
 
+    fn rows_of(batch: &[u8]) -> Vec<UsageRow> {
+        serde_json::from_slice::<UsageBatch>(batch).unwrap().rows
+    }
+
     fn drain(queue: &mut Queue) -> Vec<u64> {
         let (mut requests, mut delivered) = (Vec::new(), None);
         while let Some(parcel) = queue.next_after(delivered).unwrap() {
-            requests
-                .extend(parcel.batches.iter().flat_map(|batch| &batch.rows).map(|row| row.counts.requests));
+            requests.extend(
+                parcel.batches.iter().flat_map(|batch| rows_of(batch)).map(|row| row.counts.requests),
+            );
             delivered = Some(parcel.segment);
         }
         requests
@@ -229,7 +240,7 @@ mod tests {
         queue.push(rows(1));
         let first = queue.next_after(None).unwrap().unwrap();
         queue.push(rows(2));
-        assert_eq!(queue.next_after(Some(first.segment)).unwrap().unwrap().batches[0].rows, rows(2));
+        assert_eq!(rows_of(&queue.next_after(Some(first.segment)).unwrap().unwrap().batches[0]), rows(2));
     }
 
     #[test]

@@ -7,6 +7,7 @@ use std::pin::Pin;
 use std::task::{Context, Poll, Waker, ready};
 
 use bytes::{Buf as _, BytesMut};
+use pult_net::Joined;
 use tokio::io::AsyncWrite as _;
 use tokio::net::TcpStream;
 use tokio_rustls::client::TlsStream;
@@ -24,7 +25,7 @@ thread_local! {
     static SPARE: Cell<BytesMut> = Cell::default();
 }
 
-type Stream = Either<TcpStream, Box<TlsStream<TcpStream>>>;
+type Stream = Either<Joined, Box<TlsStream<TcpStream>>>;
 
 pub struct Connection {
     stream: Stream,
@@ -33,14 +34,18 @@ pub struct Connection {
 }
 
 impl Connection {
-    pub fn new(stream: Stream) -> Self {
+    pub fn new(stream: Either<TcpStream, Box<TlsStream<TcpStream>>>) -> Self {
+        let stream = match stream {
+            Either::Left(tcp) => Either::Left(Joined(tcp)),
+            Either::Right(tls) => Either::Right(tls),
+        };
         Self { stream, input: BytesMut::new() }
     }
 
     /// For going on with TLS, in which the client speaks first.
     pub fn into_tcp(self) -> Option<TcpStream> {
         match self.stream {
-            Either::Left(tcp) if self.input.is_empty() => Some(tcp),
+            Either::Left(Joined(tcp)) if self.input.is_empty() => Some(tcp),
             _ => None,
         }
     }
