@@ -76,8 +76,8 @@ impl Ledger {
         // The next rows will be about as many, and growing a table moves all of them.
         let taken = self.shards.iter().flat_map(|shard| {
             let mut rows = shard.0.lock();
-            let next = HashMap::with_capacity_and_hasher(rows.len(), Default::default());
-            std::mem::replace(&mut *rows, next)
+            let room = rows.len();
+            std::mem::replace(&mut *rows, HashMap::with_capacity_and_hasher(room, Default::default()))
         });
         taken
             .map(|(id, (at, counts))| {
