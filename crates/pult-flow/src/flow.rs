@@ -1,5 +1,6 @@
 //! Compiling a document into a flow.
 
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::components::{self, Component};
@@ -18,6 +19,28 @@ pub struct Flow {
     pub(crate) description: Option<String>,
     /// The nodes that lead to an answer, each after those that it needs.
     pub(crate) steps: Vec<Step>,
+    engine: Engine,
+    variables: Vec<VariableUse>,
+}
+
+/// What runs a flow.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Engine {
+    #[default]
+    Native,
+    /// Langflow's own runtime, for stock components that the native runner lacks.
+    Lfx,
+}
+
+/// A field that takes its value from a secret.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct VariableUse {
+    /// The node's id.
+    pub node: String,
+    pub field: String,
+    /// As the flow spells it. It names the secret whose id is this in lower case.
+    pub name: String,
 }
 
 #[derive(Debug)]
@@ -52,7 +75,26 @@ impl Flow {
             return Err(findings.into_vec());
         }
         let text = |key| filled_text(&document[key]).map(|text| first_chars(text, MAX_CARD_CHARS).to_owned());
-        Ok(Self { name: text("name"), description: text("description"), steps })
+        Ok(Self {
+            name: text("name"),
+            description: text("description"),
+            steps,
+            engine: Engine::Native,
+            variables: Vec::new(),
+        })
+    }
+
+    pub const fn engine(&self) -> Engine {
+        self.engine
+    }
+
+    pub fn variables(&self) -> &[VariableUse] {
+        &self.variables
+    }
+
+    /// Whether a caller's files and images reach any node.
+    pub(crate) fn takes_files(&self) -> bool {
+        self.steps.iter().any(|step| step.component.takes_files())
     }
 
     /// The nodes that call a model, in the order in which they run.

@@ -4,6 +4,7 @@
 //! crate implements itself; the Python in a node is only ever hashed. A [`Flow`] that exists is
 //! valid, so running one can fail only on its model, a limit or the clock.
 
+mod call;
 mod components;
 mod document;
 mod fields;
@@ -13,6 +14,7 @@ mod gateway;
 mod graph;
 mod run;
 mod screen;
+mod services;
 mod template;
 pub mod workload;
 
@@ -20,7 +22,8 @@ pub mod workload;
 mod testing;
 
 pub use finding::{Finding, FindingKind};
-pub use flow::{Flow, ModelUse};
+pub use flow::{Engine, Flow, ModelUse, VariableUse};
+pub use services::Secrets;
 
 /// A small flow that answers with the default model.
 pub const EXAMPLE: &str = include_str!("../../../examples/flows/assistant.json");

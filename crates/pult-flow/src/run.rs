@@ -7,7 +7,9 @@ use std::time::Duration;
 use tokio::time::{Instant, timeout_at};
 
 use crate::Flow;
+use crate::call::{Call, OnText};
 use crate::gateway::{Gateway, ModelError};
+use crate::services::Services;
 
 /// For any one text: the caller's, a stored one, or a node's result.
 pub(crate) const MAX_TEXT_BYTES: usize = 1 << 20;
@@ -78,9 +80,15 @@ pub(crate) struct RunError {
 
 impl Flow {
     /// Returns the text of each Chat Output. Dropping the future ends the run.
-    pub(crate) async fn run(&self, caller_text: &str, gateway: &Gateway) -> Result<Vec<Arc<str>>, RunError> {
+    pub(crate) async fn run(
+        &self,
+        call: &Call,
+        services: &Services,
+        _on_text: OnText<'_>,
+    ) -> Result<Vec<Arc<str>>, RunError> {
         let deadline = Instant::now() + MAX_RUN_TIME;
-        let mut run = Run { caller_text: caller_text.into(), gateway, results: HashMap::new() };
+        let mut run =
+            Run { caller_text: Arc::clone(&call.text), gateway: &services.gateway, results: HashMap::new() };
         let (mut answers, mut bytes) = (Vec::new(), 0);
         for step in &self.steps {
             let failed = |cause| RunError { node: step.label.clone(), cause };

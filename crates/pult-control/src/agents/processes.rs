@@ -71,6 +71,11 @@ impl Processes {
         Slot { runtime: self, folder: self.root.join(name), _turn: turn.lock_owned().await }
     }
 
+    /// What the agent keeps across restarts and versions.
+    pub fn data_folder(&self, agent_id: &str) -> PathBuf {
+        self.root.with_file_name("agents").join(format!("agent-{agent_id}"))
+    }
+
     /// Every workload that has a folder.
     pub fn names(&self) -> Vec<String> {
         let entries = fs::read_dir(&self.root).into_iter().flatten().flatten();

@@ -108,6 +108,10 @@ impl<'a> Workload<'a> {
             gateway_url: self.plane.settings.local_url.clone(),
             default_model,
             registry_secret: Sha256::of_secret(&route_secret(self.plane, &self.agent.id)),
+            allowed_hosts: Vec::new(),
+            data_folder: self.plane.runtime.data_folder(&self.agent.id),
+            lfx_python: None,
+            secret_revisions: Default::default(),
         })
     }
 

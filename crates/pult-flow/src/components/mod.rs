@@ -46,6 +46,10 @@ pub(crate) trait Component: Debug + Send + Sync {
         None
     }
 
+    fn takes_files(&self) -> bool {
+        false
+    }
+
     /// Whether its result goes to the caller.
     fn is_answer(&self) -> bool {
         false

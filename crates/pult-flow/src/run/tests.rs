@@ -6,7 +6,14 @@ use crate::testing::{Draft, KEY, MockGateway};
 
 async fn run(draft: &Draft, text: &str, mock: &MockGateway) -> Result<Vec<String>, RunError> {
     let gateway = Gateway::new(&mock.url, Some(KEY.into()), Some("default".into())).unwrap();
-    Ok(draft.flow().run(text, &gateway).await?.iter().map(ToString::to_string).collect())
+    let services = Services {
+        gateway,
+        secrets: Default::default(),
+        allowed_hosts: Vec::new(),
+        data_folder: "unused".into(),
+    };
+    let call = Call { text: text.into(), files: Vec::new(), conversation: pult_api::secret::Sha256::of("c") };
+    Ok(draft.flow().run(&call, &services, &|_| ()).await?.iter().map(ToString::to_string).collect())
 }
 
 /// The caller's text goes through `length` prompts that have this template.

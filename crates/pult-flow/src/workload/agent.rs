@@ -7,15 +7,16 @@ use a2a::{
     A2AError, Artifact, Message, Part, Role, SendMessageRequest, Task, TaskState, TaskStatus, error_code,
 };
 use parking_lot::Mutex;
-use secrecy::SecretString;
 use tokio::sync::Semaphore;
 use url::Url;
 
 use super::tasks::{Caller, RecentTasks};
-use super::{Health, WorkloadError, WorkloadSpec};
+use super::{Credentials, Health, WorkloadError, WorkloadSpec};
 use crate::Flow;
+use crate::call::Call;
 use crate::gateway::Gateway;
 use crate::run::MAX_TEXT_BYTES;
+use crate::services::Services;
 
 pub(super) const MAX_RUNS: usize = 256;
 const MAX_CONTEXT_ID_BYTES: usize = 256;
@@ -23,14 +24,15 @@ const MAX_CONTEXT_ID_BYTES: usize = 256;
 pub(super) struct Agent {
     pub spec: WorkloadSpec,
     pub flow: Flow,
-    gateway: Gateway,
+    services: Services,
     tasks: Mutex<RecentTasks>,
     runs: Arc<Semaphore>,
 }
 
 impl Agent {
     /// Fails now on what would fail every call.
-    pub fn new(spec: WorkloadSpec, flow: Flow, key: Option<SecretString>) -> Result<Self, WorkloadError> {
+    pub fn new(spec: WorkloadSpec, flow: Flow, credentials: Credentials) -> Result<Self, WorkloadError> {
+        let Credentials { key, secrets } = credentials;
         for model in flow.model_uses() {
             if key.is_none() {
                 return Err(WorkloadError::NoKey);
@@ -43,7 +45,9 @@ impl Agent {
             }
         }
         let gateway = Gateway::new(&spec.gateway_url, key, spec.default_model.clone())?;
-        Ok(Self { spec, flow, gateway, tasks: Mutex::default(), runs: Arc::new(Semaphore::new(MAX_RUNS)) })
+        let (allowed_hosts, data_folder) = (spec.allowed_hosts.clone(), spec.data_folder.clone());
+        let services = Services { gateway, secrets, allowed_hosts, data_folder };
+        Ok(Self { spec, flow, services, tasks: Mutex::default(), runs: Arc::new(Semaphore::new(MAX_RUNS)) })
     }
 
     pub fn health(&self) -> Health {
@@ -93,7 +97,12 @@ impl Agent {
             self.tasks.lock().put(caller, working.clone());
         }
         let run = async move {
-            self.work(&mut task, &text).await;
+            let call = Call {
+                text: text.into(),
+                files: Vec::new(),
+                conversation: caller.conversation(&task.context_id),
+            };
+            self.work(&mut task, &call).await;
             self.tasks.lock().put(caller, task.clone());
             drop(permit);
             task
@@ -107,8 +116,8 @@ impl Agent {
         }
     }
 
-    async fn work(&self, task: &mut Task, text: &str) {
-        match self.flow.run(text, &self.gateway).await {
+    async fn work(&self, task: &mut Task, call: &Call) {
+        match self.flow.run(call, &self.services, &|_| ()).await {
             Ok(answers) => {
                 task.artifacts = Some(answers.iter().map(|answer| artifact(answer)).collect());
                 task.status = status(TaskState::Completed, None);

@@ -14,6 +14,7 @@ mod http;
 mod rpc;
 mod tasks;
 
+use std::collections::BTreeMap;
 use std::io;
 use std::net::Ipv4Addr;
 use std::path::{Path, PathBuf};
@@ -29,7 +30,7 @@ use tokio_util::sync::CancellationToken;
 
 use self::agent::Agent;
 use self::folder::Folder;
-use crate::Finding;
+use crate::{Finding, Secrets};
 
 /// A [`WorkloadSpec`], as JSON.
 pub const SPEC_FILE: &str = "spec.json";
@@ -40,6 +41,8 @@ pub const LOCK_FILE: &str = "lock";
 pub const RUNNING_FILE: &str = "running.json";
 /// The environment variable with the agent's key for the gateway.
 pub const KEY_VARIABLE: &str = "PULT_KEY";
+/// The environment variable with the agent's secrets, as a JSON object.
+pub const SECRETS_VARIABLE: &str = "PULT_SECRETS";
 
 const DRAIN_TIME: Duration = Duration::from_secs(30);
 /// What open requests get once nobody wants the workload.
@@ -59,6 +62,25 @@ pub struct WorkloadSpec {
     pub default_model: Option<String>,
     /// Of the bearer token that the registry presents.
     pub registry_secret: Sha256,
+    /// What the flow's own requests may reach.
+    #[serde(default)]
+    pub allowed_hosts: Vec<String>,
+    /// The agent's own, which outlasts restarts and versions. Two versions share it during an upgrade.
+    #[serde(default)]
+    pub data_folder: PathBuf,
+    /// The Python of an environment that has lfx, for a flow that needs it.
+    #[serde(default)]
+    pub lfx_python: Option<PathBuf>,
+    /// The revision of each secret that the process was started with.
+    #[serde(default)]
+    pub secret_revisions: BTreeMap<String, String>,
+}
+
+/// What a workload is given in its environment, and never on disk.
+#[derive(Default)]
+pub struct Credentials {
+    pub key: Option<SecretString>,
+    pub secrets: Secrets,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -105,10 +127,10 @@ pub enum WorkloadError {
 }
 
 /// Serves the flow in `folder` until SIGTERM, or until its spec is removed.
-pub async fn run(folder: &Path, key: Option<SecretString>) -> Result<(), WorkloadError> {
+pub async fn run(folder: &Path, credentials: Credentials) -> Result<(), WorkloadError> {
     // Before anybody can learn the process id, so that an early signal is not fatal.
     let mut terminate = signal(SignalKind::terminate()).map_err(WorkloadError::Serve)?;
-    run_until(folder, key, async move {
+    run_until(folder, credentials, async move {
         terminate.recv().await;
     })
     .await
@@ -116,14 +138,14 @@ pub async fn run(folder: &Path, key: Option<SecretString>) -> Result<(), Workloa
 
 async fn run_until(
     folder: &Path,
-    key: Option<SecretString>,
+    credentials: Credentials,
     terminated: impl Future<Output = ()>,
 ) -> Result<(), WorkloadError> {
     let folder = Folder::claim(folder).await?;
     let (spec, flow) = folder.load()?;
     let listener = Listener::bind((Ipv4Addr::LOCALHOST, 0).into(), None)?;
     let url = listener.url();
-    let router = http::router(Agent::new(spec, flow, key)?, &url);
+    let router = http::router(Agent::new(spec, flow, credentials)?, &url);
     folder.announce(&Running { pid: std::process::id(), url })?;
 
     let stop = CancellationToken::new();

@@ -17,6 +17,10 @@ impl Caller {
     pub fn new(id: &[u8]) -> Self {
         Self(Sha256::of(id))
     }
+
+    pub fn conversation(self, context_id: &str) -> Sha256 {
+        Sha256::of([&self.0.0, context_id.as_bytes()].concat())
+    }
 }
 
 #[derive(Default)]

@@ -7,12 +7,13 @@ mod replica;
 mod routes;
 mod server;
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 pub use args::{GatewayArgs, RegistryArgs, ServeArgs};
 pub use data_folder::{ADMIN_TOKEN_FILE, URL_FILE, default_data_folder};
 pub use process::runtime;
-use pult_flow::workload::{KEY_VARIABLE, WorkloadError};
+use pult_flow::workload::{Credentials, KEY_VARIABLE, SECRETS_VARIABLE, WorkloadError};
 pub use replica::{gateway, registry};
 pub use server::Server;
 
@@ -37,7 +38,13 @@ pub struct WorkloadArgs {
 pub fn workload(args: WorkloadArgs) -> anyhow::Result<()> {
     tracing_subscriber::fmt().with_writer(std::io::stderr).with_ansi(false).with_target(false).init();
     let key = std::env::var(KEY_VARIABLE).ok().map(Into::into);
-    match runtime(Some(1))?.block_on(pult_flow::workload::run(&args.folder, key)) {
+    let secrets: BTreeMap<String, String> = match std::env::var(SECRETS_VARIABLE) {
+        Ok(json) => serde_json::from_str(&json)
+            .map_err(|_| anyhow::anyhow!("{SECRETS_VARIABLE} is not a JSON object of texts"))?,
+        Err(_) => BTreeMap::new(),
+    };
+    let secrets = secrets.into_iter().map(|(id, value)| (id, value.into())).collect();
+    match runtime(Some(1))?.block_on(pult_flow::workload::run(&args.folder, Credentials { key, secrets })) {
         Err(refusal @ (WorkloadError::FlowChanged(_) | WorkloadError::FlowRefused(_))) => {
             eprintln!("{refusal}");
             std::process::exit(pult_control::WORKLOAD_REFUSED.into())

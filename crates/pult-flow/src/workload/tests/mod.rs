@@ -26,12 +26,21 @@ fn prepare(flow: &str, gateway_url: &str, edit: impl FnOnce(&mut WorkloadSpec)) 
         gateway_url: gateway_url.into(),
         default_model: Some("chat".into()),
         registry_secret: Sha256::of(REGISTRY_SECRET),
+        allowed_hosts: Vec::new(),
+        data_folder: PathBuf::new(),
+        lfx_python: None,
+        secret_revisions: BTreeMap::new(),
     };
-    edit(&mut spec);
     let folder = tempfile::tempdir().unwrap();
+    spec.data_folder = folder.path().join("data");
+    edit(&mut spec);
     fs::write(folder.path().join(SPEC_FILE), serde_json::to_vec(&spec).unwrap()).unwrap();
     fs::write(folder.path().join(FLOW_FILE), flow).unwrap();
     folder
+}
+
+fn with_key(key: Option<&str>) -> Credentials {
+    Credentials { key: key.map(Into::into), ..Credentials::default() }
 }
 
 async fn until<T>(mut found: impl AsyncFnMut() -> Option<T>) -> T {
@@ -61,7 +70,7 @@ impl Workload {
         let folder = prepare(EXAMPLE, &gateway.url, |_| ());
         let terminate = CancellationToken::new();
         let (path, terminated) = (folder.path().to_owned(), terminate.clone().cancelled_owned());
-        let process = tokio::spawn(async move { run_until(&path, Some(KEY.into()), terminated).await });
+        let process = tokio::spawn(async move { run_until(&path, with_key(Some(KEY)), terminated).await });
         let announced = until(async || fs::read(folder.path().join(RUNNING_FILE)).ok()).await;
         let Running { pid, url } = serde_json::from_slice(&announced).unwrap();
         assert_eq!(pid, std::process::id());
