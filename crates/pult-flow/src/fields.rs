@@ -8,10 +8,13 @@ use std::fmt::Display;
 
 use serde_json::Value;
 
-use crate::document::{Document, Field, Node};
+use crate::components;
+use crate::document::{Document, Edge, Field, Node};
 use crate::finding::FindingKind::{Component, Structure};
 use crate::finding::{FindingKind, Findings, Place};
-use crate::run::{Input, MAX_TEXT_BYTES, Message};
+use crate::flow::VariableUse;
+use crate::payload::Payload;
+use crate::run::{Input, MAX_TEXT_BYTES, Port, Source};
 
 pub(crate) struct Fields<'a, 'f> {
     document: &'f Document<'a>,
@@ -19,12 +22,13 @@ pub(crate) struct Fields<'a, 'f> {
     findings: &'f mut Findings,
     /// The fields that may have an edge.
     ports: HashSet<String>,
-    needs: Vec<usize>,
+    needs: Vec<Port>,
+    variables: Vec<VariableUse>,
 }
 
 impl<'a, 'f> Fields<'a, 'f> {
     pub fn new(document: &'f Document<'a>, index: usize, findings: &'f mut Findings) -> Self {
-        Self { document, index, findings, ports: HashSet::new(), needs: Vec::new() }
+        Self { document, index, findings, ports: HashSet::new(), needs: Vec::new(), variables: Vec::new() }
     }
 
     pub fn node(&self) -> &'f Node<'a> {
@@ -49,8 +53,7 @@ impl<'a, 'f> Fields<'a, 'f> {
         }
         let field = self.node().field(name).filter(|field| !field.is_hidden() && !field.is_empty());
         if field.is_some_and(Field::names_variable) {
-            let problem =
-                "takes its value from a Langflow variable, which pult does not have; type the value in";
+            let problem = "is a setting, and cannot take its value from a variable; type the value in";
             self.report(Component, name, problem);
             return None;
         }
@@ -92,19 +95,73 @@ impl<'a, 'f> Fields<'a, 'f> {
         })
     }
 
-    /// Text that comes over the field's edge or, without one, is stored in it.
+    /// Whether an edge leaves this output of the node.
+    pub fn is_used(&self, output: &str) -> bool {
+        self.document.edges.iter().any(|edge| edge.source == self.index && edge.output == output)
+    }
+
+    /// Text that comes over the field's edge or, without one, from its variable or stored value.
     pub fn input(&mut self, name: &str) -> Input {
-        self.ports.insert(name.to_owned());
-        let mut sources = self.document.edges_into(self.index).filter(|edge| edge.field == name);
-        let Some(source) = sources.next().map(|edge| edge.source) else {
+        self.input_or(name, "")
+    }
+
+    /// `stock` stands in for a field that the node does not have.
+    pub fn input_or(&mut self, name: &str, stock: &str) -> Input {
+        self.linked(name).unwrap_or_else(|| {
             // Langflow reads a typed `\n` as a line break.
-            return Input::Stored(Message::new(self.text(name).replace("\\n", "\n")));
-        };
-        if sources.any(|edge| edge.source != source) {
+            let text = if self.has(name) { self.text(name) } else { stock }.replace("\\n", "\n");
+            Input { field: name.to_owned(), source: Source::Stored(Payload::text(text)) }
+        })
+    }
+
+    /// As [`Self::input`], for a field that stores any JSON: a list, a table, a number. It reads as data.
+    pub fn data_input(&mut self, name: &str) -> Input {
+        self.linked(name).unwrap_or_else(|| {
+            let stored = Payload::data(self.value(name).cloned().unwrap_or_default());
+            Input { field: name.to_owned(), source: Source::Stored(stored) }
+        })
+    }
+
+    fn linked(&mut self, name: &str) -> Option<Input> {
+        self.edge(name).or_else(|| {
+            let field =
+                self.node().field(name).filter(|field| !field.is_hidden() && field.names_variable())?;
+            Some(self.variable(name, field.value().as_str()?))
+        })
+    }
+
+    /// The secret that `field`, or a cell of it, names.
+    pub fn variable(&mut self, field: &str, name: &str) -> Input {
+        let (node, field) = (self.node().label.id.to_owned(), field.to_owned());
+        self.variables.push(VariableUse { node, field: field.clone(), name: name.to_owned() });
+        Input { field, source: Source::Variable(name.to_owned()) }
+    }
+
+    /// The field's one edge.
+    pub fn edge(&mut self, name: &str) -> Option<Input> {
+        let mut edges = self.edges(name);
+        if edges.len() > 1 {
             self.report(Structure, name, "has several edges and takes one; join the texts in a Prompt");
         }
-        self.needs.push(source);
-        Input::Edge(source)
+        edges.pop()
+    }
+
+    /// Each edge into a field that takes any number.
+    pub fn edges(&mut self, name: &str) -> Vec<Input> {
+        self.ports.insert(name.to_owned());
+        // An output that does not exist is reported at its own node.
+        let port = |edge: &Edge<'_>| {
+            let kind = components::native(&self.document.nodes[edge.source]);
+            Port {
+                node: edge.source,
+                output: kind.and_then(|kind| kind.output(edge.output)).unwrap_or_default(),
+            }
+        };
+        let mut seen = HashSet::new();
+        let edges = self.document.edges_into(self.index).filter(|edge| edge.field == name);
+        let ports: Vec<_> = edges.map(port).filter(|&port| seen.insert(port)).collect();
+        self.needs.extend(&ports);
+        ports.into_iter().map(|port| Input { field: name.to_owned(), source: Source::Edge(port) }).collect()
     }
 
     /// Allows edges into fields that have no effect here.
@@ -112,13 +169,13 @@ impl<'a, 'f> Fields<'a, 'f> {
         self.ports.extend(names.iter().map(|&name| name.to_owned()));
     }
 
-    /// Reports the edges that the component did not take, and returns the nodes that it needs.
-    pub fn finish(mut self) -> Vec<usize> {
+    /// Reports the edges that the component did not take, and returns the outputs and secrets that it needs.
+    pub fn finish(mut self) -> (Vec<Port>, Vec<VariableUse>) {
         for edge in self.document.edges_into(self.index) {
             if !self.ports.contains(edge.field) {
                 self.report(Structure, edge.field, "takes no edge in pult; delete the edge");
             }
         }
-        self.needs
+        (self.needs, self.variables)
     }
 }

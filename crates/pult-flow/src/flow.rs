@@ -1,12 +1,16 @@
 //! Compiling a document into a flow.
 
+use std::sync::Arc;
+
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::components::{self, Component};
+use crate::components::{self, Component, Kind};
 use crate::document::{Document, filled_text};
 use crate::fields::Fields;
 use crate::finding::{Finding, FindingKind, Findings, Place, Shown, first_chars};
+use crate::run::Port;
+use crate::tool::{TOOL_OUTPUT, Toolset};
 use crate::{graph, screen};
 
 /// How much of the flow's name and description goes on the agent's card.
@@ -45,12 +49,18 @@ pub struct VariableUse {
 
 #[derive(Debug)]
 pub(crate) struct Step {
-    /// What an [`Input::Edge`](crate::run::Input::Edge) from this node holds.
+    /// How a [`Port`] names this node.
     pub index: usize,
     pub id: String,
     /// How errors name the node.
     pub label: String,
-    pub component: Box<dyn Component>,
+    pub component: Arc<dyn Component>,
+    /// Present in tool mode.
+    pub toolset: Option<Toolset>,
+    pub needs: Vec<Port>,
+    /// Those that other steps need.
+    pub outputs: Vec<&'static str>,
+    pub variables: Vec<VariableUse>,
 }
 
 /// A node that calls a model.
@@ -78,9 +88,9 @@ impl Flow {
         Ok(Self {
             name: text("name"),
             description: text("description"),
-            steps,
             engine: Engine::Native,
-            variables: Vec::new(),
+            variables: steps.iter().flat_map(|step| step.variables.clone()).collect(),
+            steps,
         })
     }
 
@@ -109,38 +119,47 @@ impl Flow {
 
 /// The steps mean something only if there is no finding.
 fn compile(document: &Document<'_>, findings: &mut Findings) -> Vec<Step> {
-    let (mut steps, mut needs, mut answers) = (Vec::new(), Vec::new(), Vec::new());
+    let mut steps = Vec::new();
     for (index, node) in document.nodes.iter().enumerate() {
-        let Some(kind) = components::admit(node, findings) else {
-            steps.push(None);
-            needs.push(Vec::new());
-            continue;
-        };
-        for edge in document.edges.iter().filter(|edge| edge.source == index && edge.output != kind.output) {
-            let problem = format_args!(
-                "has an edge from its output {}, which pult does not run; draw it from {}",
-                Shown(edge.output),
-                kind.output
-            );
-            findings.add(FindingKind::Component, Place::Node(node.label), problem);
-        }
-        let mut fields = Fields::new(document, index, findings);
-        let component = (kind.read)(&mut fields);
-        needs.push(fields.finish());
-        answers.extend(component.is_answer().then_some(index));
-        steps.push(Some(Step {
-            index,
-            id: node.label.id.to_owned(),
-            label: node.label.to_string(),
-            component,
-        }));
+        steps.push(components::admit(node, findings).map(|kind| read_step(document, index, kind, findings)));
     }
+    let answers = steps.iter().flatten().filter(|step| step.component.answer().is_some());
+    let answers: Vec<_> = answers.map(|step| step.index).collect();
     if answers.is_empty() {
         findings.add(FindingKind::Structure, Place::Flow, "has no Chat Output, so it cannot answer; add one");
     }
     check_cycles(document, findings);
+
+    let sources =
+        |step: &Option<Step>| step.iter().flat_map(|step| &step.needs).map(|port| port.node).collect();
+    let needs: Vec<_> = steps.iter().map(sources).collect();
     let order = graph::dependency_order(&needs, answers).unwrap_or_default();
-    order.into_iter().filter_map(|index| steps[index].take()).collect()
+    let mut steps: Vec<_> = order.into_iter().filter_map(|index| steps[index].take()).collect();
+    let needed: Vec<_> = steps.iter().flat_map(|step| step.needs.clone()).collect();
+    for step in steps.iter_mut().filter(|step| step.component.answer().is_none()) {
+        step.outputs.retain(|&output| needed.contains(&Port { node: step.index, output }));
+    }
+    steps
+}
+
+fn read_step(document: &Document<'_>, index: usize, kind: &'static Kind, findings: &mut Findings) -> Step {
+    let label = document.nodes[index].label;
+    for edge in
+        document.edges.iter().filter(|edge| edge.source == index && kind.output(edge.output).is_none())
+    {
+        let problem = format_args!(
+            "has an edge from its output {}, which pult does not run; draw it from {}",
+            Shown(edge.output),
+            kind.outputs.join(" or ")
+        );
+        findings.add(FindingKind::Component, Place::Node(label), problem);
+    }
+    let mut fields = Fields::new(document, index, findings);
+    let component = Arc::from((kind.read)(&mut fields));
+    let toolset = fields.is_used(TOOL_OUTPUT).then(|| Toolset::read(&mut fields, kind.offers, &component));
+    let (needs, variables) = fields.finish();
+    let (id, outputs) = (label.id.to_owned(), kind.outputs.to_vec());
+    Step { index, id, label: label.to_string(), component, toolset, needs, outputs, variables }
 }
 
 /// Looks at every edge, also those that no answer depends on.

@@ -8,7 +8,15 @@ use serde_json::Value;
 /// Leaves room for the longest text allowed, with every byte escaped.
 const MAX_ANSWER_BYTES: usize = 8 << 20;
 
-#[derive(Debug)]
+/// A model, and how to ask it.
+#[derive(Clone, Debug)]
+pub(crate) struct ModelSettings {
+    pub model: Model,
+    pub temperature: Option<f64>,
+    pub max_tokens: Option<u32>,
+}
+
+#[derive(Clone, Debug)]
 pub(crate) enum Model {
     Default,
     Named(String),

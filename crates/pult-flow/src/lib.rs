@@ -12,10 +12,13 @@ mod finding;
 mod flow;
 mod gateway;
 mod graph;
+mod payload;
+mod python;
 mod run;
 mod screen;
 mod services;
 mod template;
+mod tool;
 pub mod workload;
 
 #[cfg(test)]

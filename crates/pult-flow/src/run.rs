@@ -1,60 +1,32 @@
 //! Running a flow once, within limits.
 
+mod branches;
+mod context;
+
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::time::{Instant, timeout_at};
 
+use self::branches::Branches;
+use self::context::Shared;
+pub(crate) use self::context::{Input, Port, Run, Source};
 use crate::Flow;
 use crate::call::{Call, OnText};
-use crate::gateway::{Gateway, ModelError};
+use crate::flow::Step;
+use crate::gateway::ModelError;
+use crate::payload::Payload;
 use crate::services::Services;
+use crate::tool::TOOL_OUTPUT;
 
-/// For any one text: the caller's, a stored one, or a node's result.
+/// For any one text: the caller's, a stored one, or the result of a node or a tool.
 pub(crate) const MAX_TEXT_BYTES: usize = 1 << 20;
-/// For the results of all nodes together.
+/// For the results of all nodes and tools together.
 const MAX_RUN_BYTES: usize = 16 << 20;
 const MAX_RUN_TIME: Duration = Duration::from_secs(300);
-
-/// What travels over an edge.
-#[derive(Clone, Debug)]
-pub(crate) struct Message {
-    pub text: Arc<str>,
-    /// A model takes such a message for its own earlier turn.
-    pub from_assistant: bool,
-}
-
-impl Message {
-    pub fn new(text: impl Into<Arc<str>>) -> Self {
-        Self { text: text.into(), from_assistant: false }
-    }
-}
-
-/// Where a field's text comes from.
-#[derive(Debug)]
-pub(crate) enum Input {
-    Stored(Message),
-    /// The result of the node with this index.
-    Edge(usize),
-}
-
-/// All that a component may use while it runs.
-pub(crate) struct Run<'a> {
-    pub caller_text: Arc<str>,
-    pub gateway: &'a Gateway,
-    results: HashMap<usize, Message>,
-}
-
-impl Run<'_> {
-    /// Steps run in dependency order, so the source of an edge has its result.
-    pub fn get<'a>(&'a self, input: &'a Input) -> &'a Message {
-        match input {
-            Input::Stored(message) => message,
-            Input::Edge(source) => &self.results[source],
-        }
-    }
-}
+/// Calls of models and tools.
+const MAX_CALLS: usize = 500;
 
 /// Callers of the agent read these, so they hold no address and no secret.
 #[derive(Debug, thiserror::Error)]
@@ -65,10 +37,19 @@ pub(crate) enum StepError {
     RunTooLarge,
     #[error("the run did not end within {} seconds", MAX_RUN_TIME.as_secs())]
     OutOfTime,
-    #[error("there is no text to send to the model")]
-    NothingToAsk,
+    #[error("the run is over the limit of {MAX_CALLS} calls of models and tools")]
+    TooManyCalls,
     #[error(transparent)]
     Model(#[from] ModelError),
+    /// A component's own cause. Secrets are struck from it before anybody reads it.
+    #[error("{0}")]
+    Failed(String),
+}
+
+impl StepError {
+    pub fn failed(cause: impl ToString) -> Self {
+        Self::Failed(cause.to_string())
+    }
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -79,34 +60,70 @@ pub(crate) struct RunError {
 }
 
 impl Flow {
-    /// Returns the text of each Chat Output. Dropping the future ends the run.
+    /// Returns the text of each output node that was reached. Dropping the future ends the run.
     pub(crate) async fn run(
         &self,
         call: &Call,
         services: &Services,
-        _on_text: OnText<'_>,
+        on_text: OnText<'_>,
     ) -> Result<Vec<Arc<str>>, RunError> {
         let deadline = Instant::now() + MAX_RUN_TIME;
-        let mut run =
-            Run { caller_text: Arc::clone(&call.text), gateway: &services.gateway, results: HashMap::new() };
-        let (mut answers, mut bytes) = (Vec::new(), 0);
+        let failed = |step: &Step, cause| {
+            let cause = match cause {
+                StepError::Failed(text) => StepError::Failed(services.without_secrets(text)),
+                other => other,
+            };
+            RunError { node: step.label.clone(), cause }
+        };
         for step in &self.steps {
-            let failed = |cause| RunError { node: step.label.clone(), cause };
-            let outcome = timeout_at(deadline, step.component.run(&run)).await;
-            let message = outcome.unwrap_or(Err(StepError::OutOfTime)).map_err(failed)?;
-            bytes += message.text.len();
-            if message.text.len() > MAX_TEXT_BYTES {
-                return Err(failed(StepError::TextTooLong));
+            if let Some(unset) = step.variables.iter().find(|used| services.secret(&used.name).is_none()) {
+                return Err(failed(
+                    step,
+                    StepError::Failed(format!("the secret of its field {} is not set", unset.field)),
+                ));
             }
-            if bytes > MAX_RUN_BYTES {
-                return Err(failed(StepError::RunTooLarge));
+        }
+
+        let shared = Shared::default();
+        let (mut results, mut answers) = (HashMap::new(), Vec::new());
+        let mut branches = Branches::default();
+        for (position, step) in self.steps.iter().enumerate() {
+            let is_reached = branches.reach(step, &results);
+            for &output in &step.outputs {
+                let port = Port { node: step.index, output };
+                let mut payload = Payload::LeftOut;
+                if is_reached {
+                    let is_live = answers.is_empty() && self.feeds_next_answer(position, port);
+                    let run = Run::new(call, services, &shared, &results, is_live.then_some(on_text));
+                    let outcome = timeout_at(deadline, step.produce(run, output)).await;
+                    payload =
+                        outcome.unwrap_or(Err(StepError::OutOfTime)).map_err(|cause| failed(step, cause))?;
+                    if step.component.answer().is_some() {
+                        answers.push(payload.to_text());
+                    }
+                }
+                results.insert(port, payload);
             }
-            if step.component.is_answer() {
-                answers.push(Arc::clone(&message.text));
-            }
-            run.results.insert(step.index, message);
         }
         Ok(answers)
+    }
+
+    fn feeds_next_answer(&self, position: usize, port: Port) -> bool {
+        let next = self.steps[position..].iter().find_map(|step| step.component.answer());
+        next.is_some_and(|input| matches!(input.source, Source::Edge(source) if source == port))
+    }
+}
+
+impl Step {
+    async fn produce(&self, run: Run<'_>, output: &str) -> Result<Payload, StepError> {
+        let payload = match &self.toolset {
+            Some(toolset) if output == TOOL_OUTPUT => {
+                Payload::Tools(toolset.tools(self.component.list_tools(run).await?))
+            }
+            _ => self.component.run(run, output).await?,
+        };
+        run.count_bytes(payload.size())?;
+        Ok(payload)
     }
 }
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use secrecy::SecretString;
+use secrecy::{ExposeSecret as _, SecretString};
 
 use crate::gateway::Gateway;
 
@@ -15,4 +15,19 @@ pub(crate) struct Services {
     pub secrets: Secrets,
     pub allowed_hosts: Vec<String>,
     pub data_folder: PathBuf,
+}
+
+impl Services {
+    /// The value of a variable, as a flow spells its name.
+    pub fn secret(&self, name: &str) -> Option<&str> {
+        self.secrets.get(&name.to_lowercase()).map(|secret| secret.expose_secret())
+    }
+
+    pub fn without_secrets(&self, text: String) -> String {
+        let mut values: Vec<_> = self.secrets.values().map(|secret| secret.expose_secret()).collect();
+        // One secret may be a part of another.
+        values.sort_by_key(|value| std::cmp::Reverse(value.len()));
+        values.retain(|value| !value.is_empty());
+        values.into_iter().fold(text, |text, value| text.replace(value, "[secret]"))
+    }
 }

@@ -6,10 +6,11 @@ use super::{Component, Kind, Outcome, SESSION_FIELDS};
 use crate::document::Field;
 use crate::fields::Fields;
 use crate::finding::FindingKind;
-use crate::run::{Message, Run};
+use crate::payload::{Message, Payload};
+use crate::run::Run;
 
 pub(super) const KIND: Kind =
-    Kind { name: "ChatInput", aliases: &[], title: "Chat Input", output: "message", read };
+    Kind { name: "ChatInput", aliases: &[], title: "Chat Input", outputs: &["message"], offers: &[], read };
 
 #[derive(Debug)]
 struct ChatInput {
@@ -26,9 +27,10 @@ fn read(fields: &mut Fields<'_, '_>) -> Box<dyn Component> {
 }
 
 impl Component for ChatInput {
-    fn run<'a>(&'a self, run: &'a Run<'_>) -> Outcome<'a> {
-        Box::pin(async {
-            Ok(Message { text: Arc::clone(&run.caller_text), from_assistant: self.from_assistant })
+    fn run<'a>(&'a self, run: Run<'a>, _output: &'a str) -> Outcome<'a> {
+        Box::pin(async move {
+            let (text, files) = (Arc::clone(&run.call.text), run.call.files.clone());
+            Ok(Payload::Message(Message { text, files, from_assistant: self.from_assistant }))
         })
     }
 }

@@ -1,14 +1,13 @@
 //! Chat Output: the answer.
 
-use std::sync::Arc;
-
 use super::{Component, Kind, Outcome, SESSION_FIELDS};
 use crate::fields::Fields;
 use crate::finding::FindingKind;
-use crate::run::{Input, Message, Run};
+use crate::payload::{Message, Payload};
+use crate::run::{Input, Run};
 
 pub(super) const KIND: Kind =
-    Kind { name: "ChatOutput", aliases: &[], title: "Chat Output", output: "message", read };
+    Kind { name: "ChatOutput", aliases: &[], title: "Chat Output", outputs: &["message"], offers: &[], read };
 
 #[derive(Debug)]
 struct ChatOutput {
@@ -20,7 +19,7 @@ fn read(fields: &mut Fields<'_, '_>) -> Box<dyn Component> {
     fields.ignore(SESSION_FIELDS);
     fields.ignore(&["data_template"]);
     let input = fields.input("input_value");
-    if matches!(&input, Input::Stored(message) if message.text.is_empty()) {
+    if input.is_blank() {
         let problem = "has no edge and no text, so the answer would be empty; connect it";
         fields.report(FindingKind::Structure, "input_value", problem);
     }
@@ -28,12 +27,12 @@ fn read(fields: &mut Fields<'_, '_>) -> Box<dyn Component> {
 }
 
 impl Component for ChatOutput {
-    fn run<'a>(&'a self, run: &'a Run<'_>) -> Outcome<'a> {
-        let text = Arc::clone(&run.get(&self.input).text);
-        Box::pin(async { Ok(Message { text, from_assistant: self.from_assistant }) })
+    fn run<'a>(&'a self, run: Run<'a>, _output: &'a str) -> Outcome<'a> {
+        let message = Message::new(run.get(&self.input).to_markdown());
+        Box::pin(async { Ok(Payload::Message(Message { from_assistant: self.from_assistant, ..message })) })
     }
 
-    fn is_answer(&self) -> bool {
-        true
+    fn answer(&self) -> Option<&Input> {
+        Some(&self.input)
     }
 }

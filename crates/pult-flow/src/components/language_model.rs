@@ -8,13 +8,15 @@ use super::{Component, Kind, Outcome};
 use crate::document::filled_text;
 use crate::fields::Fields;
 use crate::gateway::{Chat, Model, Turn};
-use crate::run::{Input, Message, Run, StepError};
+use crate::payload::Payload;
+use crate::run::{Input, Run, StepError};
 
 pub(super) const KIND: Kind = Kind {
     name: "LanguageModelComponent",
     aliases: &[],
     title: "Language Model",
-    output: "text_output",
+    outputs: &["text_output"],
+    offers: &[],
     read,
 };
 
@@ -49,11 +51,11 @@ fn selection(value: &Value) -> Option<&str> {
 }
 
 impl Component for LanguageModel {
-    fn run<'a>(&'a self, run: &'a Run<'_>) -> Outcome<'a> {
-        Box::pin(async {
-            let (system, input) = (&*run.get(&self.system).text, run.get(&self.input));
+    fn run<'a>(&'a self, run: Run<'a>, _output: &'a str) -> Outcome<'a> {
+        Box::pin(async move {
+            let (system, input) = (&*run.text(&self.system), run.message(&self.input));
             if system.is_empty() && input.text.is_empty() {
-                return Err(StepError::NothingToAsk);
+                return Err(StepError::failed("there is no text to send to the model"));
             }
             let mut messages = Vec::from_iter((!system.is_empty()).then_some(Turn::System(system)));
             messages.push(if input.from_assistant {
@@ -63,7 +65,7 @@ impl Component for LanguageModel {
             });
             let chat =
                 Chat { messages, temperature: self.temperature, max_completion_tokens: self.max_tokens };
-            Ok(Message::new(run.gateway.complete(&self.model, &chat).await?))
+            Ok(Payload::text(run.services.gateway.complete(&self.model, &chat).await?))
         })
     }
 

@@ -1,8 +1,16 @@
 //! The Langflow components that run natively.
 //!
-//! To add one, write a module with a [`Kind`] and a [`Component`], list it in [`KINDS`], and put the
-//! hash of its code in `stock.tsv`.
+//! To add one, write a module with a [`Kind`] and a [`Component`], and list it in [`KINDS`].
+//! `calculator.rs` is a short example.
+//!
+//! - `read` takes settings from [`Fields`], and an [`Input`] for each field whose value may come from
+//!   an edge, a secret or a model's argument. `run` reads those through [`Run`], which also holds the
+//!   call and the services.
+//! - `run` is called once for each output that another node needs.
+//! - For tool mode, list `TOOL_OUTPUT` among the outputs, and an [`Offer`] for each fixed tool. Tools
+//!   known only at run time come from [`Component::list_tools`]. `tools_metadata` is applied to both.
 
+mod calculator;
 mod chat_input;
 mod chat_output;
 mod language_model;
@@ -16,9 +24,12 @@ use crate::document::Node;
 use crate::fields::Fields;
 use crate::finding::{FindingKind, Findings, Place, Shown};
 use crate::gateway::Model;
-use crate::run::{Message, Run, StepError};
+use crate::payload::Payload;
+use crate::run::{Input, Run, StepError};
+use crate::tool::{Offer, Tool};
 
-const KINDS: &[Kind] = &[chat_input::KIND, chat_output::KIND, prompt::KIND, language_model::KIND];
+const KINDS: &[Kind] =
+    &[chat_input::KIND, chat_output::KIND, prompt::KIND, language_model::KIND, calculator::KIND];
 
 /// Where the two chat components keep a conversation, which does not change an answer.
 const SESSION_FIELDS: &[&str] = &["sender_name", "session_id", "context_id"];
@@ -30,16 +41,29 @@ pub(crate) struct Kind {
     aliases: &'static [&'static str],
     /// Its name in the editor.
     title: &'static str,
-    /// The output that edges may leave from.
-    pub output: &'static str,
+    /// Those that edges may leave from.
+    pub outputs: &'static [&'static str],
+    pub offers: &'static [Offer],
     pub read: fn(&mut Fields<'_, '_>) -> Box<dyn Component>,
 }
 
-pub(crate) type Outcome<'a> = Pin<Box<dyn Future<Output = Result<Message, StepError>> + Send + 'a>>;
+impl Kind {
+    pub fn output(&self, name: &str) -> Option<&'static str> {
+        self.outputs.iter().copied().find(|&output| output == name)
+    }
+}
+
+pub(crate) type Pending<'a, T> = Pin<Box<dyn Future<Output = Result<T, StepError>> + Send + 'a>>;
+pub(crate) type Outcome<'a> = Pending<'a, Payload>;
 
 /// A node with its settings read.
 pub(crate) trait Component: Debug + Send + Sync {
-    fn run<'a>(&'a self, run: &'a Run<'_>) -> Outcome<'a>;
+    fn run<'a>(&'a self, run: Run<'a>, output: &'a str) -> Outcome<'a>;
+
+    /// Its tools beyond the [`Kind::offers`].
+    fn list_tools<'a>(&'a self, _run: Run<'a>) -> Pending<'a, Vec<Tool>> {
+        Box::pin(async { Ok(Vec::new()) })
+    }
 
     /// The model that it calls, which the agent's key must grant.
     fn model(&self) -> Option<&Model> {
@@ -50,16 +74,19 @@ pub(crate) trait Component: Debug + Send + Sync {
         false
     }
 
-    /// Whether its result goes to the caller.
-    fn is_answer(&self) -> bool {
-        false
+    /// The field that goes to the caller, if the node is an output of the flow.
+    fn answer(&self) -> Option<&Input> {
+        None
     }
+}
+
+pub(crate) fn native(node: &Node<'_>) -> Option<&'static Kind> {
+    KINDS.iter().find(|kind| kind.name == node.component || kind.aliases.contains(&node.component))
 }
 
 /// Finds the node's kind, and reports a component or code that is not allowed.
 pub(crate) fn admit(node: &Node<'_>, findings: &mut Findings) -> Option<&'static Kind> {
-    let known = |kind: &&Kind| kind.name == node.component || kind.aliases.contains(&node.component);
-    let Some(kind) = KINDS.iter().find(known) else {
+    let Some(kind) = native(node) else {
         let problem = format_args!(
             "needs the component {}, which pult does not run; build the flow from {}",
             Shown(node.component),

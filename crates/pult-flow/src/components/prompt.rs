@@ -4,11 +4,18 @@ use super::{Component, Kind, Outcome};
 use crate::fields::Fields;
 use crate::finding::FindingKind::Structure;
 use crate::finding::Shown;
-use crate::run::{Input, MAX_TEXT_BYTES, Message, Run, StepError};
+use crate::payload::Payload;
+use crate::run::{Input, MAX_TEXT_BYTES, Run, StepError};
 use crate::template::{Brackets, Template};
 
-pub(super) const KIND: Kind =
-    Kind { name: "Prompt Template", aliases: &["Prompt"], title: "Prompt", output: "prompt", read };
+pub(super) const KIND: Kind = Kind {
+    name: "Prompt Template",
+    aliases: &["Prompt"],
+    title: "Prompt",
+    outputs: &["prompt"],
+    offers: &[],
+    read,
+};
 
 #[derive(Debug)]
 struct Prompt {
@@ -43,10 +50,11 @@ fn read(fields: &mut Fields<'_, '_>) -> Box<dyn Component> {
 }
 
 impl Component for Prompt {
-    fn run<'a>(&'a self, run: &'a Run<'_>) -> Outcome<'a> {
-        Box::pin(async {
-            let values: Vec<&str> = self.inputs.iter().map(|input| &*run.get(input).text).collect();
-            self.template.fill(&values, MAX_TEXT_BYTES).map(Message::new).ok_or(StepError::TextTooLong)
+    fn run<'a>(&'a self, run: Run<'a>, _output: &'a str) -> Outcome<'a> {
+        Box::pin(async move {
+            let values: Vec<_> = self.inputs.iter().map(|input| run.text(input)).collect();
+            let values: Vec<&str> = values.iter().map(AsRef::as_ref).collect();
+            self.template.fill(&values, MAX_TEXT_BYTES).map(Payload::text).ok_or(StepError::TextTooLong)
         })
     }
 }

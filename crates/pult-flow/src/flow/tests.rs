@@ -84,7 +84,7 @@ fn each_fault_of_a_graph_has_one_finding_at_its_place() {
         (example().edge("answer", "message", "answer", "session_id"), "Structure answer."),
         (example().edge("question", "message", "answer", "input_value"), "Structure answer.input_value"),
         (example().edge("question", "message", "model", "model"), "Structure model.model"),
-        (example().edge("model", "model_output", "answer", "session_id"), "Component model."),
+        (example().edge("model", "no_output", "answer", "session_id"), "Component model."),
         (example().set("instructions", "template", "{missing}"), "Structure instructions.template"),
         (
             example().set("instructions", "length", "x".repeat(MAX_TEXT_BYTES + 1)),
@@ -114,9 +114,9 @@ fn a_graph_past_the_limits_is_refused_unread() {
 #[test]
 fn a_name_cannot_break_the_line_or_drive_a_terminal() {
     let id = format!("Ответ\n\u{1b}[2J\u{202e}{}", "я".repeat(500));
-    let [finding] = Draft::example().node(&id, "Agent").findings().try_into().unwrap();
-    assert!(finding.message.starts_with(r#"node "Agent" (Ответ\n\u{1b}[2J\u{202e}яя"#), "{finding}");
-    assert!(finding.message.contains("я…): needs the component Agent"), "{finding}");
+    let [finding] = Draft::example().node(&id, "Alien").findings().try_into().unwrap();
+    assert!(finding.message.starts_with(r#"node "Alien" (Ответ\n\u{1b}[2J\u{202e}яя"#), "{finding}");
+    assert!(finding.message.contains("я…): needs the component Alien"), "{finding}");
 }
 
 fn pointers(value: &Value, at: String, all: &mut Vec<String>) {

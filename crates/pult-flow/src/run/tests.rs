@@ -2,6 +2,7 @@ use axum::http::StatusCode;
 use serde_json::json;
 
 use super::*;
+use crate::gateway::Gateway;
 use crate::testing::{Draft, KEY, MockGateway};
 
 async fn run(draft: &Draft, text: &str, mock: &MockGateway) -> Result<Vec<String>, RunError> {
