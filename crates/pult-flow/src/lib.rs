@@ -12,6 +12,7 @@ mod finding;
 mod flow;
 mod gateway;
 mod graph;
+mod outside;
 mod payload;
 mod python;
 mod run;
@@ -26,6 +27,7 @@ mod testing;
 
 pub use finding::{Finding, FindingKind};
 pub use flow::{Engine, Flow, ModelUse, VariableUse};
+pub use outside::check_host_pattern;
 pub use services::Secrets;
 
 /// A small flow that answers with the default model.

@@ -109,6 +109,7 @@ impl<'a> Workload<'a> {
             default_model,
             registry_secret: Sha256::of_secret(&route_secret(self.plane, &self.agent.id)),
             allowed_hosts: Vec::new(),
+            search_url: None,
             data_folder: self.plane.runtime.data_folder(&self.agent.id),
             lfx_python: None,
             secret_revisions: Default::default(),

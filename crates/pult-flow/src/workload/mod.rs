@@ -65,6 +65,9 @@ pub struct WorkloadSpec {
     /// What the flow's own requests may reach.
     #[serde(default)]
     pub allowed_hosts: Vec<String>,
+    /// Replaces the origin of Web Search's engines.
+    #[serde(default)]
+    pub search_url: Option<String>,
     /// The agent's own, which outlasts restarts and versions. Two versions share it during an upgrade.
     #[serde(default)]
     pub data_folder: PathBuf,

@@ -27,6 +27,7 @@ fn prepare(flow: &str, gateway_url: &str, edit: impl FnOnce(&mut WorkloadSpec)) 
         default_model: Some("chat".into()),
         registry_secret: Sha256::of(REGISTRY_SECRET),
         allowed_hosts: Vec::new(),
+        search_url: None,
         data_folder: PathBuf::new(),
         lfx_python: None,
         secret_revisions: BTreeMap::new(),

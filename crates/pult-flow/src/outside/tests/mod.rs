@@ -1,0 +1,74 @@
+//! Sites on loopback, and a client that resolves no real name.
+
+mod client;
+mod guard;
+
+use std::net::Ipv4Addr;
+use std::sync::Arc;
+
+use axum::body::to_bytes;
+use axum::http::HeaderMap;
+use axum::response::{IntoResponse, Response};
+use parking_lot::Mutex;
+
+use super::Outside;
+use crate::Secrets;
+
+pub const SECRET: &str = "open/Sesame+1";
+
+#[derive(Clone)]
+pub struct Seen {
+    pub method: String,
+    /// With the query.
+    pub path: String,
+    pub headers: HeaderMap,
+    pub body: String,
+}
+
+pub struct Site {
+    pub port: u16,
+    seen: Arc<Mutex<Vec<Seen>>>,
+}
+
+impl Site {
+    pub async fn start<R: IntoResponse>(answer: impl Fn(&Seen) -> R + Send + Sync + 'static) -> Self {
+        let listener = tokio::net::TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await.unwrap();
+        let site = Self { port: listener.local_addr().unwrap().port(), seen: Arc::default() };
+        let (log, answer) = (site.seen.clone(), Arc::new(answer));
+        let router = axum::Router::new().fallback(async move |request: axum::extract::Request| -> Response {
+            let (head, body) = request.into_parts();
+            let body = String::from_utf8(to_bytes(body, usize::MAX).await.unwrap().into()).unwrap();
+            let seen = Seen {
+                method: head.method.to_string(),
+                path: head.uri.to_string(),
+                headers: head.headers,
+                body,
+            };
+            log.lock().push(seen.clone());
+            answer(&seen).into_response()
+        });
+        tokio::spawn(async { axum::serve(listener, router).await });
+        site
+    }
+
+    pub fn host(&self) -> String {
+        format!("127.0.0.1:{}", self.port)
+    }
+
+    pub fn url(&self, path: &str) -> String {
+        format!("http://{}{path}", self.host())
+    }
+
+    pub fn seen(&self) -> Vec<Seen> {
+        self.seen.lock().clone()
+    }
+}
+
+pub fn secrets() -> Secrets {
+    [("token".to_owned(), SECRET.into())].into()
+}
+
+/// Every name is loopback to it.
+pub fn outside(allowed_hosts: &[impl AsRef<str>]) -> Outside {
+    Outside::new(allowed_hosts, &secrets()).resolving(|_| vec![Ipv4Addr::LOCALHOST.into()])
+}
