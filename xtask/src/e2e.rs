@@ -56,7 +56,7 @@ fn build(root: &Path) -> anyhow::Result<PathBuf> {
         .context("cargo built no executable")
 }
 
-fn output_of(command: &mut Command) -> anyhow::Result<String> {
+pub fn output_of(command: &mut Command) -> anyhow::Result<String> {
     let program = command.get_program().display().to_string();
     let output =
         command.stderr(Stdio::inherit()).output().with_context(|| format!("cannot start {program}"))?;

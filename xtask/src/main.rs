@@ -2,6 +2,7 @@
 
 mod bench;
 mod e2e;
+mod stock;
 
 use clap::Parser;
 
@@ -10,13 +11,16 @@ use clap::Parser;
 enum Task {
     /// Install and start the real services, and test pult against them
     E2e(e2e::Args),
-    /// Measure the gateway beside its peers
+    /// Measure the gateway and agents beside their peers
     Bench(bench::Args),
+    /// Regenerate the table of stock components from the wheels of each Langflow release
+    Stock,
 }
 
 fn main() -> anyhow::Result<()> {
     match Task::parse() {
         Task::E2e(args) => e2e::run(&args),
         Task::Bench(args) => bench::run(&args),
+        Task::Stock => stock::run(),
     }
 }

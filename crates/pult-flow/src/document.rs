@@ -78,9 +78,9 @@ impl<'a> Document<'a> {
             let handle = &raw["data"][handle];
             handle["id"].as_str().zip(handle[port].as_str())
         };
-        let Some(((source_id, output), (target_id, field))) =
-            end("sourceHandle", "name").zip(end("targetHandle", "fieldName"))
-        else {
+        // The edge that closes a Loop ends at one of its outputs.
+        let target = end("targetHandle", "fieldName").or_else(|| end("targetHandle", "name"));
+        let Some(((source_id, output), (target_id, field))) = end("sourceHandle", "name").zip(target) else {
             let problem = "lacks data.sourceHandle {id, name} or data.targetHandle {id, fieldName}; \
                            draw the edge again";
             findings.add(Structure, Place::Path(path), problem);

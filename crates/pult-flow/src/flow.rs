@@ -11,7 +11,7 @@ use crate::fields::Fields;
 use crate::finding::{Finding, FindingKind, Findings, Place, Shown, first_chars};
 use crate::run::Port;
 use crate::tool::{TOOL_OUTPUT, Toolset};
-use crate::{graph, screen};
+use crate::{catalog, graph, screen};
 
 /// How much of the flow's name and description goes on the agent's card.
 const MAX_CARD_CHARS: usize = 2000;
@@ -24,6 +24,7 @@ pub struct Flow {
     /// The nodes that lead to an answer, each after those that it needs.
     pub(crate) steps: Vec<Step>,
     engine: Engine,
+    models: Vec<ModelUse>,
     variables: Vec<VariableUse>,
 }
 
@@ -80,18 +81,19 @@ impl Flow {
             return Err(findings.into_vec());
         };
         screen::check(document, &graph, &mut findings);
-        let steps = compile(&graph, &mut findings);
+        let (engine, steps, (models, variables)) = match catalog::needs_lfx(&graph) {
+            Some(cause) => (Engine::Lfx, Vec::new(), catalog::check_for_lfx(&graph, cause, &mut findings)),
+            None => {
+                let steps = compile(&graph, &mut findings);
+                let uses = uses(&steps);
+                (Engine::Native, steps, uses)
+            }
+        };
         if !findings.is_empty() {
             return Err(findings.into_vec());
         }
         let text = |key| filled_text(&document[key]).map(|text| first_chars(text, MAX_CARD_CHARS).to_owned());
-        Ok(Self {
-            name: text("name"),
-            description: text("description"),
-            engine: Engine::Native,
-            variables: steps.iter().flat_map(|step| step.variables.clone()).collect(),
-            steps,
-        })
+        Ok(Self { name: text("name"), description: text("description"), steps, engine, models, variables })
     }
 
     pub const fn engine(&self) -> Engine {
@@ -107,14 +109,19 @@ impl Flow {
         self.steps.iter().any(|step| step.component.takes_files())
     }
 
-    /// The nodes that call a model, in the order in which they run.
+    /// The nodes that call a model. Those of a native flow are in the order in which they run.
     pub fn model_uses(&self) -> Vec<ModelUse> {
-        let model_use = |step: &Step| {
-            let name = step.component.model()?.name().map(str::to_owned);
-            Some(ModelUse { node: step.id.clone(), name })
-        };
-        self.steps.iter().filter_map(model_use).collect()
+        self.models.clone()
     }
+}
+
+fn uses(steps: &[Step]) -> (Vec<ModelUse>, Vec<VariableUse>) {
+    let model_use = |step: &Step| {
+        let name = step.component.model()?.name().map(str::to_owned);
+        Some(ModelUse { node: step.id.clone(), name })
+    };
+    let variables = steps.iter().flat_map(|step| step.variables.clone());
+    (steps.iter().filter_map(model_use).collect(), variables.collect())
 }
 
 /// The steps mean something only if there is no finding.

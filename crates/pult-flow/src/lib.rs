@@ -5,6 +5,7 @@
 //! valid, so running one can fail only on its model, a limit or the clock.
 
 mod call;
+mod catalog;
 mod components;
 mod document;
 mod fields;

@@ -15,14 +15,14 @@ mod chat_input;
 mod chat_output;
 mod language_model;
 mod prompt;
-mod stock;
+pub(crate) mod stock;
 
 use std::fmt::Debug;
 use std::pin::Pin;
 
 use crate::document::Node;
 use crate::fields::Fields;
-use crate::finding::{FindingKind, Findings, Place, Shown};
+use crate::finding::{FindingKind, Findings, Place};
 use crate::gateway::Model;
 use crate::payload::Payload;
 use crate::run::{Input, Run, StepError};
@@ -87,12 +87,7 @@ pub(crate) fn native(node: &Node<'_>) -> Option<&'static Kind> {
 /// Finds the node's kind, and reports a component or code that is not allowed.
 pub(crate) fn admit(node: &Node<'_>, findings: &mut Findings) -> Option<&'static Kind> {
     let Some(kind) = native(node) else {
-        let problem = format_args!(
-            "needs the component {}, which pult does not run; build the flow from {}",
-            Shown(node.component),
-            KINDS.iter().map(|kind| kind.title).collect::<Vec<_>>().join(", ")
-        );
-        findings.add(FindingKind::Component, Place::Node(node.label), problem);
+        crate::catalog::refuse(node, findings);
         return None;
     };
     let code = node.entry("code");
@@ -100,7 +95,7 @@ pub(crate) fn admit(node: &Node<'_>, findings: &mut Findings) -> Option<&'static
         let problem = format_args!(
             "is modified, or from a release that pult does not know; use the stock {} of Langflow {}",
             kind.title,
-            stock::releases(kind.name).join(" or ")
+            stock::releases(kind.name)
         );
         findings.add(FindingKind::Component, Place::Field(node.label, "code"), problem);
     }

@@ -17,6 +17,8 @@ use crate::ui::{self, Table};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
+    /// Validate a flow without a server, and show the engine, models and secrets that it needs
+    Check(super::check::Args),
     /// Publish a Langflow flow as a version of an agent, which is created if it is missing
     Publish(Publish),
     /// Show an agent's state, and what each gate last observed
@@ -90,6 +92,7 @@ fn parse_version(text: &str) -> Result<String, &'static str> {
 
 pub async fn run(session: &Session, command: Command) -> anyhow::Result<()> {
     let (id, verb, body) = match command {
+        Command::Check(_) => unreachable!("it runs without a session"),
         Command::Status(agent) => return show_status(session, &agent.id).await,
         Command::Call { agent, text } => return call(session, &agent.id, text).await,
         Command::Publish(args) => {

@@ -2,6 +2,7 @@
 
 pub mod agent;
 pub mod apply;
+mod check;
 mod delete;
 mod diff;
 mod get;
@@ -72,6 +73,9 @@ pub fn run(command: Command) -> anyhow::Result<ExitCode> {
             Command::Delete(it) => delete::run(&Session::open(it.options)?, it.args).await?,
             Command::Key(it) => key::run(&Session::open(it.options)?, it.command).await?,
             Command::Token(it) => token::run(&Session::open(it.options)?, it.command).await?,
+            Command::Agent(Group { command: agent::Command::Check(args), options }) => {
+                return check::run(&args, options.format()?);
+            }
             Command::Agent(it) => agent::run(&Session::open(it.options)?, it.command).await?,
             Command::Provider(it) => provider::run(&Session::open(it.options)?, it.command).await?,
             Command::Usage(it) => usage::run(&Session::open_for_usage(it.options)?, it.args).await?,

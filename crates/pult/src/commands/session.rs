@@ -57,6 +57,16 @@ enum Output {
     Csv,
 }
 
+impl Output {
+    fn format(self) -> Option<Format> {
+        match self {
+            Self::Table | Self::Csv => None,
+            Self::Json => Some(Format::Json),
+            Self::Yaml => Some(Format::Yaml),
+        }
+    }
+}
+
 fn parse_url(text: &str) -> Result<String, &'static str> {
     match reqwest::Url::parse(text) {
         Ok(url) if url.path().trim_end_matches('/') == "/v1" => Err("leave out /v1, which is for models"),
@@ -66,6 +76,15 @@ fn parse_url(text: &str) -> Result<String, &'static str> {
 }
 
 impl Options {
+    /// None where the output is for people.
+    pub fn format(&self) -> anyhow::Result<Option<Format>> {
+        anyhow::ensure!(
+            !matches!(self.output, Output::Csv),
+            "only `pult usage` prints CSV; use -o json or -o yaml"
+        );
+        Ok(self.output.format())
+    }
+
     fn connection(&self) -> anyhow::Result<Connection> {
         let data = || self.data.clone().map_or_else(roles::default_data_folder, Ok);
         if let (None, Ok(data)) = (&self.url, data()) {
@@ -137,21 +156,14 @@ impl Session {
 
     /// The session of a command that has the process to itself.
     pub fn open(options: Options) -> anyhow::Result<Self> {
-        anyhow::ensure!(
-            !matches!(options.output, Output::Csv),
-            "only `pult usage` prints CSV; use -o json or -o yaml"
-        );
+        options.format()?;
         Self::open_for_usage(options)
     }
 
     pub fn open_for_usage(options: Options) -> anyhow::Result<Self> {
         let wants_csv = matches!(options.output, Output::Csv);
         let client = Client::new(options.connection()?)?;
-        let format = match options.output {
-            Output::Table | Output::Csv => None,
-            Output::Json => Some(Format::Json),
-            Output::Yaml => Some(Format::Yaml),
-        };
+        let format = options.output.format();
         let session = Self {
             namespace: options.namespace,
             format,

@@ -17,7 +17,7 @@ async fn health_names_what_was_loaded() {
 #[tokio::test]
 async fn what_would_fail_every_call_fails_the_start() {
     let prepare = |flow: &str, edit: fn(&mut WorkloadSpec)| prepare(flow, "http://127.0.0.1", edit);
-    let with_agent = Draft::example().node("agent", "Agent").0.to_string();
+    let with_python = Draft::example().node("python", "PythonREPLComponent").0.to_string();
     for (folder, key, cause) in [
         (
             prepare(EXAMPLE, |spec| spec.flow_digest = Sha256::of("")),
@@ -25,7 +25,7 @@ async fn what_would_fail_every_call_fails_the_start() {
             "not the flow that was published",
         ),
         (prepare("{", |_| ()), Some(KEY), "cannot parse"),
-        (prepare(&with_agent, |_| ()), Some(KEY), "needs the component Agent"),
+        (prepare(&with_python, |_| ()), Some(KEY), "needs the component PythonREPLComponent"),
         (prepare(EXAMPLE, |_| ()), None, "PULT_KEY is not set"),
         (prepare(EXAMPLE, |spec| spec.default_model = None), Some(KEY), "no default model"),
         (prepare(EXAMPLE, |spec| spec.gateway_url = "gateway".into()), Some(KEY), "not a plain http:// URL"),

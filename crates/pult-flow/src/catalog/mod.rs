@@ -1,0 +1,91 @@
+//! What becomes of a component that has no native kind: lfx runs it, or it is refused.
+
+mod lfx;
+
+use crate::components;
+use crate::document::{Document, Node};
+use crate::finding::{FindingKind, Findings, Place, Shown};
+
+pub(crate) use self::lfx::check_for_lfx;
+
+const CLASSES: &str = include_str!("classes.tsv");
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Class {
+    /// lfx may run it.
+    Lfx(Calls),
+    /// lfx may not, since there it would need Langflow's server, or read paths and start programs.
+    NativeOnly,
+    /// With the reason, which follows "which".
+    Refused(&'static str),
+}
+
+/// The model that a component calls.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Calls {
+    Nothing,
+    Chat,
+    Embedding,
+    /// The embedding model of knowledge bases.
+    Knowledge,
+}
+
+impl Class {
+    fn named(word: &str) -> Option<Self> {
+        Some(match word {
+            "lfx" => Self::Lfx(Calls::Nothing),
+            "lfx-model" => Self::Lfx(Calls::Chat),
+            "lfx-embedding" => Self::Lfx(Calls::Embedding),
+            "lfx-knowledge" => Self::Lfx(Calls::Knowledge),
+            "native" => Self::NativeOnly,
+            "code" => Self::Refused("executes code or SQL"),
+            "paths" => Self::Refused("reads or writes local files"),
+            "flows" => Self::Refused("runs another flow"),
+            "server" => Self::Refused("works only within Langflow's server"),
+            "gateway" => Self::Refused("calls models past the gateway"),
+            "store" => Self::Refused("needs a vendor's vector store"),
+            _ => return None,
+        })
+    }
+
+    fn of(component: &str) -> Self {
+        let name = stock_name(component);
+        let listed = rows().find(|&(listed, _)| listed == name).and_then(|(_, word)| Self::named(word));
+        listed.unwrap_or(Self::Refused("is not a stock component that pult knows"))
+    }
+}
+
+fn rows() -> impl Iterator<Item = (&'static str, &'static str)> {
+    CLASSES.lines().filter(|line| !line.starts_with('#')).filter_map(|line| line.split_once('\t'))
+}
+
+/// Its name in lfx's index of components.
+fn stock_name(component: &str) -> &str {
+    match component {
+        "Prompt" => "Prompt Template",
+        "parser" => "ParserComponent",
+        other => other,
+    }
+}
+
+/// The first node that only lfx can run. One is enough to send the whole flow there.
+pub(crate) fn needs_lfx<'d, 'a>(document: &'d Document<'a>) -> Option<&'d Node<'a>> {
+    let only_lfx = |node: &&Node<'_>| {
+        components::native(node).is_none() && matches!(Class::of(node.component), Class::Lfx(_))
+    };
+    document.nodes.iter().find(only_lfx)
+}
+
+/// Reports a node that neither engine runs.
+pub(crate) fn refuse(node: &Node<'_>, findings: &mut Findings) {
+    let reason = match Class::of(node.component) {
+        Class::Refused(reason) => reason,
+        Class::Lfx(_) | Class::NativeOnly => "pult does not run",
+    };
+    let problem =
+        format_args!("needs the component {}, which {reason}; remove the node", Shown(node.component));
+    findings.add(FindingKind::Component, Place::Node(node.label), problem);
+}
+
+#[cfg(test)]
+mod tests;

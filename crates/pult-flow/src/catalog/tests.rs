@@ -1,0 +1,122 @@
+use std::collections::BTreeSet;
+
+use serde_json::json;
+
+use super::lfx::Needs;
+use super::*;
+use crate::components::stock;
+use crate::testing::Draft;
+
+/// The example, and a node `split` that sends it to lfx.
+fn on_lfx() -> Draft {
+    Draft::example().node("split", "SplitText")
+}
+
+/// The tests have no stock code, so findings about its absence are left out.
+fn check(draft: &Draft) -> (Needs, Vec<String>) {
+    let mut findings = Findings::default();
+    let document = Document::read(&draft.0, &mut findings).unwrap();
+    let needs = check_for_lfx(&document, needs_lfx(&document).unwrap(), &mut findings);
+    let findings = findings.into_vec().into_iter().filter(|it| !it.message.contains("is missing, and lfx"));
+    let place =
+        |it: crate::Finding| format!("{}.{}", it.node.unwrap_or_default(), it.field.unwrap_or_default());
+    (needs, findings.map(place).collect())
+}
+
+#[test]
+fn the_list_classifies_each_stock_component_once() {
+    let stock: BTreeSet<_> = stock::table().map(|version| version.component).collect();
+    assert_eq!(rows().map(|(name, _)| name).collect::<BTreeSet<_>>(), stock);
+    assert_eq!(rows().count(), stock.len());
+    assert!(rows().all(|(_, word)| Class::named(word).is_some()));
+}
+
+#[test]
+fn the_manual_names_every_component() {
+    let manual = include_str!("../../../../docs/flow-checks.md");
+    for (name, _) in rows() {
+        assert!(manual.contains(&format!("`{name}`")), "{name}");
+    }
+}
+
+#[test]
+fn a_refusal_names_the_component_and_the_reason_on_either_engine() {
+    for (component, reason) in [
+        ("CustomComponent", "executes code"),
+        ("PythonREPLComponent", "executes code"),
+        ("SQLComponent", "executes code or SQL"),
+        ("Directory", "local files"),
+        ("SaveToFile", "local files"),
+        ("RunFlow", "another flow"),
+        ("Newcomer", "not a stock component"),
+    ] {
+        for draft in [Draft::example(), on_lfx()] {
+            let findings = draft.node("it", component).findings();
+            let found = findings.iter().find(|finding| finding.node.as_deref() == Some("it")).unwrap();
+            assert!(found.message.contains(component) && found.message.contains(reason), "{found}");
+        }
+    }
+}
+
+#[test]
+fn lfx_gets_no_code_but_its_own() {
+    assert!(on_lfx().places().contains(&"Component split.code".to_owned()));
+    assert_eq!(check(&on_lfx().set("split", "code", "import os")).1, ["split.code"]);
+}
+
+#[test]
+fn lfx_gets_no_path_and_no_shared_conversation() {
+    let knowledge = || on_lfx().node("it", "Knowledge").set("it", "mode", "Retrieve");
+    for (draft, place) in [
+        (on_lfx().node("it", "File"), "it."),
+        (on_lfx().node("it", "MCPTools"), "it."),
+        (on_lfx().field("question", "files", json!({"file_path": ["notes.txt"]})), "question.files"),
+        (on_lfx().node("it", "APIRequest").set("it", "save_to_file", true), "it.save_to_file"),
+        (knowledge().set("it", "mode", "Ingest"), "it.mode"),
+        (knowledge().set("it", "knowledge_base", "../other"), "it.knowledge_base"),
+        (
+            on_lfx().set("answer", "session_id", "").edge("question", "message", "answer", "session_id"),
+            "answer.session_id",
+        ),
+    ] {
+        assert_eq!(check(&draft).1, [place]);
+    }
+}
+
+#[test]
+fn a_cycle_needs_a_component_that_ends_it() {
+    let through = |component| {
+        check(
+            &on_lfx()
+                .node("it", component)
+                .edge("it", "item", "split", "text")
+                .edge("split", "out", "it", "item"),
+        )
+        .1
+    };
+    assert!(through("LoopComponent").is_empty());
+    assert_eq!(through("Pass").len(), 1);
+}
+
+#[test]
+fn every_model_and_variable_is_found() {
+    let variable = |name| json!({"value": name, "load_from_db": true});
+    let draft = on_lfx()
+        .field("model", "api_key", variable("OPENAI_API_KEY"))
+        .node("vectors", "EmbeddingModel")
+        .set("vectors", "model", json!([{"name": "small"}]))
+        .node("knowledge", "Knowledge")
+        .set("knowledge", "mode", "Retrieve")
+        .node("batch", "BatchRunComponent")
+        .edge("model", "model_output", "batch", "model")
+        .node("search", "SerpAPI")
+        .field("search", "serpapi_api_key", variable("SERP_KEY"));
+    let ((models, variables), places) = check(&draft);
+    let models: Vec<_> = models.iter().map(|it| (&*it.node, it.name.as_deref())).collect();
+    assert_eq!(models, [("model", None), ("vectors", Some("small")), ("knowledge", Some("embedding"))]);
+    assert_eq!(variables.iter().map(|it| &*it.name).collect::<Vec<_>>(), ["SERP_KEY"]);
+    assert!(places.is_empty(), "{places:?}");
+
+    assert_eq!(check(&draft.clone().set("vectors", "model", "")).1, ["vectors.model"]);
+    assert_eq!(check(&draft.field("split", "separator", variable("a b"))).1, ["split.separator"]);
+}
