@@ -1,43 +1,41 @@
 //! The agent's card. The registry puts in the public name, description and address.
 
-use a2a::{AgentCapabilities, AgentCard, AgentInterface, AgentSkill, HttpAuthSecurityScheme, SecurityScheme};
+use serde_json::{Value, json};
 
 use super::agent::Agent;
+use super::legacy;
 
-const SCHEME: &str = "bearer";
 const TEXT: &str = "text/plain";
+const FILE_MODES: [&str; 2] = ["text/*", "image/*"];
 
-pub(super) fn card(Agent { spec, flow, .. }: &Agent, url: &str) -> AgentCard {
-    let name = flow.name.clone().unwrap_or_else(|| spec.agent_id.clone());
-    let description = flow.description.clone().unwrap_or_else(|| "Answers a text message.".to_owned());
-    let bearer = HttpAuthSecurityScheme { scheme: "Bearer".into(), description: None, bearer_format: None };
-    AgentCard {
-        name: name.clone(),
-        description: description.clone(),
-        version: spec.version.clone(),
-        supported_interfaces: vec![AgentInterface::new(url, a2a::TRANSPORT_PROTOCOL_JSONRPC)],
-        capabilities: AgentCapabilities {
-            streaming: Some(false),
-            push_notifications: Some(false),
-            ..AgentCapabilities::default()
-        },
-        default_input_modes: vec![TEXT.into()],
-        default_output_modes: vec![TEXT.into()],
-        skills: vec![AgentSkill {
-            id: spec.agent_id.clone(),
-            name,
-            description,
-            tags: vec!["chat".into()],
-            examples: None,
-            input_modes: None,
-            output_modes: None,
-            security_requirements: None,
-        }],
-        security_schemes: Some([(SCHEME.into(), SecurityScheme::HttpAuth(bearer))].into()),
-        security_requirements: Some(vec![[(SCHEME.into(), Vec::new())].into()]),
-        provider: None,
-        documentation_url: None,
-        icon_url: None,
-        signatures: None,
-    }
+pub(super) fn card(Agent { spec, flow, .. }: &Agent, url: &str) -> Value {
+    let name = flow.name.as_ref().unwrap_or(&spec.agent_id);
+    let description = flow.description.as_deref().unwrap_or("Answers a text message.");
+    let binding = a2a::TRANSPORT_PROTOCOL_JSONRPC;
+    let interface = |version| json!({"url": url, "protocolBinding": binding, "protocolVersion": version});
+    let mut input_modes = vec![TEXT, "application/json"];
+    input_modes.extend(FILE_MODES.iter().filter(|_| flow.takes_files()));
+    json!({
+        "name": name,
+        "description": description,
+        "version": spec.version,
+        "supportedInterfaces": [interface(a2a::VERSION), interface(legacy::VERSION)],
+        "capabilities": {"streaming": true, "pushNotifications": false},
+        "defaultInputModes": input_modes,
+        "defaultOutputModes": [TEXT],
+        "skills": [{"id": spec.agent_id, "name": name, "description": description, "tags": ["chat"]}],
+        "securityRequirements": [{"schemes": {"bearer": {}}}],
+        "securitySchemes": {"bearer": {"httpAuthSecurityScheme": {"scheme": "Bearer"}}},
+    })
+}
+
+/// Adds the members that 0.3 needs, and that 1.0's clients skip.
+pub(super) fn merged(mut card: Value, url: &str) -> Value {
+    card["url"] = url.into();
+    card["protocolVersion"] = "0.3.0".into();
+    card["preferredTransport"] = a2a::TRANSPORT_PROTOCOL_JSONRPC.into();
+    card["security"] = json!([{"bearer": []}]);
+    let scheme = &mut card["securitySchemes"]["bearer"];
+    (scheme["type"], scheme["scheme"]) = ("http".into(), "Bearer".into());
+    card
 }

@@ -10,14 +10,23 @@
 mod agent;
 mod card;
 mod folder;
+mod follow;
 mod http;
+mod journal;
+mod legacy;
+mod list;
+mod message;
+mod progress;
 mod rpc;
+mod sse;
+mod store;
 mod tasks;
 
 use std::collections::BTreeMap;
 use std::io;
 use std::net::Ipv4Addr;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
 use hyper_util::service::TowerToHyperService;
@@ -148,14 +157,22 @@ async fn run_until(
     let (spec, flow) = folder.load()?;
     let listener = Listener::bind((Ipv4Addr::LOCALHOST, 0).into(), None)?;
     let url = listener.url();
-    let router = http::router(Agent::new(spec, flow, credentials)?, &url);
+    let agent = Agent::new(spec, flow, credentials)?;
+    let tasks = Arc::clone(&agent.tasks);
+    let router = http::router(agent, &url);
     folder.announce(&Running { pid: std::process::id(), url })?;
 
     let stop = CancellationToken::new();
     let drain_when_terminated = async {
         terminated.await;
         stop.cancel();
-        std::future::pending().await
+        tokio::time::sleep(DRAIN_TIME).await;
+    };
+    let serve = async {
+        listener.serve(TowerToHyperService::new(router), stop.clone(), DRAIN_TIME).await?;
+        // A task may have no connection that waits for it.
+        tasks.idle().await;
+        Ok(())
     };
     let leave_when_abandoned = async {
         folder.abandoned().await;
@@ -163,9 +180,8 @@ async fn run_until(
         tokio::time::sleep(ABANDONED_DRAIN_TIME).await;
     };
     tokio::select! {
-        served = listener.serve(TowerToHyperService::new(router), stop.clone(), DRAIN_TIME) => {
-            served.map_err(WorkloadError::Serve)
-        }
+        served = serve => served.map_err(WorkloadError::Serve),
+        () = tasks.store.keep_bounded() => Ok(()),
         () = drain_when_terminated => Ok(()),
         () = leave_when_abandoned => Ok(()),
     }

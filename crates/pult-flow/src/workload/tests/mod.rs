@@ -2,9 +2,9 @@
 
 mod lifecycle;
 mod protocol;
+mod tasks;
 
 use std::fs;
-use std::sync::Arc;
 
 use reqwest::{Method, RequestBuilder};
 use serde_json::{Value, json};
@@ -67,8 +67,17 @@ struct Workload {
 
 impl Workload {
     async fn start() -> Self {
+        Self::start_with(|_| ()).await
+    }
+
+    /// Another version of the same agent.
+    async fn successor(&self) -> Self {
+        Self::start_with(|spec| spec.data_folder = self.folder.path().join("data")).await
+    }
+
+    async fn start_with(edit: impl FnOnce(&mut WorkloadSpec)) -> Self {
         let gateway = MockGateway::start().await;
-        let folder = prepare(EXAMPLE, &gateway.url, |_| ());
+        let folder = prepare(EXAMPLE, &gateway.url, edit);
         let terminate = CancellationToken::new();
         let (path, terminated) = (folder.path().to_owned(), terminate.clone().cancelled_owned());
         let process = tokio::spawn(async move { run_until(&path, with_key(Some(KEY)), terminated).await });
@@ -87,8 +96,13 @@ impl Workload {
     }
 
     fn call(&self, caller: &str, method: &str, params: Value) -> impl Future<Output = Value> + use<> {
+        answer(self.request(caller, method, params))
+    }
+
+    /// The method tells the version.
+    fn request(&self, caller: &str, method: &str, params: Value) -> RequestBuilder {
         let request = json!({"jsonrpc": "2.0", "id": "r1", "method": method, "params": params});
-        answer(self.post().header("pult-caller", caller).header("A2A-Version", "1.0").json(&request))
+        self.post().header("pult-caller", caller).json(&request)
     }
 
     async fn health(&self) -> Health {
@@ -102,4 +116,13 @@ async fn answer(request: RequestBuilder) -> Value {
 
 fn message(text: &str) -> Value {
     json!({"message": {"messageId": "m1", "role": "ROLE_USER", "parts": [{"text": text}]}})
+}
+
+fn detached(text: &str) -> Value {
+    json!({"message": message(text)["message"], "configuration": {"returnImmediately": true}})
+}
+
+pub(super) fn opening() -> a2a::Task {
+    let message = a2a::Message::new(a2a::Role::User, vec![a2a::Part::text("hello")]);
+    super::message::accept(message, store::Caller::new(b"ada"), false).unwrap().1
 }

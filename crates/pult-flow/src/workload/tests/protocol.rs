@@ -2,17 +2,13 @@ use reqwest::StatusCode;
 
 use super::*;
 use crate::run::MAX_TEXT_BYTES;
-use crate::workload::agent::MAX_RUNS;
+use crate::workload::tasks::MAX_RUNS;
 
 const CARD: &str = "/.well-known/agent-card.json";
 
 fn with(mut params: Value, key: &str, value: Value) -> Value {
     params["message"][key] = value;
     params
-}
-
-fn detached(text: &str) -> Value {
-    json!({"message": message(text)["message"], "configuration": {"returnImmediately": true}})
 }
 
 #[tokio::test]
@@ -34,6 +30,14 @@ async fn the_card_describes_the_flow() {
     let workload = Workload::start().await;
     let card = answer(workload.anonymous(Method::GET, CARD).bearer_auth(REGISTRY_SECRET)).await;
     let description = "Answers a question in a few plain sentences.";
+    let asked =
+        workload.anonymous(Method::GET, CARD).bearer_auth(REGISTRY_SECRET).header("A2A-Version", "1.0");
+    let current = answer(asked).await;
+    assert_eq!(json!(serde_json::from_value::<a2a::AgentCard>(current.clone()).unwrap()), current);
+    let modes = card["defaultInputModes"].as_array().unwrap();
+    assert_eq!(modes[..2], ["text/plain", "application/json"]);
+    let takes_files = crate::testing::Draft::example().flow().takes_files();
+    assert_eq!(modes.contains(&json!("image/*")), takes_files);
     assert_eq!(
         card,
         json!({
@@ -42,12 +46,19 @@ async fn the_card_describes_the_flow() {
             "version": "1.2.3",
             "supportedInterfaces": [
                 {"url": workload.url, "protocolBinding": "JSONRPC", "protocolVersion": "1.0"},
+                {"url": workload.url, "protocolBinding": "JSONRPC", "protocolVersion": "0.3"},
             ],
-            "capabilities": {"streaming": false, "pushNotifications": false},
-            "defaultInputModes": ["text/plain"],
+            "capabilities": {"streaming": true, "pushNotifications": false},
+            "defaultInputModes": card["defaultInputModes"],
             "defaultOutputModes": ["text/plain"],
             "skills": [{"id": "assistant", "name": "Assistant", "description": description, "tags": ["chat"]}],
-            "securitySchemes": {"bearer": {"httpAuthSecurityScheme": {"scheme": "Bearer"}}},
+            "securitySchemes": {
+                "bearer": {"httpAuthSecurityScheme": {"scheme": "Bearer"}, "type": "http", "scheme": "Bearer"},
+            },
+            "url": workload.url,
+            "protocolVersion": "0.3.0",
+            "preferredTransport": "JSONRPC",
+            "security": [{"bearer": []}],
             "securityRequirements": [{"schemes": {"bearer": {}}}],
         })
     );
@@ -77,7 +88,9 @@ async fn a_refusal_by_the_gateway_is_a_failed_task() {
     let workload = Workload::start().await;
     *workload.gateway.reply.lock() =
         Some((StatusCode::NOT_FOUND, json!({"error": {"code": "model_not_found"}})));
-    let sent = workload.call("ada", "SendMessage", message("hello")).await;
+    let sent = workload.request("ada", "SendMessage", message("hello")).send().await.unwrap();
+    assert!(sent.headers().contains_key(sse::FAILED));
+    let sent: Value = sent.json().await.unwrap();
     let status = &sent["result"]["task"]["status"];
     assert_eq!(status["state"], "TASK_STATE_FAILED");
     assert_eq!(
@@ -119,12 +132,21 @@ async fn a_bad_call_gets_its_code_and_runs_nothing() {
         ("SendMessage", hello("role", json!("ROLE_AGENT")), -32602),
         ("SendMessage", hello("contextId", json!("c".repeat(257))), -32602),
         ("SendMessage", message(&"x".repeat(MAX_TEXT_BYTES + 1)), -32602),
-        ("SendMessage", hello("parts", json!([{"text": "see"}, {"data": {}}])), -32005),
+        ("SendMessage", hello("parts", json!([{"text": "see"}, {"url": "http://127.0.0.1:1"}])), -32005),
         ("SendMessage", json!({"message": message("hello")["message"], "configuration": push}), -32003),
         ("ListTaskPushNotificationConfigs", json!({}), -32003),
-        ("SendStreamingMessage", message("hello"), -32004),
-        ("ListTasks", json!({}), -32004),
-        ("message/send", message("hello"), -32601),
+        ("tasks/pushNotificationConfig/list", json!({}), -32003),
+        ("GetExtendedAgentCard", json!({}), -32004),
+        ("SendStreamingMessage", hello("messageId", json!("")), -32602),
+        ("SubscribeToTask", json!({"id": "../spec.json"}), -32001),
+        ("GetTask", json!({"id": "probe", "historyLength": -1}), -32602),
+        ("ListTasks", json!({"pageSize": 101}), -32602),
+        ("ListTasks", json!({"page_size": 0}), -32602),
+        ("ListTasks", json!({"pageToken": "mine"}), -32602),
+        ("ListTasks", json!({"status": "done"}), -32602),
+        ("message/send", json!([]), -32602),
+        ("message/send", hello("parts", json!([{"file": 1}, 2])), -32602),
+        ("tasks/list", json!({}), -32601),
     ] {
         let answer = workload.call("ada", method, params).await;
         assert_eq!((&answer["id"], &answer["error"]["code"]), (&json!("r1"), &json!(code)), "{answer}");
@@ -149,8 +171,10 @@ async fn the_method_tells_the_version_where_no_header_does() {
     for (version, method, code) in [
         (None, "SendMessage", json!(null)),
         (Some("1.0.1"), "SendMessage", json!(null)),
-        (None, "message/send", json!(-32009)),
-        (Some("0.3"), "SendMessage", json!(-32009)),
+        (None, "message/send", json!(null)),
+        (Some("0.3.0"), "message/send", json!(null)),
+        (Some("0.3"), "SendMessage", json!(-32601)),
+        (Some("1.0"), "message/send", json!(-32601)),
         (Some("1.1"), "SendMessage", json!(-32009)),
     ] {
         let request = workload
@@ -160,5 +184,5 @@ async fn the_method_tells_the_version_where_no_header_does() {
             version.into_iter().fold(request, |request, version| request.header("A2A-Version", version));
         assert_eq!(answer(request).await["error"]["code"], code, "{version:?} {method}");
     }
-    assert_eq!(workload.gateway.requests.borrow().len(), 2);
+    assert_eq!(workload.gateway.requests.borrow().len(), 4);
 }
