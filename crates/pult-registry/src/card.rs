@@ -1,6 +1,10 @@
 //! An agent's card, as callers must see it: under its public name and address.
 
+use axum::http::header::{CACHE_CONTROL, CONTENT_TYPE, ETAG, IF_NONE_MATCH, VARY};
+use axum::http::{HeaderMap, StatusCode};
+use axum::response::{IntoResponse as _, Response};
 use http_body_util::{BodyExt as _, Limited};
+use pult_api::secret::Sha256;
 use serde_json::{Map, Value};
 
 use crate::access::Destination;
@@ -32,6 +36,17 @@ pub async fn publish(
         }
     }
     Ok(card.into())
+}
+
+/// Only the caller may cache it: a shared cache would show it to anybody.
+pub fn respond(card: &Value, request: &HeaderMap) -> Response {
+    let json = card.to_string();
+    let tag = format!("\"{:.32}\"", Sha256::of(&json));
+    let caching = [(CACHE_CONTROL, "private, max-age=60"), (VARY, "a2a-version"), (ETAG, &*tag)];
+    if request.get(IF_NONE_MATCH).and_then(|known| known.to_str().ok()).is_some_and(|it| it.contains(&tag)) {
+        return (StatusCode::NOT_MODIFIED, caching).into_response();
+    }
+    (caching, [(CONTENT_TYPE, "application/json")], json).into_response()
 }
 
 async fn read(answer: reqwest::Response) -> Option<Map<String, Value>> {

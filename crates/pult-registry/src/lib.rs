@@ -1,9 +1,11 @@
 //! The agent registry: the one door to published agents.
 //!
 //! It checks the caller against the snapshot, and calls the agent's workload with a secret that only
-//! the two of them hold. It does not read A2A: calls and answers pass through as they are.
+//! the two of them hold. Calls and answers pass through as they are; only a stream that is cut short
+//! gets an event of the registry's own.
 
 mod access;
+mod answer;
 mod card;
 mod rejection;
 #[cfg(test)]
@@ -43,7 +45,19 @@ pub struct RegistrySettings {
     pub max_body_bytes: usize,
 }
 
+/// How long a workload may keep the registry waiting.
+#[derive(Clone, Copy)]
+struct Patience {
+    /// For the start of an answer. A flow is stopped sooner, so only a process that hangs meets it.
+    answer: Duration,
+    /// Between two pieces of an answer. A stream has a comment every few seconds.
+    silence: Duration,
+}
+
+const PATIENCE: Patience = Patience { answer: Duration::from_secs(330), silence: Duration::from_secs(30) };
+
 struct Registry {
+    patience: Patience,
     replica: Arc<Replica>,
     settings: RegistrySettings,
     http: reqwest::Client,
@@ -51,7 +65,15 @@ struct Registry {
 
 /// Everything under `/agent-registry`, with full paths.
 pub fn router(replica: Arc<Replica>, settings: RegistrySettings) -> Result<Router, TlsError> {
-    let registry = Arc::new(Registry { replica, settings, http: pult_net::local_http_client()? });
+    router_with(replica, settings, PATIENCE)
+}
+
+fn router_with(
+    replica: Arc<Replica>,
+    settings: RegistrySettings,
+    patience: Patience,
+) -> Result<Router, TlsError> {
+    let registry = Arc::new(Registry { patience, replica, settings, http: pult_net::local_http_client()? });
     let at = |path: &str| format!("{REGISTRY_ROOT}{path}");
     Ok(Router::new()
         .route(&at("/agents"), get(list).fallback(wrong_method))
@@ -81,12 +103,12 @@ async fn list(State(registry): Shared, headers: HeaderMap) -> Result<Json<Value>
     Ok(Json(json!({"items": items.collect::<Vec<_>>(), "nextCursor": null})))
 }
 
-async fn card(State(registry): Shared, id: AgentId, headers: HeaderMap) -> Result<Json<Value>, Rejection> {
+async fn card(State(registry): Shared, id: AgentId, headers: HeaderMap) -> Result<Response, Rejection> {
     let id = id.map(|Path(id)| id).unwrap_or_default();
     let destination = Destination::find(&registry.replica, &headers, &id)?;
     let url = format!("{}/agents/{id}", registry.public_root(&headers)?);
     let answer = workload::send(&registry.http, &destination, Method::GET, CARD_PATH, &headers, None).await?;
-    card::publish(answer, &destination, &url).await.map(Json)
+    card::publish(answer, &destination, &url).await.map(|card| card::respond(&card, &headers))
 }
 
 async fn call(
@@ -103,10 +125,13 @@ async fn call(
     let body = whole.inspect_err(|_| pult_net::discard_body(body))?;
     // Looked up afresh: the key or the route may have been withdrawn while the body was arriving.
     let (destination, mut permit) = Destination::admit(&registry.replica, &headers, &id)?;
-    match workload::send(&registry.http, &destination, Method::POST, "/", &headers, Some(body)).await {
-        Ok(answer) => Ok(workload::pass_on(answer, permit)),
+    let Patience { answer: limit, silence } = registry.patience;
+    let sent = workload::send(&registry.http, &destination, Method::POST, "/", &headers, Some(body.clone()));
+    let hangs = |_| Err(Rejection::workload_hangs(&destination.id, limit));
+    match tokio::time::timeout(limit, sent).await.unwrap_or_else(hangs) {
+        Ok(answer) => Ok(answer::pass_on(answer, &body, permit, silence)),
         Err(rejection) => {
-            workload::settle(&mut permit, true);
+            answer::settle(&mut permit, true);
             Err(rejection)
         }
     }

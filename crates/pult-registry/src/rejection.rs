@@ -1,5 +1,7 @@
 //! Every way in which the registry says no.
 
+use std::time::Duration;
+
 use axum::Json;
 use axum::http::header::{CONTENT_TYPE, RETRY_AFTER, WWW_AUTHENTICATE};
 use axum::http::{HeaderValue, StatusCode};
@@ -58,6 +60,12 @@ impl Rejection {
         let detail = format!("the workload of agent {agent} {complaint}");
         tracing::warn!("{detail}");
         Self::new(502, "workload_failed", detail)
+    }
+
+    pub fn workload_hangs(agent: &str, waited: Duration) -> Self {
+        let detail = format!("the workload of agent {agent} did not answer within {waited:?}");
+        tracing::warn!("{detail}");
+        Self::new(504, "workload_timeout", detail)
     }
 }
 

@@ -2,6 +2,8 @@ use axum::extract::Request;
 use axum::http::StatusCode;
 use axum::response::IntoResponse as _;
 use futures_util::StreamExt as _;
+use http_body::Frame;
+use http_body_util::StreamBody;
 use pult_api::secret::Sha256;
 use pult_api::snapshot::{
     AgentEntry, AgentPolicyEntry, Entry, PROBE_HEADER, ReplicaRole, Table, TokenEntry, WorkloadRoute,
@@ -10,6 +12,8 @@ use pult_replica::testing::{Rig, Script, key, tier};
 use reqwest::RequestBuilder;
 
 use super::*;
+
+const STREAM: &str = r#"{"id": "s1"}"#;
 
 /// Tells what it received. The first segment of its URL stands for the workload's name.
 async fn workload(request: Request) -> Response {
@@ -23,9 +27,23 @@ async fn workload(request: Request) -> Response {
         let card = json!({"name": "inner", "description": "Own words", "url": own, "supportedInterfaces": [{"url": own}]});
         return Json(card).into_response();
     }
-    if body == "stream" {
-        let first = futures_util::stream::iter([Ok::<_, std::io::Error>("data: 1\n\n")]);
-        return Body::from_stream(first.chain(futures_util::stream::pending())).into_response();
+    let events = [("content-type", "text/event-stream"), ("trailer", "pult-failed")];
+    let held = |first: &'static str| {
+        let first = futures_util::stream::iter([Ok::<_, std::io::Error>(first)]);
+        (events, Body::from_stream(first.chain(futures_util::stream::pending()))).into_response()
+    };
+    let mark = HeaderMap::from_iter([("pult-failed".parse().unwrap(), 1.into())]);
+    match str::from_utf8(&body).unwrap() {
+        STREAM => return held("data: 1\n\n"),
+        "half an event" => return held("data: "),
+        "hang" => return std::future::pending().await,
+        "fail" => return (mark, "{}").into_response(),
+        "fail late" => {
+            let frames = [Frame::data(Bytes::from("data: 1\n\n")), Frame::trailers(mark)];
+            let frames = futures_util::stream::iter(frames.map(Ok::<_, std::io::Error>));
+            return (events, Body::new(StreamBody::new(frames))).into_response();
+        }
+        _ => {}
     }
     let headers =
         Value::from_iter(head.headers.iter().map(|(name, value)| (name.as_str(), value.to_str().unwrap())));
@@ -65,6 +83,10 @@ struct World {
 
 impl World {
     async fn start(public_url: Option<&str>) -> Self {
+        Self::start_with(public_url, PATIENCE).await
+    }
+
+    async fn start_with(public_url: Option<&str>, patience: Patience) -> Self {
         let workloads = serve(Router::new().fallback(workload)).await;
         let rig = Rig::start(ReplicaRole::Registry, |script| {
             script.set(Table::Tier, "tier", tier(100, 100, None), None);
@@ -85,7 +107,11 @@ impl World {
         .await;
         let settings =
             RegistrySettings { public_url: public_url.map(Into::into), tls: false, max_body_bytes: 100 };
-        Self { url: serve(router(Arc::clone(&rig.replica), settings).unwrap()).await, rig, workloads }
+        Self {
+            url: serve(router_with(Arc::clone(&rig.replica), settings, patience).unwrap()).await,
+            rig,
+            workloads,
+        }
     }
 
     fn request(&self, method: Method, path: &str, secret: &str) -> RequestBuilder {
@@ -189,7 +215,7 @@ async fn an_open_stream_holds_its_slot_and_probes_and_cards_are_free() {
     world.rig.control.change(|script| script.set(Table::Tier, "tier", tier(100, 100, Some(1)), None)).await;
     let mut open = Vec::new();
     for (secret, second) in [("cpk_a", 429), ("cpt_root", 429), ("probe-a", 200)] {
-        let mut stream = world.request(Method::POST, "/a", secret).body("stream").send().await.unwrap();
+        let mut stream = world.request(Method::POST, "/a", secret).body(STREAM).send().await.unwrap();
         assert_eq!(stream.chunk().await.unwrap().unwrap(), "data: 1\n\n");
         assert_eq!(world.call("/a", secret).await, second);
         assert_eq!(
@@ -211,10 +237,49 @@ async fn a_revocation_ends_an_open_stream() {
         .control
         .change(|script| script.set(Table::Key, "k", Some(Entry::Key(key("cpk_k", &["a"]))), None))
         .await;
-    let mut stream = world.request(Method::POST, "/a", "cpk_k").body("stream").send().await.unwrap();
+    let mut stream = world.request(Method::POST, "/a", "cpk_k").body(STREAM).send().await.unwrap();
     assert_eq!(stream.chunk().await.unwrap().unwrap(), "data: 1\n\n");
+    let mut torn = world.request(Method::POST, "/a", "cpk_k").body("half an event").send().await.unwrap();
+    assert_eq!(torn.chunk().await.unwrap().unwrap(), "data: ");
     world.rig.control.change(|script| script.set(Table::Key, "k", None, None)).await;
-    assert!(!stream.chunk().await.unwrap_err().is_timeout());
+    let last = stream.text().await.unwrap();
+    let error = json!({"code": -32603, "message": "the key or token of this stream is no longer valid"});
+    assert_eq!(last, format!("data: {}\n\n", json!({"jsonrpc": "2.0", "id": "s1", "error": error})));
+    assert!(!torn.chunk().await.unwrap_err().is_timeout());
+}
+
+#[tokio::test]
+async fn a_workload_that_hangs_is_given_up() {
+    let brief = Duration::from_millis(50);
+    let world = World::start_with(None, Patience { answer: brief, ..PATIENCE }).await;
+    assert_eq!(json(world.request(Method::POST, "/a", "cpk_a").body("hang")).await["status"], 504);
+    assert_eq!(world.rig.control.usage(1).await.errors, 1);
+
+    let world = World::start_with(None, Patience { silence: brief, ..PATIENCE }).await;
+    let stream = world.request(Method::POST, "/a", "cpk_a").body(STREAM).send().await.unwrap();
+    assert!(stream.text().await.unwrap().contains("fell silent"));
+    assert_eq!(world.rig.control.usage(1).await.errors, 1);
+}
+
+#[tokio::test]
+async fn a_failure_that_the_workload_marks_counts_as_an_error() {
+    let world = World::start(None).await;
+    for body in ["fail", "fail late", "{}"] {
+        let answer = world.request(Method::POST, "/a", "cpk_a").body(body).send().await.unwrap();
+        assert!(answer.status() == 200 && !answer.headers().contains_key("pult-failed"));
+        answer.bytes().await.unwrap();
+    }
+    assert_eq!(world.rig.control.usage(3).await.errors, 2);
+}
+
+#[tokio::test]
+async fn a_card_that_the_caller_has_is_not_sent_again() {
+    let world = World::start(None).await;
+    let card = |secret| world.request(Method::GET, &format!("/a{CARD_PATH}"), secret);
+    let tag = card("cpk_a").send().await.unwrap().headers()["etag"].clone();
+    for (secret, status) in [("cpk_a", 304), ("cpk_other", 404)] {
+        assert_eq!(card(secret).header("if-none-match", &tag).send().await.unwrap().status(), status);
+    }
 }
 
 #[tokio::test]
