@@ -2,10 +2,12 @@
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use secrecy::{ExposeSecret as _, SecretString};
 
 use crate::gateway::Gateway;
+use crate::outside::Outside;
 
 /// The values of a flow's variables, by their names in lower case.
 pub type Secrets = BTreeMap<String, SecretString>;
@@ -13,7 +15,9 @@ pub type Secrets = BTreeMap<String, SecretString>;
 pub(crate) struct Services {
     pub gateway: Gateway,
     pub secrets: Secrets,
-    pub allowed_hosts: Vec<String>,
+    pub outside: Arc<Outside>,
+    /// Replaces the origin of Web Search's engines.
+    pub search_url: Option<String>,
     pub data_folder: PathBuf,
 }
 

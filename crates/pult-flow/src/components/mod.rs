@@ -10,12 +10,16 @@
 //! - For tool mode, list `TOOL_OUTPUT` among the outputs, and an [`Offer`] for each fixed tool. Tools
 //!   known only at run time come from [`Component::list_tools`]. `tools_metadata` is applied to both.
 
+mod api_request;
 mod calculator;
 mod chat_input;
 mod chat_output;
 mod language_model;
+mod mcp;
 mod prompt;
 pub(crate) mod stock;
+mod url;
+mod web_search;
 
 use std::fmt::Debug;
 use std::pin::Pin;
@@ -28,8 +32,17 @@ use crate::payload::Payload;
 use crate::run::{Input, Run, StepError};
 use crate::tool::{Offer, Tool};
 
-const KINDS: &[Kind] =
-    &[chat_input::KIND, chat_output::KIND, prompt::KIND, language_model::KIND, calculator::KIND];
+const KINDS: &[Kind] = &[
+    chat_input::KIND,
+    chat_output::KIND,
+    prompt::KIND,
+    language_model::KIND,
+    calculator::KIND,
+    url::KIND,
+    web_search::KIND,
+    api_request::KIND,
+    mcp::KIND,
+];
 
 /// Where the two chat components keep a conversation, which does not change an answer.
 const SESSION_FIELDS: &[&str] = &["sender_name", "session_id", "context_id"];

@@ -127,7 +127,7 @@ impl Outside {
     }
 
     fn host(&self, url: &Url) -> String {
-        self.scrub(&url[Position::BeforeHost..Position::AfterPort])
+        self.scrubber.host(&url[Position::BeforeHost..Position::AfterPort])
     }
 }
 

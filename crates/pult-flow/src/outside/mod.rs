@@ -3,18 +3,25 @@
 mod address;
 mod client;
 mod guard;
+pub(crate) mod html;
 mod pattern;
 mod request;
 mod response;
+mod rows;
 mod scrub;
+pub(crate) mod settings;
 
 use std::time::Duration;
 
 pub(crate) use client::Outside;
 pub(crate) use guard::{Guard, Refusal};
 pub use pattern::check_host_pattern;
-pub(crate) use request::{Request, parse_url};
+pub(crate) use request::{Request, check_home, parse_url};
 pub(crate) use response::{Answer, Response};
+pub(crate) use rows::Rows;
+
+/// The output that a tool runs. No edge leaves it: it gives the text that lfx shows a model.
+pub(crate) const FOR_MODEL: &str = "for_model";
 
 /// For one body, both as sent and as unpacked.
 const MAX_BODY_BYTES: usize = 4 << 20;
@@ -42,6 +49,8 @@ pub(crate) enum OutsideError {
     TooManyRedirects,
     #[error("the request was redirected to another origin, where its body is not sent")]
     BodyRedirected,
+    #[error("the request carries a secret, so it goes only to the origin of the URL that the node holds")]
+    AwayFromHome,
     #[error("the answer is over the limit of {} MiB", MAX_BODY_BYTES >> 20)]
     TooLarge,
     #[error("the answer is damaged, or compressed with neither gzip nor deflate")]
@@ -50,6 +59,16 @@ pub(crate) enum OutsideError {
     Status(u16),
     #[error("TLS cannot be set up")]
     Tls,
+}
+
+/// Parsing megabytes would hold up the agent's other calls.
+pub(crate) async fn off_thread<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
+    match tokio::task::spawn_blocking(work).await.map_err(tokio::task::JoinError::try_into_panic) {
+        Ok(result) => result,
+        Err(Ok(panic)) => std::panic::resume_unwind(panic),
+        // The runtime is shutting down, and drops this task next.
+        Err(Err(_)) => std::future::pending().await,
+    }
 }
 
 #[cfg(test)]

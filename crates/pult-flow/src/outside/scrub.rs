@@ -27,6 +27,13 @@ impl Scrubber {
         Self { spellings: spellings.into_iter().map(SecretString::from).collect() }
     }
 
+    /// A host that comes from a secret URL is a secret too.
+    pub fn host(&self, host: &str) -> String {
+        let authority = format!("://{host}");
+        let is_secret = self.spellings.iter().any(|spelling| spelling.expose_secret().contains(&authority));
+        if is_secret { MASK.to_owned() } else { self.scrub(host.to_owned()) }
+    }
+
     pub fn scrub(&self, mut text: String) -> String {
         for spelling in self.spellings.iter().map(|spelling| spelling.expose_secret()) {
             if text.contains(spelling) {

@@ -10,7 +10,8 @@ async fn run(draft: &Draft, text: &str, mock: &MockGateway) -> Result<Vec<String
     let services = Services {
         gateway,
         secrets: Default::default(),
-        allowed_hosts: Vec::new(),
+        outside: crate::outside::tests::outside(&[""]).into(),
+        search_url: None,
         data_folder: "unused".into(),
     };
     let call = Call { text: text.into(), files: Vec::new(), conversation: pult_api::secret::Sha256::of("c") };

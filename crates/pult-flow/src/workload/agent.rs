@@ -14,6 +14,7 @@ use super::{Credentials, Health, WorkloadError, WorkloadSpec};
 use crate::Flow;
 use crate::call::{Call, OnText};
 use crate::gateway::Gateway;
+use crate::outside::Outside;
 use crate::services::Services;
 
 pub(super) struct Agent {
@@ -39,8 +40,9 @@ impl Agent {
             }
         }
         let gateway = Gateway::new(&spec.gateway_url, key, spec.default_model.clone())?;
-        let (allowed_hosts, data_folder) = (spec.allowed_hosts.clone(), spec.data_folder.clone());
-        let services = Services { gateway, secrets, allowed_hosts, data_folder };
+        let outside = Outside::new(&spec.allowed_hosts, &secrets).into();
+        let (search_url, data_folder) = (spec.search_url.clone(), spec.data_folder.clone());
+        let services = Services { gateway, secrets, outside, search_url, data_folder };
         let tasks = Tasks::new(Store::new(&spec.data_folder));
         Ok(Self { spec, flow, services, tasks })
     }

@@ -2,6 +2,7 @@
 
 mod client;
 mod guard;
+mod text;
 
 use std::net::Ipv4Addr;
 use std::sync::Arc;
@@ -13,6 +14,10 @@ use parking_lot::Mutex;
 
 use super::Outside;
 use crate::Secrets;
+use crate::call::Call;
+use crate::gateway::Gateway;
+use crate::services::Services;
+use crate::testing::Draft;
 
 pub const SECRET: &str = "open/Sesame+1";
 
@@ -71,4 +76,33 @@ pub fn secrets() -> Secrets {
 /// Every name is loopback to it.
 pub fn outside(allowed_hosts: &[impl AsRef<str>]) -> Outside {
     Outside::new(allowed_hosts, &secrets()).resolving(|_| vec![Ipv4Addr::LOCALHOST.into()])
+}
+
+/// The caller's text goes to `input` of the node `it`, whose `output` is the answer.
+pub fn between(component: &str, input: &str, output: &str) -> Draft {
+    let draft =
+        Draft::empty().node("question", "ChatInput").node("it", component).node("answer", "ChatOutput");
+    draft.edge("question", "message", "it", input).edge("it", output, "answer", "input_value")
+}
+
+impl Site {
+    /// A flow may not hold a loopback address.
+    pub fn named(&self, path: &str) -> String {
+        format!("http://site.test:{}{path}", self.port)
+    }
+
+    /// Runs a flow that may reach this site alone, which is its search engine too.
+    pub async fn run(&self, draft: &Draft, text: &str) -> Result<String, String> {
+        let services = Services {
+            gateway: Gateway::new(&self.url(""), None, None).unwrap(),
+            secrets: secrets(),
+            outside: outside(&["site.test", &self.host()]).into(),
+            search_url: Some(self.named("/")),
+            data_folder: "unused".into(),
+        };
+        let call =
+            Call { text: text.into(), files: Vec::new(), conversation: pult_api::secret::Sha256::of("c") };
+        let answers = draft.flow().run(&call, &services, &|_| ()).await.map_err(|error| error.to_string())?;
+        Ok(answers[0].to_string())
+    }
 }
