@@ -7,6 +7,7 @@ pub mod money;
 pub mod operation;
 pub mod plan;
 pub mod problem;
+pub mod recovery;
 pub mod replica;
 pub mod resource;
 pub mod secret;

@@ -31,6 +31,7 @@ pub enum Table {
     Token,
     Agent,
     AgentPolicy,
+    Invoker,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -46,7 +47,7 @@ impl Table {
         match self {
             Self::Tier | Self::Key | Self::Token => true,
             Self::Provider | Self::Model | Self::Route | Self::Spend => matches!(role, ReplicaRole::Gateway),
-            Self::Agent | Self::AgentPolicy => matches!(role, ReplicaRole::Registry),
+            Self::Agent | Self::AgentPolicy | Self::Invoker => matches!(role, ReplicaRole::Registry),
         }
     }
 }
@@ -63,6 +64,9 @@ pub enum Entry {
     Token(TokenEntry),
     Agent(AgentEntry),
     AgentPolicy(AgentPolicyEntry),
+    /// In the table of tokens.
+    UserToken(UserTokenEntry),
+    Invoker(InvokerEntry),
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -193,6 +197,20 @@ pub struct TokenEntry {
     pub expires_at: Option<Time>,
 }
 
+/// It opens the agents that its subject owns or may invoke, and nothing else.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct UserTokenEntry {
+    pub token: TokenEntry,
+    /// Such as `human:ada`.
+    pub subject: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct InvokerEntry {
+    pub agent: String,
+    pub subject: String,
+}
+
 /// An agent's route. Its secret is what the registry shows to the agent's workloads.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -206,6 +224,8 @@ pub struct AgentEntry {
     pub withheld: Vec<WorkloadRoute>,
     /// The hash of the control plane's credential for probing this route.
     pub probe: Sha256,
+    /// Such as `human:ada`.
+    pub owner: Option<String>,
 }
 
 /// Names the workload that a probe wants, in place of the selected one.

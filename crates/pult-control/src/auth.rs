@@ -17,6 +17,8 @@ use crate::plane::Plane;
 #[serde(rename_all = "snake_case")]
 pub enum Role {
     Admin,
+    /// Calls the agents that its subject owns or may invoke.
+    User,
     Replica,
 }
 
@@ -49,6 +51,16 @@ impl Subject {
         self.validate(field, findings);
         let is_individual = matches!(self.category, SubjectType::Human | SubjectType::Service);
         findings.require(is_individual, &format!("{field}.type"), "must be human or service");
+    }
+}
+
+impl std::str::FromStr for Subject {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        const RULE: &str = "must be TYPE:ID, where TYPE is human, service, group or agent";
+        let (category, id) = text.split_once(':').ok_or(RULE)?;
+        Ok(Self { category: serde_json::from_value(category.into()).map_err(|_| RULE)?, id: id.into() })
     }
 }
 
@@ -132,6 +144,7 @@ impl Caller {
             (Right::Replicate, Role::Admin, _) => {
                 forbidden("this needs a token with the role replica; make one with `pult token create`")
             }
+            (_, Role::User, _) => forbidden("a user's token only calls agents; this needs an admin's"),
             (_, Role::Replica, _) => {
                 forbidden("a replica's token only follows snapshots; this needs an admin's")
             }

@@ -14,12 +14,15 @@ pub const ALL: &[&dyn AnyKind] = &[
     erase::<access::Route>(),
     erase::<access::Namespace>(),
     erase::<agents::Policy>(),
+    erase::<agents::Secret>(),
     erase::<agents::Source>(),
     erase::<agents::Agent>(),
+    erase::<agents::Relationship>(),
     erase::<agents::Version>(),
     erase::<access::Key>(),
     erase::<access::Token>(),
     erase::<replicas::Replica>(),
+    erase::<agents::Preview>(),
 ];
 
 pub fn by_collection(collection: &str) -> Option<&'static dyn AnyKind> {

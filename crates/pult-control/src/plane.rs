@@ -25,6 +25,10 @@ pub struct Settings {
     pub program: PathBuf,
     /// Plain HTTP to this process's gateway and registry, for workloads and probes.
     pub local_url: String,
+    /// Plain HTTP to a gateway that runs apart. Workloads that call it go on while this process is away.
+    pub agent_gateway: Option<String>,
+    /// The Python of an environment that has lfx.
+    pub lfx_python: Option<PathBuf>,
     /// What the replicas inside this process sign in with. It is never stored.
     pub local_replica_token: Sha256,
     /// Shown in the status of agents.
@@ -32,6 +36,12 @@ pub struct Settings {
     /// How long a key command waits for the replicas.
     pub verification_timeout: Duration,
     pub limits: Limits,
+}
+
+impl Settings {
+    pub(crate) fn gateway_for_agents(&self) -> &str {
+        self.agent_gateway.as_deref().unwrap_or(&self.local_url)
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -116,7 +126,7 @@ impl ControlPlane {
     }
 
     pub async fn knows_token(&self, secret: &str) -> bool {
-        auth::authenticate(&self.0, secret).await.is_ok()
+        auth::authenticate(&self.0, secret).await.is_ok_and(|caller| caller.role != auth::Role::User)
     }
 
     pub async fn is_ready(&self) -> bool {
@@ -148,9 +158,11 @@ impl ControlPlane {
         self.0.draining.cancel();
     }
 
-    /// Ends the workloads' processes. They start again with the next server.
+    /// Ends the workloads' processes, unless their gateway stays. They start again with the next server.
     pub async fn stop_agents(&self) {
-        self.0.runtime.stop_all().await;
+        if self.0.settings.agent_gateway.is_none() {
+            self.0.runtime.stop_all().await;
+        }
     }
 
     pub async fn close(&self) {

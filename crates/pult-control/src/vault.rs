@@ -64,15 +64,21 @@ impl Vault {
     /// `owner` names what the secret belongs to. Under another name it does not decrypt, so that
     /// one provider's credential cannot be moved to another.
     pub fn encrypt(&self, owner: &EntryId, secret: &SecretString) -> Result<String> {
-        let sealed =
-            seal(self.mac("encryption", b"").as_ref(), &name_of(owner), secret.expose_secret().as_bytes())?;
+        self.encrypt_as(&name_of(owner), secret)
+    }
+
+    pub fn encrypt_as(&self, owner: &str, secret: &SecretString) -> Result<String> {
+        let sealed = seal(self.mac("encryption", b"").as_ref(), owner, secret.expose_secret().as_bytes())?;
         Ok(format!("{FORMAT}{}", STANDARD.encode(sealed)))
     }
 
     pub fn decrypt(&self, owner: &EntryId, encrypted: &str) -> Result<SecretString> {
-        let owner = name_of(owner);
+        self.decrypt_as(&name_of(owner), encrypted)
+    }
+
+    pub fn decrypt_as(&self, owner: &str, encrypted: &str) -> Result<SecretString> {
         let sealed = encrypted.strip_prefix(FORMAT).and_then(|text| STANDARD.decode(text).ok());
-        let plain = sealed.and_then(|sealed| open(self.mac("encryption", b"").as_ref(), &owner, sealed));
+        let plain = sealed.and_then(|sealed| open(self.mac("encryption", b"").as_ref(), owner, sealed));
         let text = plain.and_then(|plain| String::from_utf8(plain).ok());
         text.map(SecretString::from)
             .ok_or_else(|| Error::internal(format!("the secret of {owner} does not decrypt")))

@@ -130,7 +130,7 @@ impl Gateway {
         let credential = view.credential(&secret.ok_or_else(Fault::no_key)?).ok_or_else(Fault::bad_key)?;
         match credential.grant() {
             Grant::Key(key) => decide(&view, credential, key),
-            Grant::Token { .. } => Err(Fault::bad_key()),
+            Grant::Token { .. } | Grant::User { .. } => Err(Fault::bad_key()),
         }
     }
 }

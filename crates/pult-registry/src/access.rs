@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use axum::http::HeaderMap;
-use pult_api::snapshot::{AgentEntry, PROBE_HEADER, TierEntry};
+use pult_api::secret::Sha256;
+use pult_api::snapshot::{AgentEntry, InvokerEntry, PROBE_HEADER, TierEntry};
 use pult_replica::{Credential, Grant, Permit, Replica, Subject, View, WithSecret};
 
 use crate::rejection::Rejection;
@@ -30,9 +31,15 @@ impl<'a> Caller<'a> {
 
     pub fn may_call(&self, view: &View<'_>, id: &str, agent: &AgentEntry) -> bool {
         let Self::Holder(credential) = self else { return true };
+        let reaches = |bound: &Option<String>| bound.as_ref().is_none_or(|bound| *bound == agent.namespace);
         match credential.grant() {
             Grant::Key(key) => key.has_agent(id) && self.tier(view).is_some(),
-            Grant::Token { namespace } => namespace.as_ref().is_none_or(|bound| *bound == agent.namespace),
+            Grant::Token { namespace } => reaches(namespace),
+            Grant::User { subject, namespace } => {
+                let invoker = InvokerEntry { agent: id.into(), subject: subject.clone() };
+                let is_related = agent.owner.as_ref() == Some(subject) || view.catalog().invokers.contains(&invoker);
+                reaches(namespace) && is_related
+            }
         }
     }
 
@@ -40,7 +47,7 @@ impl<'a> Caller<'a> {
         let Self::Holder(credential) = self else { return None };
         let id = match credential.grant() {
             Grant::Key(key) => key.tier_id(),
-            Grant::Token { .. } => view.catalog().token_tier_id.as_deref()?,
+            Grant::Token { .. } | Grant::User { .. } => view.catalog().token_tier_id.as_deref()?,
         };
         view.catalog().tiers.get(id)
     }
@@ -51,6 +58,8 @@ impl<'a> Caller<'a> {
             Self::Holder(credential) => match credential.grant() {
                 Grant::Key(_) => format!("key:{}", credential.id()),
                 Grant::Token { .. } => format!("token:{}", credential.id()),
+                // A person's conversations outlast each of their tokens.
+                Grant::User { subject, .. } => format!("user:{}", Sha256::of(subject)),
             },
         }
     }

@@ -65,6 +65,7 @@ fn set_agent(script: &mut Script, id: &str, workloads: &str, selected: Option<&s
         url: format!("{workloads}/{name}"),
     };
     let agent = AgentEntry {
+        owner: None,
         namespace: "team".into(),
         name: "Helper".into(),
         description: String::new(),

@@ -1,6 +1,6 @@
 use pult_api::resource::Phase;
 use pult_api::secret::{Sha256, TOKEN_PREFIX, random_id};
-use pult_api::snapshot::{Entry, Table, TokenEntry};
+use pult_api::snapshot::{Entry, Table, TokenEntry, UserTokenEntry};
 use pult_api::time::Time;
 use pult_store::{Address, Reader};
 use schemars::JsonSchema;
@@ -31,7 +31,7 @@ pub struct TokenSpec {
     role: Role,
     /// Who acts with it. Left out, it is the service named by the token's id.
     subject: Option<Subject>,
-    /// Binds an admin to one namespace.
+    /// Binds an admin or a user to one namespace.
     namespace: Option<String>,
     /// Left out, it is when the token that makes it expires.
     expires_at: Option<Time>,
@@ -120,7 +120,7 @@ impl Kind for Token {
             .get_or_insert_with(|| Subject { category: SubjectType::Service, id: token.address.id.clone() });
         subject.validate_individual("subject", findings);
         findings.require(
-            spec.role == Role::Admin || spec.namespace.is_none(),
+            spec.role != Role::Replica || spec.namespace.is_none(),
             "namespace",
             "a replica serves every namespace",
         );
@@ -169,15 +169,14 @@ impl Kind for Token {
 
     /// Only the control plane ever sees a replica's token.
     fn enforced(token: &Typed<Self>) -> Option<Enforced> {
-        let hash = token.private.secret.as_ref().filter(|_| token.spec.role == Role::Admin)?.hash;
-        Some(
-            Entry::Token(TokenEntry {
-                hash,
-                namespace: token.spec.namespace.clone(),
-                expires_at: token.spec.expires_at,
-            })
-            .into(),
-        )
+        let TokenSpec { role, subject, namespace, expires_at } = &token.spec;
+        let (hash, namespace) = (token.private.secret.as_ref()?.hash, namespace.clone());
+        let token = TokenEntry { hash, namespace, expires_at: *expires_at };
+        match role {
+            Role::Admin => Some(Entry::Token(token).into()),
+            Role::User => Some(Entry::UserToken(UserTokenEntry { token, subject: subject.as_ref()?.to_string() }).into()),
+            Role::Replica => None,
+        }
     }
 
     fn expires_at(token: &Typed<Self>) -> Option<Time> {

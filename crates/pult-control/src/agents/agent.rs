@@ -8,7 +8,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::deployment::{Deployment, Publication};
-use super::{Source, commands, publish, unpublish, version, watch};
+use super::{Secret, Source, commands, logs, publish, unpublish, version, watch};
 use crate::access::tidy_name;
 use crate::auth::Subject;
 use crate::error::{Findings, Result};
@@ -32,7 +32,8 @@ pub struct AgentSpec {
     display_name: String,
     #[serde(default)]
     description: String,
-    owner: Option<Subject>,
+    /// It may call the agent, and decides which secrets the agent gets. `:transfer-owner` changes it.
+    pub owner: Option<Subject>,
 }
 
 #[derive(Default, Serialize, Deserialize, JsonSchema)]
@@ -93,12 +94,11 @@ impl Kind for Agent {
     }
 
     fn references(agent: &Typed<Self>) -> Vec<Reference> {
-        agent
-            .private
-            .deployments
-            .iter()
-            .map(|deployment| Reference::to::<Source>("sourceId", &deployment.source_id))
-            .collect()
+        let needs = |deployment: &Deployment| {
+            let secrets = Reference::to_each::<Secret>("secretIds", &deployment.secret_ids);
+            secrets.chain([Reference::to::<Source>("sourceId", &deployment.source_id)]).collect::<Vec<_>>()
+        };
+        agent.private.deployments.iter().flat_map(needs).collect()
     }
 
     fn claims(agent: &Typed<Self>) -> Vec<Claim> {
@@ -122,6 +122,7 @@ impl Kind for Agent {
             selected: routes(true).next(),
             withheld: routes(false).collect(),
             probe: identity.probe,
+            owner: spec.owner.as_ref().map(ToString::to_string),
         };
         let is_routed = entry.selected.is_some() || !entry.withheld.is_empty();
         is_routed.then(|| Enforced {
@@ -131,7 +132,7 @@ impl Kind for Agent {
     }
 
     fn endpoints() -> Vec<Endpoint> {
-        [commands::endpoints(), version::endpoints()].into_iter().flatten().collect()
+        [commands::endpoints(), version::endpoints(), vec![logs::endpoint()]].into_iter().flatten().collect()
     }
 
     fn programs() -> Vec<Program<Plane>> {

@@ -12,8 +12,8 @@ use super::deployment::Stage;
 use super::gates::Gates;
 use super::publish::{self, Publish};
 use super::unpublish::{self, Reason, Unpublish};
-use super::{Agent, Version, watch, workload};
-use crate::auth::Right;
+use super::{Agent, Secret, Version, watch, workload};
+use crate::auth::{Right, Subject};
 use crate::error::{Error, Findings, Result};
 use crate::http::{Command, Endpoint, Request};
 use crate::model::{Kind as _, Started, Typed, admission, commands, fetch, find, save, typed, untyped, view};
@@ -45,6 +45,12 @@ enum Trigger {
     ProviderRecovered,
 }
 
+#[derive(Deserialize, JsonSchema)]
+struct TransferRequest {
+    /// Null leaves the agent without one.
+    owner: Option<Subject>,
+}
+
 pub fn endpoints() -> Vec<Endpoint> {
     vec![
         Endpoint::command("POST /agents/{id}:publish", Right::Admin, |command| Box::pin(publish(command)))
@@ -63,6 +69,9 @@ pub fn endpoints() -> Vec<Endpoint> {
         })
         .summary("Observe every gate again, and end a suspension if they pass")
         .takes::<RevalidateRequest>(),
+        Endpoint::command("POST /agents/{id}:transfer-owner", Right::Admin, |command| Box::pin(transfer(command)))
+            .summary("Give an agent another owner, or none")
+            .takes::<TransferRequest>(),
         Endpoint::query("GET /agents/{id}/status", Right::Admin, |request| Box::pin(status(request)))
             .summary("Read an agent's publication state and gates")
             .answers::<AgentStatus>(200),
@@ -127,6 +136,11 @@ async fn start_publishing(
     findings
         .into_result()
         .map_err(|error| Error::invalid("version", format!("what it needs is gone ({})", error.0.detail)))?;
+    let owner = agent.1.spec.owner.as_ref();
+    if let Some(reason) = Secret::refusal(tx, address, owner, &stored.private.secret_ids).await? {
+        return Err(Error::conflict("secret_not_granted", reason));
+    }
+    Version::guard_engine(&stored, &command.request)?;
     start_job(command, verb, agent, &publish::program(), Publish { version }).await
 }
 
@@ -158,6 +172,25 @@ async fn revalidate(command: &mut Command) -> Result<Started> {
         return Err(Error::conflict("not_published", format!("{} is not published", agent.address)));
     }
     start_job(command, "revalidate", (before, agent), &watch::revalidation(), input).await
+}
+
+/// It takes the old owner's rights away, and so is a withdrawal.
+async fn transfer(command: &mut Command) -> Result<Started> {
+    let (before, mut agent) = target(command).await?;
+    let TransferRequest { owner } = command.request.body_as()?;
+    let mut findings = Findings::default();
+    findings.require(command.request.body.contains_key("owner"), "owner", "is required; null means none");
+    owner.iter().for_each(|owner| owner.validate_individual("owner", &mut findings));
+    findings.into_result()?;
+    for deployment in agent.private.deployments.iter().filter(|it| it.stage != Stage::Retiring) {
+        let refusal = Secret::refusal(&mut command.writer.tx, &agent.address, owner.as_ref(), &deployment.secret_ids);
+        if let Some(reason) = refusal.await? {
+            return Err(Error::conflict("secret_not_granted", format!("{reason}; or unpublish the agent first")));
+        }
+    }
+    agent.revision += i64::from(agent.spec.owner != owner);
+    agent.spec.owner = owner;
+    command.writer.withdraw("transfer_owner", &before, &untyped::<Agent>(&agent)?).await
 }
 
 async fn status(request: Request) -> Result<Response> {

@@ -14,6 +14,8 @@ pub struct Deployment {
     pub name: String,
     pub version: String,
     pub source_id: String,
+    #[serde(default)]
+    pub secret_ids: Vec<String>,
     /// The version's digest, from the moment that it was frozen.
     pub digest: Option<String>,
     pub stage: Stage,

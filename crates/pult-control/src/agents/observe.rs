@@ -81,7 +81,7 @@ impl Workload<'_> {
             &mut findings,
         )
         .await?;
-        let fault = findings.into_result().err().map(|error| error.0.detail);
+        let fault = findings.into_result().err().map(|error| error.0.detail).or(self.secrets_refusal(&mut reader).await?);
         Ok(Gate::IdentityConfirmed.unless(fault, "the agent holds its id, and may use what its version uses"))
     }
 
@@ -90,7 +90,8 @@ impl Workload<'_> {
         let Some(key) = self.key() else { return Ok(Vec::new()) };
         let frozen =
             gateway_names(&mut self.plane.store.read().await?, &self.version.private.model_ids).await?;
-        let answer = ask(self.local(Method::GET, "/v1/models", Some(&key))).await;
+        let list = format!("{}/v1/models", self.plane.settings.gateway_for_agents());
+        let answer = ask(self.plane.probes.get(list).bearer_auth(key.expose_secret())).await;
         let Some((StatusCode::OK, list)) = &answer else {
             let reason = describe("gateway", &answer);
             return Ok([Gate::CredentialAccepted, Gate::ModelsAvailable, Gate::CredentialScoped]

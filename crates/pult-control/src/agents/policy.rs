@@ -12,6 +12,7 @@ use crate::model::{
 };
 
 const MOST_MODELS: usize = 256;
+const MOST_HOSTS: usize = 256;
 
 pub struct Policy;
 
@@ -28,6 +29,18 @@ pub struct PolicySpec {
     pub model_ids: Vec<String>,
     /// For nodes that name no model. Left out, it is the first of `modelIds`.
     pub default_model_id: Option<String>,
+    /// What flows may reach: hosts, `*.domain`, `*`, addresses or ranges, each with an optional port.
+    #[serde(default)]
+    pub allowed_hosts: Vec<String>,
+    /// Stands in for the search engines that Web Search asks. Its host must be allowed too.
+    pub search_url: Option<String>,
+    /// Whether flows that the native runner cannot run may run on Langflow's own runtime.
+    #[serde(default = "disabled")]
+    pub lfx: DesiredState,
+}
+
+const fn disabled() -> DesiredState {
+    DesiredState::Disabled
 }
 
 impl Policy {
@@ -42,6 +55,9 @@ impl Policy {
                 tier_id: None,
                 model_ids: Vec::new(),
                 default_model_id: None,
+                allowed_hosts: Vec::new(),
+                search_url: None,
+                lfx: disabled(),
             };
             let policy =
                 untyped::<Self>(&Typed::<Self> { phase: Phase::Ready, ..blank(Self::address(), spec) })?;
@@ -85,6 +101,20 @@ impl Kind for Policy {
         }
         let is_listed = spec.default_model_id.as_ref().is_none_or(|id| spec.model_ids.contains(id));
         findings.require(is_listed, "defaultModelId", "must be one of modelIds");
+        findings.require(spec.allowed_hosts.len() <= MOST_HOSTS, "allowedHosts", "must have at most 256 items");
+        for (index, pattern) in spec.allowed_hosts.iter().enumerate() {
+            if let Err(rule) = pult_flow::check_host_pattern(pattern) {
+                findings.add(format!("allowedHosts[{index}]"), rule);
+            }
+        }
+        let is_plain = |url: url::Url| {
+            matches!(url.scheme(), "http" | "https") && url.username().is_empty() && url.password().is_none()
+        };
+        findings.require(
+            spec.search_url.as_ref().is_none_or(|text| text.parse().is_ok_and(is_plain)),
+            "searchUrl",
+            "must be an http or https URL, without a user or password",
+        );
     }
 
     fn references(policy: &Typed<Self>) -> Vec<Reference> {

@@ -12,16 +12,22 @@ use std::process::Stdio;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
+use pult_api::secret::Sha256;
 use pult_flow::workload::{
-    FLOW_FILE, Health, KEY_VARIABLE, LOCK_FILE, RUNNING_FILE, Running, SPEC_FILE, WorkloadSpec,
+    Credentials, SECRETS_VARIABLE, FLOW_FILE, Health, KEY_VARIABLE, LOCK_FILE, RUNNING_FILE, Running, SPEC_FILE, WorkloadSpec,
 };
 use rustix::process::{Pid, Signal, kill_process, test_kill_process};
-use secrecy::{ExposeSecret as _, SecretString};
+use secrecy::ExposeSecret as _;
 use serde::de::DeserializeOwned;
 use tokio::sync::{Mutex, Notify, OwnedMutexGuard};
 use tokio::time::{Instant, sleep};
 
-const LOG_FILE: &str = "log";
+use super::logs::Log;
+
+/// lfx takes about ten seconds on an idle machine.
+const LFX_START_TIME: Duration = Duration::from_secs(180);
+/// For the calls of a process that gives way to one with other settings.
+const HANDOVER_TIME: Duration = Duration::from_secs(2);
 const START_TIME: Duration = Duration::from_secs(20);
 const KILL_TIME: Duration = Duration::from_secs(5);
 /// A process that is not our child is reaped by whoever inherited it, and maybe never.
@@ -76,6 +82,10 @@ impl Processes {
         self.root.with_file_name("agents").join(format!("agent-{agent_id}"))
     }
 
+    pub fn log(&self, name: &str) -> Log {
+        Log::in_folder(&self.root.join(name))
+    }
+
     /// Every workload that has a folder.
     pub fn names(&self) -> Vec<String> {
         let entries = fs::read_dir(&self.root).into_iter().flatten().flatten();
@@ -126,28 +136,42 @@ impl Slot<'_> {
         self.read::<WorkloadSpec>(SPEC_FILE).as_ref() == Some(spec)
     }
 
+    pub fn flow_digest(&self) -> Option<Sha256> {
+        fs::read(self.folder.join(FLOW_FILE)).ok().map(Sha256::of)
+    }
+
+    pub fn agent_id(&self) -> Option<String> {
+        self.read::<WorkloadSpec>(SPEC_FILE).map(|spec| spec.agent_id)
+    }
+
     /// Writes the folder anew, ending whatever ran from it.
     pub async fn render(&self, spec: &WorkloadSpec, flow: &[u8]) -> io::Result<()> {
-        self.stop(Duration::ZERO).await?;
+        self.stop(HANDOVER_TIME).await?;
         fs::DirBuilder::new().recursive(true).mode(0o700).create(&self.folder)?;
         fs::write(self.folder.join(FLOW_FILE), flow)?;
         fs::write(self.folder.join(SPEC_FILE), serde_json::to_vec(spec)?)
     }
 
     /// Starts the process from the rendered folder, and returns once it listens.
-    pub async fn start(&self, key: Option<&SecretString>) -> Result<Running, StartError> {
+    pub async fn start(&self, spec: &WorkloadSpec, credentials: &Credentials) -> Result<Running, StartError> {
         let unavailable =
             |error: io::Error| StartError::Unavailable(format!("the process cannot be started: {error}"));
         let _ = fs::remove_file(self.folder.join(RUNNING_FILE));
+        fs::DirBuilder::new().recursive(true).mode(0o700).create(&spec.data_folder).map_err(unavailable)?;
+        let log = Log::in_folder(&self.folder);
+        let (output, earlier) = log.open_for_a_process().map_err(unavailable)?;
+        let secrets = credentials.secrets.iter().map(|(id, value)| (id.clone(), value.expose_secret()));
+        let secrets = (!credentials.secrets.is_empty()).then(|| serde_json::Value::from_iter(secrets).to_string());
         let mut child = tokio::process::Command::new(&self.runtime.program)
             .arg("workload")
             .arg(&self.folder)
             .env_clear()
-            .envs(key.map(|key| (KEY_VARIABLE, key.expose_secret())))
+            .envs(credentials.key.as_ref().map(|key| (KEY_VARIABLE, key.expose_secret())))
+            .envs(secrets.map(|json| (SECRETS_VARIABLE, json)))
             .current_dir("/")
             .stdin(Stdio::null())
             .stdout(Stdio::null())
-            .stderr(File::create(self.folder.join(LOG_FILE)).map_err(unavailable)?)
+            .stderr(output)
             // A Ctrl-C in the server's terminal must not end it before the calls have drained.
             .process_group(0)
             .spawn()
@@ -155,7 +179,7 @@ impl Slot<'_> {
         let attention = Arc::clone(&self.runtime.attention);
         let mut exit = tokio::spawn(async move { child.wait().await.inspect(|_| attention.notify_one()) });
 
-        let deadline = Instant::now() + START_TIME;
+        let deadline = Instant::now() + if spec.lfx_python.is_some() { LFX_START_TIME } else { START_TIME };
         while Instant::now() < deadline {
             if let Some(running) = self.running().map_err(unavailable)? {
                 return Ok(running);
@@ -163,10 +187,10 @@ impl Slot<'_> {
             if let Ok(status) = tokio::time::timeout(POLL, &mut exit).await {
                 let is_refusal =
                     matches!(status, Ok(Ok(status)) if status.code() == Some(crate::WORKLOAD_REFUSED.into()));
-                let log = fs::read_to_string(self.folder.join(LOG_FILE)).unwrap_or_default();
+                let (said, _) = log.read(Some(earlier)).unwrap_or_default();
                 let reason = format!(
                     "the process ended as it started: {:.500}",
-                    log.lines().last().unwrap_or("it said nothing")
+                    said.lines().last().unwrap_or("it said nothing")
                 );
                 return Err(if is_refusal {
                     StartError::Refused(reason)

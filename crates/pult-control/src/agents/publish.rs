@@ -94,6 +94,7 @@ async fn add_candidate(attempt: Attempt) -> StepResult {
         name: name(&attempt),
         version,
         source_id: stored.spec.source_id,
+        secret_ids: stored.private.secret_ids,
         digest: None,
         stage: Stage::Candidate,
         replaces: None,
@@ -158,7 +159,8 @@ async fn withdraw_key(attempt: Attempt) -> StepResult {
 
 async fn render(attempt: Attempt) -> StepResult {
     let candidate = candidate(&attempt).await?;
-    Ok(candidate.render(&candidate.slot().await?).await?)
+    let (spec, _) = candidate.spec().await?;
+    Ok(candidate.render(&candidate.slot().await?, &spec).await?)
 }
 
 /// It has had callers if the undo began at its selection.

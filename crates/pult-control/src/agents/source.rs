@@ -1,6 +1,6 @@
 use pult_api::problem::FieldError;
 use pult_api::secret::Sha256;
-use pult_flow::{Finding, Flow};
+use pult_flow::{Engine, Finding, Flow, VariableUse};
 use pult_store::{Address, Record};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -22,6 +22,18 @@ pub struct SourceSpec {
     pub digest: String,
     pub size: usize,
     pub model_nodes: Vec<ModelNode>,
+    #[serde(default)]
+    pub engine: Engine,
+    #[serde(default)]
+    pub variables: Vec<Variable>,
+}
+
+/// A field that takes its value from the secret of this name.
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct Variable {
+    pub node: String,
+    pub field: String,
+    pub name: String,
 }
 
 #[derive(Serialize, Deserialize, JsonSchema)]
@@ -45,7 +57,7 @@ impl Kind for Source {
     const ABOUT: About = About {
         creation: Creation::Special,
         changeable: false,
-        columns: &[("NAME", "/name"), ("BYTES", "/size")],
+        columns: &[("NAME", "/name"), ("ENGINE", "/engine"), ("BYTES", "/size")],
         ..About::new("Source", "sources", "source", Scope::Namespace)
     };
 
@@ -84,6 +96,10 @@ fn validate(request: &mut Request) -> Result<()> {
             .into_iter()
             .map(|used| ModelNode { node: used.node, model: used.name })
             .collect(),
+        engine: flow.engine(),
+        variables: (flow.variables().iter().cloned())
+            .map(|VariableUse { node, field, name }| Variable { node, field, name })
+            .collect(),
     };
     request.body = serde_json::from_value(serde_json::to_value(spec)?)?;
     Ok(())
@@ -114,7 +130,9 @@ async fn upload(Command { request, writer }: &mut Command) -> Result<Started> {
     // Uploading it again also mends a stored copy that has been damaged.
     writer.tx.put_content(&address, &request.content).await?;
     if let Some(known) = known {
-        return commands::start_change(writer, "create", &known, known.clone()).await;
+        // A later release may run natively what needed lfx before.
+        let again = Record { spec: serde_json::to_value(spec)?, ..known.clone() };
+        return commands::start_change(writer, "create", &known, again).await;
     }
     let record = Record { state: json!({}), ..blank(address, serde_json::to_value(spec)?) };
     admission::admit(&mut writer.tx, &record, None, Findings::default()).await?;

@@ -1,10 +1,12 @@
 use axum::response::Response;
 use pult_api::secret::Sha256;
+use pult_flow::Engine;
 use pult_store::{Address, Reader};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Agent, Policy, Source};
+use super::source::Variable;
+use super::{Agent, Policy, Secret, Source};
 use crate::access::offer::{self, gateway_names};
 use crate::access::{DesiredState, Tier};
 use crate::auth::Right;
@@ -36,6 +38,14 @@ pub struct Frozen {
     pub model_ids: Vec<String>,
     pub default_model_id: Option<String>,
     pub tier_id: Option<String>,
+    #[serde(default)]
+    pub engine: Engine,
+    /// The secrets that the flow's variables name.
+    #[serde(default)]
+    pub secret_ids: Vec<String>,
+    #[serde(default)]
+    pub allowed_hosts: Vec<String>,
+    pub search_url: Option<String>,
     pub policy_revision: i64,
     pub source_digest: String,
     /// Of everything else in the version.
@@ -57,6 +67,22 @@ impl Version {
         Address::new(Self::ABOUT.collection, &agent.namespace, &id)
     }
 
+    /// lfx runs as the server's user, with all of Langflow's libraries.
+    pub fn guard_engine(version: &Typed<Self>, request: &Request) -> Result<()> {
+        if version.private.engine == Engine::Native {
+            return Ok(());
+        }
+        if request.caller.authorize(Right::ChangeInstallation).is_err() {
+            let detail = "this flow runs on lfx, which only an admin who is bound to no namespace may start";
+            return Err(Error::new(403, "forbidden", detail));
+        }
+        if request.plane.settings.lfx_python.is_none() {
+            let detail = "this flow runs on lfx, and the server was started without --lfx";
+            return Err(Error::conflict("lfx_unavailable", detail));
+        }
+        Ok(())
+    }
+
     /// Stored digests were made this way, so the parts and their order are fixed.
     pub fn digest(version: &Typed<Self>) -> String {
         let (spec, frozen) = (&version.spec, &version.private);
@@ -68,7 +94,11 @@ impl Version {
             frozen.model_ids,
             frozen.default_model_id,
             frozen.tier_id,
-            frozen.policy_revision
+            frozen.policy_revision,
+            frozen.engine,
+            frozen.secret_ids,
+            frozen.allowed_hosts,
+            frozen.search_url
         ]);
         Source::digest(parts.to_string().as_bytes())
     }
@@ -82,6 +112,7 @@ impl Kind for Version {
         columns: &[
             ("AGENT", "/agentId"),
             ("VERSION", "/version"),
+            ("ENGINE", "/engine"),
             ("MODELS", "/modelIds"),
             ("TIER", "/tierId"),
         ],
@@ -101,6 +132,7 @@ impl Kind for Version {
         let mut references = vec![Reference::to::<Source>("sourceId", &version.spec.source_id)];
         references.extend(version.private.tier_id.iter().map(|id| Reference::to::<Tier>("tierId", id)));
         references.extend(offer::references(&version.private.model_ids));
+        references.extend(Reference::to_each::<Secret>("secretIds", &version.private.secret_ids));
         references
     }
 
@@ -168,6 +200,7 @@ async fn create(command: &mut Command) -> Result<Started> {
         blank(address, VersionSpec { agent_id: agent.id.clone(), version, source_id });
     record.labels.insert(AGENT_LABEL.into(), agent.id);
     record.private = freeze(tx, &source).await?;
+    Version::guard_engine(&record, &command.request)?;
     record.private.digest = Version::digest(&record);
     let record = untyped::<Version>(&record)?;
     admission::admit(tx, &record, None, Findings::default()).await?;
@@ -175,10 +208,22 @@ async fn create(command: &mut Command) -> Result<Started> {
 }
 
 async fn freeze(reader: &mut Reader, source: &Address) -> Result<Frozen> {
-    let source = fetch::<Source>(reader, source).await?.spec;
+    let (namespace, source) = (&source.namespace, fetch::<Source>(reader, source).await?.spec);
     let policy = fetch::<Policy>(reader, &Policy::address()).await?;
-    let mut frozen =
-        Frozen { policy_revision: policy.revision, source_digest: source.digest, ..Frozen::default() };
+    if source.engine == Engine::Lfx && policy.spec.lfx == DesiredState::Disabled {
+        let detail = "this flow has components that only lfx runs (`pult agent check` names them); \
+                      that takes `lfx: enabled` in the agent publication policy";
+        return Err(Error::conflict("lfx_disabled", detail));
+    }
+    let mut frozen = Frozen {
+        engine: source.engine,
+        secret_ids: secrets_named(reader, namespace, &source.variables).await?,
+        allowed_hosts: policy.spec.allowed_hosts.clone(),
+        search_url: policy.spec.search_url.clone(),
+        policy_revision: policy.revision,
+        source_digest: source.digest,
+        ..Frozen::default()
+    };
     if source.model_nodes.is_empty() {
         return Ok(frozen);
     }
@@ -212,4 +257,17 @@ async fn freeze(reader: &mut Reader, source: &Address) -> Result<Frozen> {
     }
     findings.into_result()?;
     Ok(Frozen { llm_required: true, tier_id: policy.tier_id, ..frozen })
+}
+
+async fn secrets_named(reader: &mut Reader, namespace: &str, variables: &[Variable]) -> Result<Vec<String>> {
+    let (mut ids, mut findings) = (Vec::new(), Findings::default());
+    for Variable { node, field, name } in variables {
+        let id = name.to_lowercase();
+        if let Some(reason) = admission::unavailability(reader, &Secret::address(namespace, &id)).await? {
+            findings.add("sourceId", format!("node {node}, field {field}, names a variable that needs a secret: {reason}"));
+        } else if !ids.contains(&id) {
+            ids.push(id);
+        }
+    }
+    findings.into_result().map(|()| ids)
 }

@@ -1,6 +1,5 @@
 //! Keeping published agents running, and their gates true.
 
-use std::collections::HashSet;
 use std::time::Duration;
 
 use futures_util::{StreamExt as _, stream};
@@ -12,8 +11,9 @@ use tokio::time::{Instant, sleep, timeout_at};
 use super::Agent;
 use super::deployment::{Deployment, Stage};
 use super::gates::{Gate, Observation};
+use super::processes::EXIT_TIME;
 use super::publish::{pass, running};
-use super::workload::{self, Workload, edit};
+use super::workload::{Workload, edit, runtime_failure};
 use crate::error::Result;
 use crate::model::programs::Attempt;
 use crate::model::{Kind as _, Typed, fetch, typed, untyped};
@@ -35,23 +35,10 @@ pub async fn watch_over(plane: &Plane) {
     }
 }
 
-/// One round: removes workloads that no agent has, and restarts and observes those that take
-/// calls. One that is suspended is left as it is, until somebody asks for a revalidation.
+/// One round: restarts and observes the workloads that take calls. One that is suspended is left as
+/// it is until somebody asks for a revalidation, and one that no agent names until a recovery.
 pub async fn restore(plane: &Plane) {
-    // A deployment is stored before its folder is made. So a folder that is listed before the
-    // agents are read, and that none of them names, is a stray.
-    let folders = plane.runtime.names();
     let Ok(agents) = all_agents(plane).await else { return };
-    let wanted: HashSet<_> = agents
-        .iter()
-        .flat_map(|agent| &agent.private.deployments)
-        .map(|deployment| &deployment.name)
-        .collect();
-    for stray in folders.iter().filter(|name| !wanted.contains(name)) {
-        if let Err(error) = workload::remove_process(plane, stray, Duration::ZERO).await {
-            tracing::warn!("cannot remove the stray workload {stray}: {}", error.0.detail);
-        }
-    }
     let serving: Vec<_> = agents
         .iter()
         .filter_map(|agent| Some((agent.address.clone(), agent.private.selected()?.name.clone())))
@@ -89,7 +76,7 @@ async fn confirm_suspensions(plane: &Plane) -> Result<()> {
     Ok(())
 }
 
-async fn all_agents(plane: &Plane) -> Result<Vec<Typed<Agent>>> {
+pub async fn all_agents(plane: &Plane) -> Result<Vec<Typed<Agent>>> {
     let records = plane
         .store
         .read()
@@ -99,9 +86,33 @@ async fn all_agents(plane: &Plane) -> Result<Vec<Typed<Agent>>> {
     records.iter().map(typed::<Agent>).collect()
 }
 
-async fn tend(plane: &Plane, agent: &Address, name: &str) -> Result<()> {
+/// Returns once every process that has the secret has its current value, and the right to it.
+pub async fn tend_users_of(plane: &Plane, secret: &Address) -> Result<()> {
+    let users = plane.store.read().await?.referrers(secret, None, usize::MAX).await?;
+    for agent in users.iter().filter(|user| user.address.collection == Agent::ABOUT.collection) {
+        for deployment in typed::<Agent>(agent)?.private.deployments {
+            if !deployment.secret_ids.contains(&secret.id) {
+                continue;
+            }
+            let tended = if deployment.takes_calls() { tend(plane, &agent.address, &deployment.name).await } else { Ok(()) };
+            // Any other is on its way in or out, or suspended. Whoever needs it starts it again.
+            if !deployment.takes_calls() || tended.as_ref().is_err_and(|error| error.0.status == 409) {
+                plane.runtime.slot(&deployment.name).await.stop(EXIT_TIME).await.map_err(runtime_failure)?;
+            } else {
+                tended?;
+            }
+        }
+    }
+    confirm_suspensions(plane).await
+}
+
+pub async fn tend(plane: &Plane, agent: &Address, name: &str) -> Result<()> {
     let mut workload = Workload::load(plane, agent, name).await?;
     let known_url = workload.deployment.url.clone();
+    if workload.deployment.stage == Stage::Serving && !workload.is_running().await? {
+        note(&workload, &[Gate::WorkloadReady.failed("the process has ended, and is being started again")]).await?;
+    }
+    let _ = plane.runtime.log(name).trim();
     let mut observations = vec![workload.apply().await?];
     if workload.deployment.url != known_url {
         note(&workload, &observations).await?;
@@ -139,12 +150,12 @@ async fn await_registries(plane: &Plane, agent: &Address) -> Result<()> {
     Ok(())
 }
 
-/// Stores observations, unless the deployment has stopped taking calls since they were made.
+/// Stores observations, unless a job has taken the deployment over since they were made.
 async fn note(workload: &Workload<'_>, observations: &[Observation]) -> Result<()> {
     let mut tx = workload.plane.store.write().await?;
     let mut agent = fetch::<Agent>(&mut tx, &workload.agent).await?;
     let Some(deployment) =
-        agent.private.named_mut(&workload.deployment.name).filter(|deployment| deployment.takes_calls())
+        agent.private.named_mut(&workload.deployment.name).filter(|it| matches!(it.stage, Stage::Selecting | Stage::Serving))
     else {
         return Ok(());
     };

@@ -1,11 +1,13 @@
 //! The things outside the agent's record that belong to a deployment: its process and its key.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use pult_api::resource::Phase;
 use pult_api::secret::{KEY_PREFIX, Sha256};
 use pult_engine::{StepError, StepResult};
-use pult_flow::workload::WorkloadSpec;
+use pult_flow::Engine;
+use pult_flow::workload::{Credentials, WorkloadSpec};
 use pult_store::{Address, Reader, Transaction};
 use secrecy::SecretString;
 use tokio::time::{Instant, sleep};
@@ -13,7 +15,7 @@ use tokio::time::{Instant, sleep};
 use super::deployment::{Deployment, Stage};
 use super::gates::{Gate, Observation};
 use super::processes::{DRAIN_TIME, Slot, StartError};
-use super::{Agent, Source, Version};
+use super::{Agent, Secret, Source, Version};
 use crate::access::offer::gateway_names;
 use crate::access::{Ending, Key, KeySpec};
 use crate::auth::{Subject, SubjectType};
@@ -43,7 +45,7 @@ pub fn key_address(agent: &Address, name: &str) -> Address {
     Key::address(&agent.namespace, name)
 }
 
-fn runtime_failure(error: std::io::Error) -> Error {
+pub fn runtime_failure(error: std::io::Error) -> Error {
     Error::new(
         503,
         "runtime_unavailable",
@@ -70,12 +72,9 @@ impl<'a> Workload<'a> {
             .then(|| self.plane.vault.derive(KEY_PREFIX, &format!("key/{}", self.deployment.name)))
     }
 
-    pub async fn create_key(&self, tx: &mut Transaction) -> Result<()> {
+    /// The key as the version wants it.
+    pub fn wanted_key(&self) -> Option<Typed<Key>> {
         let (address, frozen) = (key_address(&self.agent, &self.deployment.name), &self.version.private);
-        let Some(secret) = self.key() else { return Ok(()) };
-        if find::<Key>(tx, &address).await?.is_some_and(|key| key.spec.owner.category == SubjectType::Agent) {
-            return Ok(());
-        }
         let spec = KeySpec {
             name: format!("{} {}", self.agent.id, self.deployment.version),
             owner: Subject { category: SubjectType::Agent, id: self.agent.id.clone() },
@@ -85,7 +84,15 @@ impl<'a> Workload<'a> {
             expires_at: None,
         };
         let mut key = Typed::<Key> { phase: Phase::Ready, ..blank(address, spec) };
-        Key::accept_secret(&mut key, &secret);
+        Key::accept_secret(&mut key, &self.key()?);
+        Some(key)
+    }
+
+    pub async fn create_key(&self, tx: &mut Transaction) -> Result<()> {
+        let Some(key) = self.wanted_key() else { return Ok(()) };
+        if find::<Key>(tx, &key.address).await?.is_some_and(|key| key.spec.owner.category == SubjectType::Agent) {
+            return Ok(());
+        }
         admission::admit(tx, &untyped::<Key>(&key)?, None, Findings::default()).await?;
         save::<Key>(tx, &key).await
     }
@@ -94,26 +101,40 @@ impl<'a> Workload<'a> {
         Ok(reader.content(&Source::address(&self.agent.namespace, &self.deployment.source_id)).await?)
     }
 
-    async fn spec(&self) -> Result<WorkloadSpec> {
-        let frozen = &self.version.private;
-        let default_model =
-            gateway_names(&mut self.plane.store.read().await?, frozen.default_model_id.as_slice())
-                .await?
-                .pop();
-        Ok(WorkloadSpec {
+    /// Why the agent's owner may not have the version's secrets, if there is a reason.
+    pub async fn secrets_refusal(&self, reader: &mut Reader) -> Result<Option<String>> {
+        let ids = &self.version.private.secret_ids;
+        if ids.is_empty() {
+            return Ok(None);
+        }
+        let owner = fetch::<Agent>(reader, &self.agent).await?.spec.owner;
+        Secret::refusal(reader, &self.agent, owner.as_ref(), ids).await
+    }
+
+    /// What the process should run with now.
+    pub async fn spec(&self) -> Result<(WorkloadSpec, Credentials)> {
+        let (frozen, mut reader) = (&self.version.private, self.plane.store.read().await?);
+        let (mut secrets, mut secret_revisions) = (BTreeMap::new(), BTreeMap::new());
+        for id in &frozen.secret_ids {
+            let (value, mark) = Secret::open(self.plane, &mut reader, &Secret::address(&self.agent.namespace, id)).await?;
+            secrets.insert(id.clone(), value);
+            secret_revisions.insert(id.clone(), mark);
+        }
+        let spec = WorkloadSpec {
             name: self.deployment.name.clone(),
             agent_id: self.agent.id.clone(),
             version: self.deployment.version.clone(),
             flow_digest: serde_json::from_value(frozen.source_digest.trim_start_matches("sha256:").into())?,
-            gateway_url: self.plane.settings.local_url.clone(),
-            default_model,
+            gateway_url: self.plane.settings.gateway_for_agents().into(),
+            default_model: gateway_names(&mut reader, frozen.default_model_id.as_slice()).await?.pop(),
             registry_secret: Sha256::of_secret(&route_secret(self.plane, &self.agent.id)),
-            allowed_hosts: Vec::new(),
-            search_url: None,
+            allowed_hosts: frozen.allowed_hosts.clone(),
+            search_url: frozen.search_url.clone(),
             data_folder: self.plane.runtime.data_folder(&self.agent.id),
-            lfx_python: None,
-            secret_revisions: Default::default(),
-        })
+            lfx_python: self.plane.settings.lfx_python.clone().filter(|_| frozen.engine == Engine::Lfx),
+            secret_revisions,
+        };
+        Ok((spec, Credentials { key: self.key(), secrets }))
     }
 
     /// Takes the workload's turn, unless it was retired while that was awaited.
@@ -123,19 +144,30 @@ impl<'a> Workload<'a> {
         Ok(slot)
     }
 
-    pub async fn render(&self, slot: &Slot<'_>) -> Result<()> {
+    pub async fn render(&self, slot: &Slot<'_>, spec: &WorkloadSpec) -> Result<()> {
         let flow = self.flow(&mut self.plane.store.read().await?).await?;
-        slot.render(&self.spec().await?, &flow.unwrap_or_default()).await.map_err(runtime_failure)
+        slot.render(spec, &flow.unwrap_or_default()).await.map_err(runtime_failure)
     }
 
-    /// Makes sure that the process runs as it should, and notes in `self` where it listens.
+    pub async fn is_running(&self) -> Result<bool> {
+        Ok(self.slot().await?.running().map_err(runtime_failure)?.is_some())
+    }
+
+    /// Makes sure that the process runs as it should, and notes in `self` where it listens. One that may
+    /// no longer have its secrets does not run at all.
     pub async fn apply(&mut self) -> Result<Observation> {
-        let (slot, spec) = (self.slot().await?, self.spec().await?);
+        let slot = self.slot().await?;
+        let refusal = self.secrets_refusal(&mut self.plane.store.read().await?).await?;
+        if let Some(reason) = refusal {
+            slot.stop(Duration::ZERO).await.map_err(runtime_failure)?;
+            return Ok(Gate::WorkloadAdmitted.failed(reason));
+        }
+        let (spec, credentials) = self.spec().await?;
         let running = match slot.running().map_err(runtime_failure)?.filter(|_| slot.is_rendered_as(&spec)) {
             Some(running) => Ok(running),
             None => {
-                self.render(&slot).await?;
-                slot.start(self.key().as_ref()).await
+                self.render(&slot, &spec).await?;
+                slot.start(&spec, &credentials).await
             }
         };
         Ok(match running {

@@ -27,6 +27,7 @@ fn endpoints() -> Vec<Endpoint> {
         crate::kinds::ALL.iter().flat_map(|&kind| resources::endpoints(kind)).collect();
     endpoints.extend([resources::kinds_endpoint(), plans::endpoint()]);
     endpoints.extend(history::endpoints());
+    endpoints.extend(crate::agents::recovery_endpoints());
     endpoints.extend(crate::usage::endpoints());
     endpoints
 }

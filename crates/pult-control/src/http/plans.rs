@@ -130,7 +130,7 @@ fn identify(request: &Request, position: usize, mut fields: Fields) -> Result<Do
 async fn plan_one(request: &Request, writer: &mut Writer, document: &Document) -> Result<PlanItem> {
     let Document { address, kind, fields, .. } = document;
     let before = writer.tx.get(address).await?;
-    let command = match &before {
+    let mut command = match &before {
         Some(before) => plan_change(writer, before, fields.clone()).await?,
         None if kind.about().creation == Creation::Special => {
             return Err(Error::invalid(
@@ -150,19 +150,30 @@ async fn plan_one(request: &Request, writer: &mut Writer, document: &Document) -
             })
         }
     };
+    let mut after = writer.tx.get(address).await?.as_ref().map(view::declared).unwrap_or_default();
+    // The client has the value, and puts it back in. No answer holds it.
+    if let Some((field, command)) = kind.about().write_only.zip(command.as_mut())
+        && command.body.as_object_mut().and_then(|body| body.shift_remove(field)).is_some()
+    {
+        after.insert(field.into(), "(hidden)".into());
+    }
     Ok(PlanItem {
         document: document.position,
         collection: address.collection.clone(),
         id: address.id.clone(),
         before: before.as_ref().map(view::declared),
-        after: writer.tx.get(address).await?.as_ref().map(view::declared).unwrap_or_default(),
+        after,
         command,
     })
 }
 
 async fn plan_change(writer: &mut Writer, before: &Record, fields: Fields) -> Result<Option<PlannedCommand>> {
-    let after = commands::prepare_replacement(&mut writer.tx, before, fields).await?;
-    let body = merge_patch(&view::declared(before), &view::declared(&after));
+    let after = commands::prepare_replacement(writer, before, fields.clone()).await?;
+    let mut body = merge_patch(&view::declared(before), &view::declared(&after));
+    let write_only = crate::model::kind_of(&before.address)?.about().write_only;
+    if let Some(field) = write_only.filter(|_| after.private != before.private) {
+        body.extend(fields.get(field).map(|value| (field.to_owned(), value.clone())));
+    }
     if body.is_empty() && before.phase == pult_api::resource::Phase::Ready {
         return Ok(None);
     }

@@ -10,7 +10,7 @@ use serde_json::Value;
 
 use super::document::Fields;
 use super::programs::{self, Change, Issue, Previous};
-use super::{AnyKind, Creation, Started, Writer, admission, blank, kind_of, view};
+use super::{AnyKind, Creation, Started, Writer, admission, blank, kind_of, view, write_only};
 use crate::auth::Caller;
 use crate::error::{Error, Findings, Result};
 use crate::kinds;
@@ -42,6 +42,7 @@ pub async fn create(
 
     let mut findings = Findings::default();
     let mut record = kind.validate(record, None, &mut findings)?;
+    write_only::conceal(&writer.plane.vault, &mut record, &mut findings)?;
     kind.guard_change(&record)?;
     record = kind.bound_by(record, caller)?;
     admission::admit(&mut writer.tx, &record, None, findings).await?;
@@ -79,18 +80,18 @@ pub async fn patch(writer: &mut Writer, before: &Record, mut patch: Fields) -> R
     json_patch::merge(&mut merged, &Value::Object(patch));
     let mut body = if let Value::Object(fields) = merged { fields } else { Fields::new() };
     body.extend(cleared.into_iter().map(|name| (name, Value::Null)));
-    let after = prepare(&mut writer.tx, before, body, findings).await?;
+    let after = prepare(writer, before, body, findings).await?;
     start_change(writer, "update", before, after).await
 }
 
 pub async fn replace(writer: &mut Writer, before: &Record, body: Fields) -> Result<Started> {
-    let after = prepare_replacement(&mut writer.tx, before, body).await?;
+    let after = prepare_replacement(writer, before, body).await?;
     start_change(writer, "update", before, after).await
 }
 
 /// The record that a whole document asks for. What the document may not change, it may leave out,
 /// and so it may the labels.
-pub async fn prepare_replacement(reader: &mut Reader, before: &Record, mut body: Fields) -> Result<Record> {
+pub async fn prepare_replacement(writer: &mut Writer, before: &Record, mut body: Fields) -> Result<Record> {
     let kind = kind_of(&before.address)?;
     let mut findings = Findings::default();
     take_envelope(kind, &before.address, &mut body, &mut findings);
@@ -99,11 +100,11 @@ pub async fn prepare_replacement(reader: &mut Reader, before: &Record, mut body:
             body.entry(name).or_insert(value);
         }
     }
-    prepare(reader, before, body, findings).await
+    prepare(writer, before, body, findings).await
 }
 
 async fn prepare(
-    reader: &mut Reader,
+    writer: &mut Writer,
     before: &Record,
     mut body: Fields,
     mut findings: Findings,
@@ -116,11 +117,12 @@ async fn prepare(
     let after = Record { labels, spec: kind.read_spec(body, findings)?, ..before.clone() };
 
     let mut findings = Findings::default();
-    let after = kind.validate(after, Some(before), &mut findings)?;
+    let mut after = kind.validate(after, Some(before), &mut findings)?;
+    write_only::conceal(&writer.plane.vault, &mut after, &mut findings)?;
     for &name in kind.about().immutable {
         findings.require(after.spec[name] == before.spec[name], name, "cannot be changed");
     }
-    admission::admit(reader, &after, Some(before), findings).await?;
+    admission::admit(&mut writer.tx, &after, Some(before), findings).await?;
     Ok(after)
 }
 

@@ -27,6 +27,8 @@ pub trait Kind: Sized + 'static {
     const ABOUT: About;
     /// Its entry stays in the snapshot while it is not enabled.
     const ENFORCED_WHILE_DISABLED: bool = false;
+    /// [`Kind::brief`] also runs for its withdrawal.
+    const BRIEFS_WHILE_DISABLED: bool = false;
 
     /// What clients ask for.
     type Spec: Serialize + DeserializeOwned + JsonSchema + Send + Sync;
@@ -135,6 +137,8 @@ pub struct About {
     pub immutable: &'static [&'static str],
     /// Spec fields whose values stay out of the audit log.
     pub confidential: &'static [&'static str],
+    /// A spec field that rests encrypted in the private part, under the same name.
+    pub write_only: Option<&'static str>,
     /// Where its entries go in the snapshot.
     pub table: Option<Table>,
     /// It has a `verifiedState`.
@@ -157,6 +161,7 @@ impl About {
             takes_parent: true,
             immutable: &[],
             confidential: &[],
+            write_only: None,
             table: None,
             verified: false,
             columns: &[],

@@ -8,6 +8,7 @@ mod kind;
 pub mod programs;
 mod records;
 pub mod view;
+pub mod write_only;
 mod writer;
 
 pub use erased::{AnyKind, Schemas, erase, kind_of};

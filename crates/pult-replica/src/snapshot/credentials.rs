@@ -48,7 +48,7 @@ impl Credential {
     fn belongs_to(&self, entry: &EntryId) -> bool {
         let table = match *self.grant {
             Grant::Key(_) => Table::Key,
-            Grant::Token { .. } => Table::Token,
+            Grant::Token { .. } | Grant::User { .. } => Table::Token,
         };
         table == entry.table && self.id() == entry.id
     }
@@ -59,6 +59,11 @@ pub enum Grant {
     Key(KeyGrant),
     /// An admin's token, perhaps bound to one namespace.
     Token {
+        namespace: Option<String>,
+    },
+    /// Any other person's or service's token.
+    User {
+        subject: String,
         namespace: Option<String>,
     },
 }

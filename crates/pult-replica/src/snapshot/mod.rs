@@ -3,7 +3,7 @@
 
 mod credentials;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
@@ -11,7 +11,7 @@ use pult_api::budget::Payer;
 use pult_api::replica::EntryChange;
 use pult_api::secret::{Sealed, SealingKey, Sha256};
 use pult_api::snapshot::{
-    AgentEntry, Entry, EntryId, ModelEntry, ProviderEntry, RouteEntry, Table, TierEntry,
+    AgentEntry, InvokerEntry, UserTokenEntry, Entry, EntryId, ModelEntry, ProviderEntry, RouteEntry, Table, TierEntry,
 };
 use pult_api::time::Time;
 use secrecy::SecretString;
@@ -47,6 +47,9 @@ pub struct Catalog {
     pub agents: BTreeMap<Arc<str>, Arc<WithSecret<AgentEntry>>>,
     /// The id of the tier that limits callers who bring a token to an agent.
     pub token_tier_id: Option<String>,
+    /// No two entries are equal, so each leaves the set with its id.
+    pub invokers: BTreeSet<InvokerEntry>,
+    invoker_ids: HashMap<Arc<str>, InvokerEntry>,
 }
 
 pub struct WithSecret<T> {
@@ -124,6 +127,17 @@ impl Editor {
                 grant: self.share(Grant::Token { namespace: token.namespace }),
                 account: account(Payer::default()),
             }),
+            Entry::UserToken(UserTokenEntry { token, subject }) => draft.credentials.insert(Credential {
+                secret: token.hash,
+                until: token.expires_at.unwrap_or(Time::NEVER),
+                grant: self.share(Grant::User { subject, namespace: token.namespace }),
+                account: account(Payer::default()),
+            }),
+            Entry::Invoker(invoker) => {
+                let catalog = Arc::make_mut(catalog);
+                catalog.invokers.insert(invoker.clone());
+                catalog.invoker_ids.insert(name.into(), invoker);
+            }
             Entry::Tier(tier) => _ = Arc::make_mut(catalog).tiers.insert(name.into(), tier),
             Entry::Model(model) => _ = Arc::make_mut(catalog).models.insert(name.into(), Arc::new(model)),
             Entry::Route(route) => _ = Arc::make_mut(catalog).routes.insert(name.into(), Arc::new(route)),
@@ -157,6 +171,11 @@ fn withdraw(draft: &mut Snapshot, id: &EntryId) {
         Table::Model => _ = Arc::make_mut(catalog).models.remove(name),
         Table::Route => _ = Arc::make_mut(catalog).routes.remove(name),
         Table::Spend => {}
+        Table::Invoker => {
+            if let Some(invoker) = Arc::make_mut(catalog).invoker_ids.remove(name) {
+                Arc::make_mut(catalog).invokers.remove(&invoker);
+            }
+        }
         Table::Agent => _ = Arc::make_mut(catalog).agents.remove(name),
         Table::AgentPolicy => Arc::make_mut(catalog).token_tier_id = None,
     }

@@ -10,7 +10,8 @@ use pult_client::Command as Request;
 use serde_json::{Value, json};
 
 use super::session::Session;
-use super::{kinds, parse_id};
+use super::secret::Subject;
+use super::{kinds, logs, parse_id};
 use crate::failure::Failure;
 use crate::text;
 use crate::ui::{self, Table};
@@ -23,6 +24,22 @@ pub enum Command {
     Publish(Publish),
     /// Show an agent's state, and what each gate last observed
     Status(Agent),
+    /// Print the latest lines of an agent's workload
+    Logs {
+        #[command(flatten)]
+        agent: Agent,
+        /// Go on printing, through restarts and upgrades
+        #[arg(long, short)]
+        follow: bool,
+    },
+    /// Give an agent another owner
+    TransferOwner {
+        #[command(flatten)]
+        agent: Agent,
+        /// Such as human:ada or service:search
+        #[arg(value_name = "TYPE:ID")]
+        owner: Subject,
+    },
     /// Send an agent a message through the registry, and print its answer
     Call {
         #[command(flatten)]
@@ -75,6 +92,9 @@ pub struct Publish {
     /// A semantic version, such as 1.0.0; once used, it stands for this flow for good
     #[arg(long, value_parser = parse_version)]
     version: String,
+    /// A new agent's owner, who may call it and decides which secrets it gets
+    #[arg(long, value_name = "TYPE:ID")]
+    owner: Option<Subject>,
     /// The name on a new agent's card
     #[arg(long, value_name = "TEXT")]
     display_name: Option<String>,
@@ -95,6 +115,8 @@ pub async fn run(session: &Session, command: Command) -> anyhow::Result<()> {
         Command::Check(_) => unreachable!("it runs without a session"),
         Command::Status(agent) => return show_status(session, &agent.id).await,
         Command::Call { agent, text } => return call(session, &agent.id, text).await,
+        Command::Logs { agent, follow } => return logs::show(session, &agent.id, follow).await,
+        Command::TransferOwner { agent, owner } => (agent.id, "transfer-owner", json!({"owner": owner})),
         Command::Publish(args) => {
             register(session, &args).await?;
             tell_what_is_frozen(session, &args).await?;
@@ -107,6 +129,10 @@ pub async fn run(session: &Session, command: Command) -> anyhow::Result<()> {
     let request = Request::post(session.link("agents").join(&id).verb(verb), &body);
     if session.execute(&request).await?.is_none() {
         return Ok(());
+    }
+    if verb == "transfer-owner" {
+        let agent: Resource = session.client.get(&session.link("agents").join(&id)).await?;
+        return session.conclude(&agent, &ui::line(&format!("{id} now belongs to {}", ui::cell(&body["owner"]))));
     }
     let status = status(session, &id).await?;
     session.conclude(&status, &summary(&status))?;
@@ -127,7 +153,8 @@ async fn register(session: &Session, args: &Publish) -> anyhow::Result<()> {
     let source = upload(session, text::read(flow)?).await.with_context(|| text::name(flow))?;
 
     let agent = session.link("agents").join(id);
-    let card = given([("displayName", args.display_name.clone()), ("description", args.description.clone())]);
+    let mut card = given([("displayName", args.display_name.clone()), ("description", args.description.clone())]);
+    args.owner.iter().for_each(|owner| card["owner"] = json!(owner));
     match session.client.find::<Resource>(&agent).await? {
         None => {
             let mut body = card;
@@ -142,7 +169,7 @@ async fn register(session: &Session, args: &Publish) -> anyhow::Result<()> {
                 .any(|(name, value)| found.fields.get(name) != Some(value))
             {
                 ui::warn(&format!(
-                    "{id} exists, and keeps its display name and description; `pult apply` changes them"
+                    "{id} exists, and keeps its owner, name and description; `pult agent transfer-owner` and `pult apply` change them"
                 ));
             }
         }

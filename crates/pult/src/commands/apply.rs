@@ -58,7 +58,14 @@ pub async fn run(session: &Session, args: Args) -> anyhow::Result<()> {
     let credentials = (manifest.documents.iter())
         .map(|document| document.credential.as_ref().map(Credential::resolve).transpose())
         .collect::<anyhow::Result<Vec<_>>>()?;
-    let plan = plan(session, &manifest).await?;
+    let mut plan = plan(session, &manifest).await?;
+    // A plan leaves out the values of secrets.
+    for item in plan.items.iter_mut().filter(|item| item.collection == "secrets") {
+        let value = manifest.documents.get(item.document).and_then(|document| document.fields.get("value"));
+        if let Some((command, value)) = item.command.as_mut().zip(value) {
+            command.body["value"] = value.clone();
+        }
+    }
     let width = plan.items.iter().map(|item| name(item).len()).max().unwrap_or(0);
 
     let mut results = Vec::new();

@@ -8,8 +8,10 @@ mod diff;
 mod get;
 mod key;
 mod kinds;
+mod logs;
 mod operation;
 mod provider;
+mod recover;
 mod reports;
 pub mod secret;
 pub mod session;
@@ -38,6 +40,8 @@ pub enum Command {
     Token(Group<token::Command>),
     /// Publish, inspect and call agents
     Agent(Group<agent::Command>),
+    /// Compare the routes, keys and workloads of agents with their records, and repair what you confirm
+    Recover(Connected<recover::Args>),
     /// Ask a provider which models it offers
     Provider(Group<provider::Command>),
     /// Sum requests, tokens and cost
@@ -77,6 +81,7 @@ pub fn run(command: Command) -> anyhow::Result<ExitCode> {
                 return check::run(&args, options.format()?);
             }
             Command::Agent(it) => agent::run(&Session::open(it.options)?, it.command).await?,
+            Command::Recover(it) => return recover::run(&Session::open(it.options)?, it.args).await,
             Command::Provider(it) => provider::run(&Session::open(it.options)?, it.command).await?,
             Command::Usage(it) => usage::run(&Session::open_for_usage(it.options)?, it.args).await?,
             Command::Operation(it) => operation::run(&Session::open(it.options)?, it.command).await?,

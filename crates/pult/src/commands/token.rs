@@ -21,8 +21,8 @@ pub enum Command {
 
 #[derive(clap::Args, Serialize)]
 pub struct NewToken {
-    /// `admin` for people and scripts, `replica` for `pult gateway` and `pult registry`
-    #[arg(long, value_parser = ["admin", "replica"])]
+    /// `admin` to manage, `user` to call agents, `replica` for `pult gateway` and `pult registry`
+    #[arg(long, value_parser = ["admin", "user", "replica"])]
     role: String,
     /// Whom it stands for in the audit log, such as human:ada
     #[arg(long, value_name = "TYPE:ID")]

@@ -1,4 +1,4 @@
-//! `credentialFrom`, which keeps a provider's secret out of its document.
+//! `credentialFrom` and `valueFrom`, which keep a secret out of its document.
 
 use std::env;
 use std::path::{Path, PathBuf};
@@ -10,8 +10,6 @@ use serde_json::Value;
 
 use super::Document;
 use crate::text;
-
-const FIELD: &str = "credentialFrom";
 
 pub struct Credential {
     source: Source,
@@ -26,23 +24,25 @@ enum Source {
 }
 
 impl Credential {
-    /// Removes the field from a provider's document. On any other kind it stays, for the server to refuse.
+    /// Removes the field from a provider's or a secret's document. On any other kind it stays, for the server to refuse.
     pub(super) fn take(document: &mut Document, file: &Path) -> anyhow::Result<Option<Self>> {
-        if document.fields.get("kind").and_then(Value::as_str) != Some("Provider") {
-            return Ok(None);
-        }
-        let Some(value) = document.fields.shift_remove(FIELD) else { return Ok(None) };
+        let field = match document.fields.get("kind").and_then(Value::as_str) {
+            Some("Provider") => "credentialFrom",
+            Some("Secret") => "valueFrom",
+            _ => return Ok(None),
+        };
+        let Some(value) = document.fields.shift_remove(field) else { return Ok(None) };
         // The value is never quoted, since the likely mistake is to write the secret itself here.
         let source = match serde_json::from_value(value) {
             Ok(Source::File(path)) => Source::File(file.parent().unwrap_or(Path::new("")).join(path)),
             Ok(source) => source,
-            Err(_) => bail!(document.mistake(FIELD, "expected either `env: VARIABLE` or `file: PATH`")),
+            Err(_) => bail!(document.mistake(field, "expected either `env: VARIABLE` or `file: PATH`")),
         };
-        Ok(Some(Self { source, place: document.place(FIELD) }))
+        Ok(Some(Self { source, place: document.place(field) }))
     }
 
     pub fn resolve(&self) -> anyhow::Result<SecretString> {
-        self.source.read().with_context(|| format!("{}: {FIELD}", self.place))
+        self.source.read().with_context(|| format!("{}: {field}", self.place))
     }
 }
 

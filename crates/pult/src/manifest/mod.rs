@@ -10,6 +10,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Context as _;
 use pult_api::plan::PlanRequest;
 use pult_api::problem::Problem;
+use secrecy::ExposeSecret as _;
 use serde_json::{Map, Value};
 
 pub use self::credential::Credential;
@@ -37,6 +38,10 @@ impl Manifest {
                 for mut document in parse::documents(&text::name(&file), &text::read(&file)?)? {
                     document.refuse_common_slips()?;
                     document.credential = Credential::take(&mut document, &file)?;
+                    // A secret's value is a field, which the server checks and compares.
+                    if let Some(value) = document.credential.take_if(|_| document.fields["kind"] == "Secret") {
+                        document.fields.insert("value".into(), value.resolve()?.expose_secret().into());
+                    }
                     documents.push(document);
                 }
             }

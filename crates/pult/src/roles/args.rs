@@ -29,6 +29,12 @@ pub struct ServeArgs {
     /// The name of this environment, as the status of agents shows it
     #[arg(long, env = "PULT_ENVIRONMENT", value_name = "NAME", default_value = "default")]
     pub environment: String,
+    /// A gateway that runs apart, for agents to call; their workloads then outlive this process
+    #[arg(long, env = "PULT_AGENT_GATEWAY", value_name = "URL", value_parser = plain_url)]
+    pub agent_gateway: Option<String>,
+    /// The Python of an environment that has lfx, for flows that the native runner cannot run
+    #[arg(long, env = "PULT_LFX", value_name = "PYTHON", value_parser = program)]
+    pub lfx: Option<PathBuf>,
     /// How long a key command waits for the replicas before it answers 504
     #[arg(long, env = "PULT_VERIFICATION_TIMEOUT", value_name = "D", default_value = "5s", value_parser = timeout)]
     pub verification_timeout: Duration,
@@ -162,6 +168,18 @@ impl Listening {
             max_body_bytes: 8 << 20,
         }
     }
+}
+
+/// Each agent's key goes there without TLS.
+fn plain_url(text: &str) -> Result<String, &'static str> {
+    let is_plain = |url: reqwest::Url| url.scheme() == "http" && url.path() == "/" && pult_client::is_loopback(text);
+    let rule = "expected a gateway on this machine, such as http://127.0.0.1:7401";
+    if text.parse().is_ok_and(is_plain) { Ok(text.trim_end_matches('/').into()) } else { Err(rule) }
+}
+
+/// Its links are not followed, since a virtual environment's Python is one.
+fn program(text: &str) -> Result<PathBuf, &'static str> {
+    std::path::absolute(text).ok().filter(|path| path.is_file()).ok_or("expected a file, such as lfx/bin/python")
 }
 
 fn between(least: u64, most: u64) -> RangedU64ValueParser<usize> {

@@ -220,9 +220,11 @@ async fn open_control_plane(
     data_folder::open_private(&database).with_context(cannot_open)?;
     let settings = Settings {
         database: database.clone(),
-        workloads: folder.join("workloads"),
+        workloads: std::path::absolute(folder)?.join("workloads"),
         program: std::env::current_exe().context("cannot find pult's own binary")?,
         local_url,
+        agent_gateway: args.agent_gateway.clone(),
+        lfx_python: args.lfx.clone(),
         local_replica_token: Sha256::of_secret(replica_token),
         environment: args.environment.clone(),
         verification_timeout: args.verification_timeout,
