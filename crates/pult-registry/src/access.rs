@@ -37,7 +37,8 @@ impl<'a> Caller<'a> {
             Grant::Token { namespace } => reaches(namespace),
             Grant::User { subject, namespace } => {
                 let invoker = InvokerEntry { agent: id.into(), subject: subject.clone() };
-                let is_related = agent.owner.as_ref() == Some(subject) || view.catalog().invokers.contains(&invoker);
+                let is_related =
+                    agent.owner.as_ref() == Some(subject) || view.catalog().invokers.contains(&invoker);
                 reaches(namespace) && is_related
             }
         }

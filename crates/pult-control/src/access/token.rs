@@ -174,7 +174,9 @@ impl Kind for Token {
         let token = TokenEntry { hash, namespace, expires_at: *expires_at };
         match role {
             Role::Admin => Some(Entry::Token(token).into()),
-            Role::User => Some(Entry::UserToken(UserTokenEntry { token, subject: subject.as_ref()?.to_string() }).into()),
+            Role::User => Some(
+                Entry::UserToken(UserTokenEntry { token, subject: subject.as_ref()?.to_string() }).into(),
+            ),
             Role::Replica => None,
         }
     }

@@ -69,9 +69,11 @@ pub fn endpoints() -> Vec<Endpoint> {
         })
         .summary("Observe every gate again, and end a suspension if they pass")
         .takes::<RevalidateRequest>(),
-        Endpoint::command("POST /agents/{id}:transfer-owner", Right::Admin, |command| Box::pin(transfer(command)))
-            .summary("Give an agent another owner, or none")
-            .takes::<TransferRequest>(),
+        Endpoint::command("POST /agents/{id}:transfer-owner", Right::Admin, |command| {
+            Box::pin(transfer(command))
+        })
+        .summary("Give an agent another owner, or none")
+        .takes::<TransferRequest>(),
         Endpoint::query("GET /agents/{id}/status", Right::Admin, |request| Box::pin(status(request)))
             .summary("Read an agent's publication state and gates")
             .answers::<AgentStatus>(200),
@@ -183,9 +185,13 @@ async fn transfer(command: &mut Command) -> Result<Started> {
     owner.iter().for_each(|owner| owner.validate_individual("owner", &mut findings));
     findings.into_result()?;
     for deployment in agent.private.deployments.iter().filter(|it| it.stage != Stage::Retiring) {
-        let refusal = Secret::refusal(&mut command.writer.tx, &agent.address, owner.as_ref(), &deployment.secret_ids);
+        let refusal =
+            Secret::refusal(&mut command.writer.tx, &agent.address, owner.as_ref(), &deployment.secret_ids);
         if let Some(reason) = refusal.await? {
-            return Err(Error::conflict("secret_not_granted", format!("{reason}; or unpublish the agent first")));
+            return Err(Error::conflict(
+                "secret_not_granted",
+                format!("{reason}; or unpublish the agent first"),
+            ));
         }
     }
     agent.revision += i64::from(agent.spec.owner != owner);

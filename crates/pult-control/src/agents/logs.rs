@@ -67,18 +67,24 @@ impl Log {
 pub fn endpoint() -> Endpoint {
     Endpoint::query("GET /agents/{id}/logs", Right::Admin, |request| Box::pin(lines(request)))
         .summary("Read the latest lines of an agent's workload")
-        .parameter("cursor", "The `nextCursor` of the answer before, for the lines since. It follows an upgrade.")
+        .parameter(
+            "cursor",
+            "The `nextCursor` of the answer before, for the lines since. It follows an upgrade.",
+        )
         .answers::<Page<String>>(200)
 }
 
 async fn lines(request: Request) -> Result<Response> {
     let cursor = request.parameter_with("cursor", |text| {
-        let parts = text.rsplit_once(':').and_then(|(name, offset)| Some((name.to_owned(), offset.parse().ok()?)));
+        let parts =
+            text.rsplit_once(':').and_then(|(name, offset)| Some((name.to_owned(), offset.parse().ok()?)));
         parts.ok_or("must be the nextCursor of an earlier answer")
     })?;
     let agent = fetch::<Agent>(&mut request.plane.store.read().await?, &request.address()?).await?;
     let publication = &agent.private;
-    let Some(deployment) = publication.selected().or(publication.serving()).or(publication.deployments.last()) else {
+    let Some(deployment) =
+        publication.selected().or(publication.serving()).or(publication.deployments.last())
+    else {
         return Err(Error::conflict("not_published", format!("{} has no workload", agent.address)));
     };
     let from = cursor.map(|(name, offset)| if name == deployment.name { offset } else { 0 });
@@ -105,7 +111,11 @@ mod tests {
         log.trim().unwrap();
         file.write_all(b"last\n").unwrap();
         let kept = std::fs::read_to_string(&log.0).unwrap();
-        assert!(kept.len() as u64 <= PAGE_BYTES + 5 && kept.starts_with("filler\n") && kept.ends_with("filler\nlast\n"));
+        assert!(
+            kept.len() as u64 <= PAGE_BYTES + 5
+                && kept.starts_with("filler\n")
+                && kept.ends_with("filler\nlast\n")
+        );
         assert_eq!(log.read(Some(MOST_BYTES)).unwrap(), (String::new(), kept.len() as u64));
     }
 }

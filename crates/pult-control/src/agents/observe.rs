@@ -81,7 +81,11 @@ impl Workload<'_> {
             &mut findings,
         )
         .await?;
-        let fault = findings.into_result().err().map(|error| error.0.detail).or(self.secrets_refusal(&mut reader).await?);
+        let fault = findings
+            .into_result()
+            .err()
+            .map(|error| error.0.detail)
+            .or(self.secrets_refusal(&mut reader).await?);
         Ok(Gate::IdentityConfirmed.unless(fault, "the agent holds its id, and may use what its version uses"))
     }
 

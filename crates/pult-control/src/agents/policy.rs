@@ -101,7 +101,11 @@ impl Kind for Policy {
         }
         let is_listed = spec.default_model_id.as_ref().is_none_or(|id| spec.model_ids.contains(id));
         findings.require(is_listed, "defaultModelId", "must be one of modelIds");
-        findings.require(spec.allowed_hosts.len() <= MOST_HOSTS, "allowedHosts", "must have at most 256 items");
+        findings.require(
+            spec.allowed_hosts.len() <= MOST_HOSTS,
+            "allowedHosts",
+            "must have at most 256 items",
+        );
         for (index, pattern) in spec.allowed_hosts.iter().enumerate() {
             if let Err(rule) = pult_flow::check_host_pattern(pattern) {
                 findings.add(format!("allowedHosts[{index}]"), rule);

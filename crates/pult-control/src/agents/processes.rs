@@ -14,7 +14,8 @@ use std::time::Duration;
 
 use pult_api::secret::Sha256;
 use pult_flow::workload::{
-    Credentials, SECRETS_VARIABLE, FLOW_FILE, Health, KEY_VARIABLE, LOCK_FILE, RUNNING_FILE, Running, SPEC_FILE, WorkloadSpec,
+    Credentials, FLOW_FILE, Health, KEY_VARIABLE, LOCK_FILE, RUNNING_FILE, Running, SECRETS_VARIABLE,
+    SPEC_FILE, WorkloadSpec,
 };
 use rustix::process::{Pid, Signal, kill_process, test_kill_process};
 use secrecy::ExposeSecret as _;
@@ -161,7 +162,8 @@ impl Slot<'_> {
         let log = Log::in_folder(&self.folder);
         let (output, earlier) = log.open_for_a_process().map_err(unavailable)?;
         let secrets = credentials.secrets.iter().map(|(id, value)| (id.clone(), value.expose_secret()));
-        let secrets = (!credentials.secrets.is_empty()).then(|| serde_json::Value::from_iter(secrets).to_string());
+        let secrets =
+            (!credentials.secrets.is_empty()).then(|| serde_json::Value::from_iter(secrets).to_string());
         let mut child = tokio::process::Command::new(&self.runtime.program)
             .arg("workload")
             .arg(&self.folder)

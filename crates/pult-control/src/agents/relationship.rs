@@ -42,13 +42,23 @@ const fn is_in_force(phase: Phase) -> bool {
 }
 
 fn claim(namespace: &str, resource: &str, relation: Relation, subject: &str) -> Claim {
-    Claim::new("subject", "relationship", format!("{namespace}/{resource}#{}@{subject}", wire_name(&relation)))
+    Claim::new(
+        "subject",
+        "relationship",
+        format!("{namespace}/{resource}#{}@{subject}", wire_name(&relation)),
+    )
 }
 
 impl Relationship {
-    pub async fn holds(reader: &mut Reader, resource: &Address, relation: Relation, subject: &Subject) -> Result<bool> {
+    pub async fn holds(
+        reader: &mut Reader,
+        resource: &Address,
+        relation: Relation,
+        subject: &Subject,
+    ) -> Result<bool> {
         let name = format!("{}:{}", crate::model::kind_of(resource)?.about().noun, resource.id);
-        let holder = reader.claimant(&claim(&resource.namespace, &name, relation, &subject.to_string()).value).await?;
+        let holder =
+            reader.claimant(&claim(&resource.namespace, &name, relation, &subject.to_string()).value).await?;
         Ok(holder.is_some_and(|record| is_in_force(record.phase)))
     }
 }
@@ -73,7 +83,8 @@ impl Kind for Relationship {
         match (resource.split_once(':').map(|(noun, _)| noun), relation) {
             (Some("agent"), Relation::Invoker) | (Some("secret"), Relation::User) => {}
             (Some("agent"), Relation::Owner) => {
-                findings.add("relation", "an agent has one owner; change it with POST /agents/ID:transfer-owner");
+                findings
+                    .add("relation", "an agent has one owner; change it with POST /agents/ID:transfer-owner");
             }
             (Some("agent"), _) => findings.add("relation", "must be invoker for an agent"),
             (Some("secret"), _) => findings.add("relation", "must be user for a secret"),
@@ -109,7 +120,8 @@ impl Kind for Relationship {
     /// A right to a secret is gone once no workload holds the secret by it.
     fn brief<'a>(attempt: &'a Attempt, record: &'a Typed<Self>) -> BoxFuture<'a, StepResult> {
         Box::pin(async {
-            let withdrawn = record.spec.resource.strip_prefix("secret:").filter(|_| !is_in_force(record.phase));
+            let withdrawn =
+                record.spec.resource.strip_prefix("secret:").filter(|_| !is_in_force(record.phase));
             let Some(id) = withdrawn else { return Ok(()) };
             Ok(watch::tend_users_of(&attempt.app, &Secret::address(&record.address.namespace, id)).await?)
         })

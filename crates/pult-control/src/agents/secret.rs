@@ -64,7 +64,11 @@ impl Secret {
     }
 
     /// The value, and a mark that changes with it and says nothing about it.
-    pub async fn open(plane: &Plane, reader: &mut Reader, address: &Address) -> Result<(SecretString, String)> {
+    pub async fn open(
+        plane: &Plane,
+        reader: &mut Reader,
+        address: &Address,
+    ) -> Result<(SecretString, String)> {
         let encrypted = fetch::<Self>(reader, address).await?.private.value.unwrap_or_default();
         let mark = format!("{:.16}", plane.vault.digest(encrypted.as_bytes()));
         Ok((write_only::reveal(&plane.vault, address, &encrypted)?, mark))
@@ -85,7 +89,11 @@ impl Kind for Secret {
 
     fn validate(secret: &mut Typed<Self>, _: Option<&Typed<Self>>, findings: &mut Findings) {
         let fits = |value: &String| (1..=LONGEST_VALUE).contains(&value.len()) && !value.contains('\0');
-        findings.require(secret.spec.value.as_ref().is_none_or(fits), "value", "must be 1 to 16,384 bytes, without NUL");
+        findings.require(
+            secret.spec.value.as_ref().is_none_or(fits),
+            "value",
+            "must be 1 to 16,384 bytes, without NUL",
+        );
         findings.require_line(&secret.spec.description, "description");
     }
 

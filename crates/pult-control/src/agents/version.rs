@@ -264,7 +264,10 @@ async fn secrets_named(reader: &mut Reader, namespace: &str, variables: &[Variab
     for Variable { node, field, name } in variables {
         let id = name.to_lowercase();
         if let Some(reason) = admission::unavailability(reader, &Secret::address(namespace, &id)).await? {
-            findings.add("sourceId", format!("node {node}, field {field}, names a variable that needs a secret: {reason}"));
+            findings.add(
+                "sourceId",
+                format!("node {node}, field {field}, names a variable that needs a secret: {reason}"),
+            );
         } else if !ids.contains(&id) {
             ids.push(id);
         }

@@ -94,7 +94,11 @@ pub async fn tend_users_of(plane: &Plane, secret: &Address) -> Result<()> {
             if !deployment.secret_ids.contains(&secret.id) {
                 continue;
             }
-            let tended = if deployment.takes_calls() { tend(plane, &agent.address, &deployment.name).await } else { Ok(()) };
+            let tended = if deployment.takes_calls() {
+                tend(plane, &agent.address, &deployment.name).await
+            } else {
+                Ok(())
+            };
             // Any other is on its way in or out, or suspended. Whoever needs it starts it again.
             if !deployment.takes_calls() || tended.as_ref().is_err_and(|error| error.0.status == 409) {
                 plane.runtime.slot(&deployment.name).await.stop(EXIT_TIME).await.map_err(runtime_failure)?;
@@ -110,7 +114,8 @@ pub async fn tend(plane: &Plane, agent: &Address, name: &str) -> Result<()> {
     let mut workload = Workload::load(plane, agent, name).await?;
     let known_url = workload.deployment.url.clone();
     if workload.deployment.stage == Stage::Serving && !workload.is_running().await? {
-        note(&workload, &[Gate::WorkloadReady.failed("the process has ended, and is being started again")]).await?;
+        note(&workload, &[Gate::WorkloadReady.failed("the process has ended, and is being started again")])
+            .await?;
     }
     let _ = plane.runtime.log(name).trim();
     let mut observations = vec![workload.apply().await?];
@@ -154,8 +159,10 @@ async fn await_registries(plane: &Plane, agent: &Address) -> Result<()> {
 async fn note(workload: &Workload<'_>, observations: &[Observation]) -> Result<()> {
     let mut tx = workload.plane.store.write().await?;
     let mut agent = fetch::<Agent>(&mut tx, &workload.agent).await?;
-    let Some(deployment) =
-        agent.private.named_mut(&workload.deployment.name).filter(|it| matches!(it.stage, Stage::Selecting | Stage::Serving))
+    let Some(deployment) = agent
+        .private
+        .named_mut(&workload.deployment.name)
+        .filter(|it| matches!(it.stage, Stage::Selecting | Stage::Serving))
     else {
         return Ok(());
     };

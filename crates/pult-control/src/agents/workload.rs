@@ -90,7 +90,10 @@ impl<'a> Workload<'a> {
 
     pub async fn create_key(&self, tx: &mut Transaction) -> Result<()> {
         let Some(key) = self.wanted_key() else { return Ok(()) };
-        if find::<Key>(tx, &key.address).await?.is_some_and(|key| key.spec.owner.category == SubjectType::Agent) {
+        if find::<Key>(tx, &key.address)
+            .await?
+            .is_some_and(|key| key.spec.owner.category == SubjectType::Agent)
+        {
             return Ok(());
         }
         admission::admit(tx, &untyped::<Key>(&key)?, None, Findings::default()).await?;
@@ -116,7 +119,8 @@ impl<'a> Workload<'a> {
         let (frozen, mut reader) = (&self.version.private, self.plane.store.read().await?);
         let (mut secrets, mut secret_revisions) = (BTreeMap::new(), BTreeMap::new());
         for id in &frozen.secret_ids {
-            let (value, mark) = Secret::open(self.plane, &mut reader, &Secret::address(&self.agent.namespace, id)).await?;
+            let (value, mark) =
+                Secret::open(self.plane, &mut reader, &Secret::address(&self.agent.namespace, id)).await?;
             secrets.insert(id.clone(), value);
             secret_revisions.insert(id.clone(), mark);
         }

@@ -151,7 +151,11 @@ impl<K: Kind> AnyKind for Erased<K> {
     fn brief<'a>(&self, attempt: &'a Attempt, record: &'a Record) -> BoxFuture<'a, StepResult> {
         Box::pin(async move {
             let record = typed::<K>(record)?;
-            if is_enabled::<K>(&record) || K::BRIEFS_WHILE_DISABLED { K::brief(attempt, &record).await } else { Ok(()) }
+            if is_enabled::<K>(&record) || K::BRIEFS_WHILE_DISABLED {
+                K::brief(attempt, &record).await
+            } else {
+                Ok(())
+            }
         })
     }
 

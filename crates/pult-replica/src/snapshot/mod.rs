@@ -11,7 +11,8 @@ use pult_api::budget::Payer;
 use pult_api::replica::EntryChange;
 use pult_api::secret::{Sealed, SealingKey, Sha256};
 use pult_api::snapshot::{
-    AgentEntry, InvokerEntry, UserTokenEntry, Entry, EntryId, ModelEntry, ProviderEntry, RouteEntry, Table, TierEntry,
+    AgentEntry, Entry, EntryId, InvokerEntry, ModelEntry, ProviderEntry, RouteEntry, Table, TierEntry,
+    UserTokenEntry,
 };
 use pult_api::time::Time;
 use secrecy::SecretString;

@@ -9,8 +9,8 @@ use pult_api::selector::{ID_RULE, is_id};
 use pult_client::Command as Request;
 use serde_json::{Value, json};
 
-use super::session::Session;
 use super::secret::Subject;
+use super::session::Session;
 use super::{kinds, logs, parse_id};
 use crate::failure::Failure;
 use crate::text;
@@ -132,7 +132,8 @@ pub async fn run(session: &Session, command: Command) -> anyhow::Result<()> {
     }
     if verb == "transfer-owner" {
         let agent: Resource = session.client.get(&session.link("agents").join(&id)).await?;
-        return session.conclude(&agent, &ui::line(&format!("{id} now belongs to {}", ui::cell(&body["owner"]))));
+        return session
+            .conclude(&agent, &ui::line(&format!("{id} now belongs to {}", ui::cell(&body["owner"]))));
     }
     let status = status(session, &id).await?;
     session.conclude(&status, &summary(&status))?;
@@ -153,7 +154,8 @@ async fn register(session: &Session, args: &Publish) -> anyhow::Result<()> {
     let source = upload(session, text::read(flow)?).await.with_context(|| text::name(flow))?;
 
     let agent = session.link("agents").join(id);
-    let mut card = given([("displayName", args.display_name.clone()), ("description", args.description.clone())]);
+    let mut card =
+        given([("displayName", args.display_name.clone()), ("description", args.description.clone())]);
     args.owner.iter().for_each(|owner| card["owner"] = json!(owner));
     match session.client.find::<Resource>(&agent).await? {
         None => {

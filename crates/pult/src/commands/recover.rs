@@ -42,16 +42,24 @@ pub async fn run(session: &Session, args: Args) -> anyhow::Result<ExitCode> {
         for item in &preview.items {
             let or_dash = |text: &Option<String>| ui::line(text.as_deref().unwrap_or("-"));
             let state = ui::status(&wire_name(&item.classification)).to_string();
-            table.push([ui::line(&item.id), or_dash(&item.agent_id), state, ui::line(&item.detail), or_dash(&item.repair)]);
+            table.push([
+                ui::line(&item.id),
+                or_dash(&item.agent_id),
+                state,
+                ui::line(&item.detail),
+                or_dash(&item.repair),
+            ]);
         }
         table
     })?;
-    let faults: Vec<_> = preview.items.iter().filter(|item| item.classification != Classification::Consistent).collect();
+    let faults: Vec<_> =
+        preview.items.iter().filter(|item| item.classification != Classification::Consistent).collect();
     let Some(first) = faults.first() else {
         ui::note("Everything is consistent.");
         return Ok(ExitCode::SUCCESS);
     };
-    let message = format!("{} of {} items need a repair; nothing was changed", faults.len(), preview.items.len());
+    let message =
+        format!("{} of {} items need a repair; nothing was changed", faults.len(), preview.items.len());
     let command = format!("pult recover --preview {} --confirm {}", preview.id, ui::line(&first.id));
     Err(Failure::new(message).hint(format!("repair one with `{command}`")).into())
 }

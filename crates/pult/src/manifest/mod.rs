@@ -39,7 +39,8 @@ impl Manifest {
                     document.refuse_common_slips()?;
                     document.credential = Credential::take(&mut document, &file)?;
                     // A secret's value is a field, which the server checks and compares.
-                    if let Some(value) = document.credential.take_if(|_| document.fields["kind"] == "Secret") {
+                    if let Some(value) = document.credential.take_if(|_| document.fields["kind"] == "Secret")
+                    {
                         document.fields.insert("value".into(), value.resolve()?.expose_secret().into());
                     }
                     documents.push(document);

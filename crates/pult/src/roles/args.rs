@@ -172,14 +172,18 @@ impl Listening {
 
 /// Each agent's key goes there without TLS.
 fn plain_url(text: &str) -> Result<String, &'static str> {
-    let is_plain = |url: reqwest::Url| url.scheme() == "http" && url.path() == "/" && pult_client::is_loopback(text);
+    let is_plain =
+        |url: reqwest::Url| url.scheme() == "http" && url.path() == "/" && pult_client::is_loopback(text);
     let rule = "expected a gateway on this machine, such as http://127.0.0.1:7401";
     if text.parse().is_ok_and(is_plain) { Ok(text.trim_end_matches('/').into()) } else { Err(rule) }
 }
 
 /// Its links are not followed, since a virtual environment's Python is one.
 fn program(text: &str) -> Result<PathBuf, &'static str> {
-    std::path::absolute(text).ok().filter(|path| path.is_file()).ok_or("expected a file, such as lfx/bin/python")
+    std::path::absolute(text)
+        .ok()
+        .filter(|path| path.is_file())
+        .ok_or("expected a file, such as lfx/bin/python")
 }
 
 fn between(least: u64, most: u64) -> RangedU64ValueParser<usize> {

@@ -52,7 +52,7 @@ pub fn assert_published(server: &Server, version: Option<&str>) {
     }
 }
 
-fn names(list: &Value, field: &str, value: &str) -> Vec<String> {
+pub fn names(list: &Value, field: &str, value: &str) -> Vec<String> {
     list.as_array()
         .unwrap()
         .iter()
@@ -61,7 +61,7 @@ fn names(list: &Value, field: &str, value: &str) -> Vec<String> {
         .collect()
 }
 
-fn await_state(server: &Server, state: &str) -> Value {
+pub fn await_state(server: &Server, state: &str) -> Value {
     wait_for(state, || {
         Some(server.read("agents/a/status")).filter(|status| status["publicationState"] == state)
     })

@@ -36,7 +36,7 @@ fn every_route_refuses_strangers_replicas_and_admins_of_a_namespace_as_it_should
         );
         let collection = path.split(['/', ':']).next().unwrap();
         match (collection, method.as_str()) {
-            ("providers" | "tokens" | "replicas" | "namespaces", "GET") => {
+            ("providers" | "tokens" | "replicas" | "namespaces" | "recovery-previews", "GET") => {
                 assert_eq!(status(&bound, ""), 404, "{path}")
             }
             ("tiers" | "models" | "routes" | "agent-publication-policy" | "kinds", "GET") => {
@@ -50,12 +50,18 @@ fn every_route_refuses_strangers_replicas_and_admins_of_a_namespace_as_it_should
                 | "tiers"
                 | "models"
                 | "routes"
+                | "recovery"
+                | "recovery-previews"
                 | "agent-publication-policy",
                 _,
             ) => {
                 assert_eq!(status(&bound, ""), 403, "{method} {path}");
             }
-            ("keys" | "sources" | "agents" | "agent-versions" | "usage" | "audit", _)
+            (
+                "keys" | "secrets" | "relationships" | "sources" | "agents" | "agent-versions" | "usage"
+                | "audit",
+                _,
+            )
             | ("operations", "GET") => {
                 assert_eq!(status(&bound, "?namespace=default"), 404, "{method} {path}");
             }

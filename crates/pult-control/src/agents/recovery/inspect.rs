@@ -42,7 +42,11 @@ fn item(part: Part, agent_id: Option<&str>, name: &str, (classification, detail)
 }
 
 /// What a job is building or removing is that job's, and is left out.
-pub async fn inventory(plane: &Plane, agents: &[Typed<Agent>], with_ownerless: bool) -> Result<Vec<RecoveryItem>> {
+pub async fn inventory(
+    plane: &Plane,
+    agents: &[Typed<Agent>],
+    with_ownerless: bool,
+) -> Result<Vec<RecoveryItem>> {
     let mut items = Vec::new();
     for agent in agents {
         let id = Some(agent.address.id.as_str());
@@ -64,10 +68,14 @@ pub async fn inventory(plane: &Plane, agents: &[Typed<Agent>], with_ownerless: b
     // So what is listed first, and no agent names afterwards, has no origin.
     let (keys, folders) = (live_agent_keys(plane).await?, plane.runtime.names());
     let all = watch::all_agents(plane).await?;
-    let named: HashSet<_> = all.iter().flat_map(|agent| &agent.private.deployments).map(|it| &it.name).collect();
-    let is_wanted = |id: Option<&str>| with_ownerless || agents.iter().any(|agent| Some(&*agent.address.id) == id);
+    let named: HashSet<_> =
+        all.iter().flat_map(|agent| &agent.private.deployments).map(|it| &it.name).collect();
+    let is_wanted =
+        |id: Option<&str>| with_ownerless || agents.iter().any(|agent| Some(&*agent.address.id) == id);
     for key in keys.iter().filter(|key| !named.contains(&key.address.id)) {
-        let is_live = find::<Key>(&mut plane.store.read().await?, &key.address).await?.is_some_and(|it| Key::is_user(&it));
+        let is_live = find::<Key>(&mut plane.store.read().await?, &key.address)
+            .await?
+            .is_some_and(|it| Key::is_user(&it));
         if is_live && is_wanted(Some(&key.spec.owner.id)) {
             let name = format!("{}/{}", key.address.namespace, key.address.id);
             let found = (UnknownOrigin, "it is an agent's key, and no published version has it".into());
@@ -78,7 +86,8 @@ pub async fn inventory(plane: &Plane, agents: &[Typed<Agent>], with_ownerless: b
         let slot = plane.runtime.slot(name).await;
         let (agent_id, is_running) = (slot.agent_id(), slot.running().map_err(runtime_failure)?.is_some());
         if is_wanted(agent_id.as_deref()) {
-            let detail = format!("no agent names it; its process {}", if is_running { "runs" } else { "has ended" });
+            let detail =
+                format!("no agent names it; its process {}", if is_running { "runs" } else { "has ended" });
             items.push(item(Part::Workload, agent_id.as_deref(), name, (UnknownOrigin, detail)));
         }
     }
@@ -99,7 +108,8 @@ async fn live_agent_keys(plane: &Plane) -> Result<Vec<Typed<Key>>> {
 }
 
 fn fault_of(observations: &[Observation], gates: &[Gate]) -> Option<String> {
-    let failed = observations.iter().find(|seen| gates.contains(&seen.gate) && seen.verdict != Verdict::Passed);
+    let failed =
+        observations.iter().find(|seen| gates.contains(&seen.gate) && seen.verdict != Verdict::Passed);
     failed.map(|seen| seen.detail.clone())
 }
 
@@ -137,13 +147,22 @@ async fn process(workload: &Workload<'_>) -> Result<Finding> {
         return Ok((Drifted, "its files are not the version's".into()));
     }
     drop(slot);
-    Ok(match fault_of(&workload.observe_runtime().await, &[Gate::WorkloadReady, Gate::WorkloadMatchesVersion]) {
-        Some(fault) => (Drifted, fault),
-        None => (Consistent, format!("process {} runs the version's flow", running.pid)),
-    })
+    Ok(
+        match fault_of(
+            &workload.observe_runtime().await,
+            &[Gate::WorkloadReady, Gate::WorkloadMatchesVersion],
+        ) {
+            Some(fault) => (Drifted, fault),
+            None => (Consistent, format!("process {} runs the version's flow", running.pid)),
+        },
+    )
 }
 
-async fn route(plane: &Plane, agent: &Typed<Agent>, serving: Option<&Workload<'_>>) -> Result<Option<Finding>> {
+async fn route(
+    plane: &Plane,
+    agent: &Typed<Agent>,
+    serving: Option<&Workload<'_>>,
+) -> Result<Option<Finding>> {
     let Some(id) = entry_id(&agent.address)? else { return Ok(None) };
     // Only a write transaction shows the record and its entry as of one moment. It is rolled back.
     let mut tx = plane.store.write().await?;
@@ -154,16 +173,20 @@ async fn route(plane: &Plane, agent: &Typed<Agent>, serving: Option<&Workload<'_
         (None, None, _) => return Ok(None),
         (None, Some(_), _) => (UnknownOrigin, "the registries route an agent that is not published".into()),
         (Some(_), None, _) => (Missing, "the registries have not been given it".into()),
-        (wanted, published, _) if wanted != published => (Drifted, "the registries have another route".into()),
+        (wanted, published, _) if wanted != published => {
+            (Drifted, "the registries have another route".into())
+        }
         (_, _, None) => return Ok(None),
         (_, _, Some(workload)) if workload.deployment.suspended => {
             (Consistent, "it is withheld until a revalidation passes".into())
         }
         // A route that ends at a dead process is right. The workload's item has the fault.
-        (_, _, Some(workload)) => match fault_of(&[workload.observe_selection().await], &[Gate::VersionSelected]) {
-            Some(fault) if process(workload).await?.0 == Consistent => (Drifted, fault),
-            Some(_) => (Consistent, "the registries have it, and its workload is at fault".into()),
-            None => (Consistent, "the registry sends callers to the active version".into()),
-        },
+        (_, _, Some(workload)) => {
+            match fault_of(&[workload.observe_selection().await], &[Gate::VersionSelected]) {
+                Some(fault) if process(workload).await?.0 == Consistent => (Drifted, fault),
+                Some(_) => (Consistent, "the registries have it, and its workload is at fault".into()),
+                None => (Consistent, "the registry sends callers to the active version".into()),
+            }
+        }
     }))
 }

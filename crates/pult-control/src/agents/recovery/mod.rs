@@ -72,9 +72,11 @@ pub fn endpoints() -> Vec<Endpoint> {
             .summary("Classify the routes, keys and workloads of agents, and change none")
             .takes::<PreviewRequest>()
             .answers::<RecoveryPreview>(201),
-        Endpoint::command("POST /recovery/previews/{id}:execute", right, |command| Box::pin(execute(command)))
-            .summary("Repair the confirmed items of a preview")
-            .takes::<ExecuteRequest>(),
+        Endpoint::command("POST /recovery/previews/{id}:execute", right, |command| {
+            Box::pin(execute(command))
+        })
+        .summary("Repair the confirmed items of a preview")
+        .takes::<ExecuteRequest>(),
     ]
 }
 
@@ -95,7 +97,8 @@ async fn preview(request: Request) -> Result<Response> {
     let address = Address::new(Preview::ABOUT.collection, "", &random_id("preview"));
     let mut tx = plane.store.write().await?;
     for old in tx.list(&Filter::collection(Preview::ABOUT.collection), None, usize::MAX).await? {
-        if Time::now().since(old.created_at) > LIFETIME && tx.open_operations(&old.address).await?.is_empty() {
+        if Time::now().since(old.created_at) > LIFETIME && tx.open_operations(&old.address).await?.is_empty()
+        {
             tx.remove(&old.address).await?;
         }
     }
@@ -118,14 +121,18 @@ async fn execute(Command { request, writer }: &mut Command) -> Result<Started> {
     for (index, id) in confirm.iter().enumerate() {
         let fault = match seen.iter().find(|item| item.id == *id) {
             None => "must be the id of an item of this preview",
-            Some(item) if item.classification == Classification::Consistent => "is consistent, and needs no repair",
+            Some(item) if item.classification == Classification::Consistent => {
+                "is consistent, and needs no repair"
+            }
             Some(_) => continue,
         };
         findings.add(format!("confirm[{index}]"), fault);
     }
     findings.into_result()?;
     let items = seen.into_iter().filter(|item| confirm.contains(&item.id)).collect();
-    writer.start("execute", (Some(&record), &record), &repair::program(), repair::Confirmed { items }, false).await
+    writer
+        .start("execute", (Some(&record), &record), &repair::program(), repair::Confirmed { items }, false)
+        .await
 }
 
 /// Agents are never deleted, and their ids are unique across namespaces.

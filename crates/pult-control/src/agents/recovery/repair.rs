@@ -38,7 +38,8 @@ async fn repair_all(attempt: Attempt, part: Part) -> StepResult {
             None => {}
             Some(now) if now.classification == item.classification => repair(&attempt, item).await?,
             Some(now) => {
-                let message = format!("{} is now {}; make a new preview", item.id, wire_name(&now.classification));
+                let message =
+                    format!("{} is now {}; make a new preview", item.id, wire_name(&now.classification));
                 return Err(StepError::fail("preview_stale", message));
             }
         }
@@ -53,14 +54,18 @@ async fn repair_all(attempt: Attempt, part: Part) -> StepResult {
 
 async fn fault_now(plane: &Plane, item: &RecoveryItem) -> StepResult<Option<RecoveryItem>> {
     let agent = agent_named(plane, item.agent_id.as_deref().unwrap_or_default()).await?;
-    let items = inspect::inventory(plane, agent.as_slice(), item.classification == Classification::UnknownOrigin).await?;
+    let items =
+        inspect::inventory(plane, agent.as_slice(), item.classification == Classification::UnknownOrigin)
+            .await?;
     Ok(items.into_iter().find(|now| now.id == item.id && now.classification != Classification::Consistent))
 }
 
 async fn repair(attempt: &Attempt, item: &RecoveryItem) -> StepResult {
     let (plane, is_unknown) = (&attempt.app, item.classification == Classification::UnknownOrigin);
     match (item.part, item.name.split_once('/')) {
-        (Part::Workload, _) if is_unknown => return Ok(workload::remove_process(plane, &item.name, EXIT_TIME).await?),
+        (Part::Workload, _) if is_unknown => {
+            return Ok(workload::remove_process(plane, &item.name, EXIT_TIME).await?);
+        }
         (Part::Key, Some((namespace, id))) => {
             let mut tx = attempt.write().await?;
             workload::revoke_key(&mut tx, &Key::address(namespace, id), id).await?;
@@ -68,7 +73,9 @@ async fn repair(attempt: &Attempt, item: &RecoveryItem) -> StepResult {
         }
         _ => {}
     }
-    let Some(agent) = agent_named(plane, item.agent_id.as_deref().unwrap_or_default()).await? else { return Ok(()) };
+    let Some(agent) = agent_named(plane, item.agent_id.as_deref().unwrap_or_default()).await? else {
+        return Ok(());
+    };
     if item.part == Part::Route {
         let mut tx = attempt.write().await?;
         let current = fetch::<Agent>(&mut tx, &agent.address).await?;
@@ -97,7 +104,9 @@ async fn repair(attempt: &Attempt, item: &RecoveryItem) -> StepResult {
 async fn await_replicas(attempt: &Attempt, item: &RecoveryItem) -> StepResult {
     let agent = agent_named(&attempt.app, item.agent_id.as_deref().unwrap_or_default()).await?;
     match (item.part, item.name.split_once('/'), agent) {
-        (Part::Key, Some((namespace, id)), _) => verify(attempt, &Key::address(namespace, id), Demand::Withdrawal).await,
+        (Part::Key, Some((namespace, id)), _) => {
+            verify(attempt, &Key::address(namespace, id), Demand::Withdrawal).await
+        }
         (Part::Key, None, Some(agent)) => {
             verify(attempt, &workload::key_address(&agent.address, &item.name), Demand::Withdrawal).await
         }

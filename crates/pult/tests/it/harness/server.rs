@@ -51,6 +51,18 @@ impl Server {
         self.api = Api::new(&self.process.url, &self.api.credential, None);
     }
 
+    /// For the starts from now on.
+    pub fn add_arguments(&mut self, args: &[&str]) {
+        self.args.extend(args.iter().map(ToString::to_string));
+    }
+
+    /// The command line, pointed at this server.
+    pub fn cli(&self, args: &[&str]) -> std::process::Command {
+        let mut command = pult(args);
+        command.env("PULT_DATA", &self.data);
+        command
+    }
+
     /// Starts a separate replica, or starts it again, without waiting for it to be ready.
     pub fn spawn_replica(&self, role: &str, name: &str, args: &[&str]) -> Process {
         let (data, token_file) = (self.folder.path().join(name), self.folder.path().join("replica.token"));
@@ -115,6 +127,9 @@ impl Server {
 fn spawn(args: &[String], listen: &str, faults: &str) -> Process {
     let points = faults.split(';').filter_map(|point| point.split_once('='));
     let points = points.map(|(point, fault)| match fault.split_once('*') {
+        Some(_) if fault.ends_with("->hang") => {
+            format!("{point}={}", fault.replace("->hang", "->return(hang)"))
+        }
         Some((times, fault)) => format!("{point}={times}*return({fault})"),
         None => format!("{point}=return({fault})"),
     });
