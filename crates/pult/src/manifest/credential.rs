@@ -38,11 +38,11 @@ impl Credential {
             Ok(source) => source,
             Err(_) => bail!(document.mistake(field, "expected either `env: VARIABLE` or `file: PATH`")),
         };
-        Ok(Some(Self { source, place: document.place(field) }))
+        Ok(Some(Self { source, place: format!("{}: {field}", document.place(field)) }))
     }
 
     pub fn resolve(&self) -> anyhow::Result<SecretString> {
-        self.source.read().with_context(|| format!("{}: {field}", self.place))
+        self.source.read().with_context(|| self.place.clone())
     }
 }
 
