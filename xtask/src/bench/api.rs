@@ -2,7 +2,8 @@
 
 use std::net::SocketAddr;
 
-use anyhow::{Context as _, Result, ensure};
+use anyhow::{Context as _, Result, anyhow, ensure};
+use futures_util::future::join_all;
 use pult_api::API_ROOT;
 use pult_api::secret::random_id;
 use pult_client::{Client, Connection};
@@ -27,6 +28,25 @@ impl Api {
     pub fn page(&self, path: &str) -> Result<String> {
         let request = self.client.request(Method::GET, path);
         self.runtime.block_on(async { Ok(self.client.send(request).await?.text().await?) })
+    }
+
+    /// To a route outside the management API.
+    pub fn post(&self, path: &str, body: &Value) -> Result<Value> {
+        let request = self.client.request(Method::POST, path).json(body);
+        self.runtime.block_on(async { Ok(self.client.send(request).await?.json().await?) })
+    }
+
+    pub fn call_agent(&self, agent: &str, text: &str) -> Result<String> {
+        self.runtime.block_on(self.answer_of(agent, text))
+    }
+
+    /// All at once.
+    pub fn call_agents(&self, agents: &[String], text: &str) -> Vec<Result<String>> {
+        self.runtime.block_on(join_all(agents.iter().map(|agent| self.answer_of(agent, text))))
+    }
+
+    async fn answer_of(&self, agent: &str, text: &str) -> Result<String> {
+        self.client.call_agent(agent, text).await?.answer().map_err(|reason| anyhow!("{agent}: {reason}"))
     }
 
     /// Waits for the operation too.

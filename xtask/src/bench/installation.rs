@@ -35,7 +35,7 @@ pub fn secret_of(key: u32) -> String {
 pub struct Installation {
     pub control_plane: Process,
     pub api: Api,
-    address: SocketAddr,
+    pub address: SocketAddr,
     admin_token: String,
     replica_token: String,
     keys: u32,
@@ -65,6 +65,29 @@ impl Installation {
         let api = Api::new(address, &self.admin_token)?;
         process.wait_until(|| api.page("/readyz").is_ok())?;
         Ok(Gateway { process, address, api, keys: self.keys, answered: Cell::new(0), _folder: folder })
+    }
+
+    /// Runs `pult` as the admin, and gives what it prints.
+    pub fn command_line(&self, rig: &Rig) -> impl Fn(&[&str]) -> Result<String> + Sync {
+        let (folder, url, token) =
+            (self.folder.path(), format!("http://{}", self.address), &self.admin_token);
+        move |arguments| {
+            let mut command = rig.command(Cores::Both, &rig.pult, folder);
+            let output =
+                command.args(arguments).env("PULT_URL", &url).env("PULT_TOKEN", token.trim()).output()?;
+            ensure!(output.status.success(), "pult failed: {}", String::from_utf8_lossy(&output.stderr));
+            Ok(String::from_utf8(output.stdout)?)
+        }
+    }
+
+    /// The process ids of the agents' workloads. They exit by themselves once the folder is removed.
+    pub fn workloads(&self) -> Result<Vec<u32>> {
+        let mut children = String::new();
+        for thread in fs::read_dir(format!("/proc/{}/task", self.control_plane.id()))? {
+            // A thread may end meanwhile.
+            children += &fs::read_to_string(thread?.path().join("children")).unwrap_or_default();
+        }
+        Ok(children.split_whitespace().map(str::parse).collect::<Result<_, _>>()?)
     }
 
     /// Holds the usage report against what wrk and the mock saw of the only gateway.

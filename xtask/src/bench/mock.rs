@@ -1,7 +1,7 @@
 //! An upstream that reads each request to its end and gives a fixed answer, as cheaply as it can.
 
 use std::io;
-use std::net::SocketAddr;
+use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
@@ -14,6 +14,7 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::oneshot;
 
 pub const CREDENTIAL: &str = "sk-bench-provider";
+pub const ANSWER: &str = "The quick brown fox jumps over the lazy dog.";
 pub const INPUT_TOKENS: u64 = 31;
 /// In a stream, and the output tokens of any answer.
 pub const CHUNKS: u64 = 100;
@@ -50,8 +51,12 @@ pub struct Mock {
 
 impl Mock {
     pub fn start() -> Result<Self> {
+        Self::start_on(Ipv4Addr::LOCALHOST)
+    }
+
+    pub fn start_on(host: Ipv4Addr) -> Result<Self> {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-        let listener = runtime.block_on(TcpListener::bind("127.0.0.1:0"))?;
+        let listener = runtime.block_on(TcpListener::bind((host, 0)))?;
         let (stop, stopped) = oneshot::channel();
         let mock = Self { address: listener.local_addr()?, shared: Arc::default(), _stop: stop };
         let shared = Arc::clone(&mock.shared);
@@ -158,7 +163,7 @@ impl Default for Texts {
         let chunk = |choices, usage| event(&object("chat.completion.chunk", choices, usage));
         let delta = |finish: Option<&str>| json!([{"index": 0, "delta": {"content": " word"}, "logprobs": null, "finish_reason": finish}]);
 
-        let message = json!({"role": "assistant", "content": "The quick brown fox jumps over the lazy dog."});
+        let message = json!({"role": "assistant", "content": ANSWER});
         let choices = json!([{"index": 0, "message": message, "logprobs": null, "finish_reason": "stop"}]);
         let body = object("chat.completion", choices, &usage);
         let length = body.len();

@@ -1,5 +1,6 @@
-//! The gateway's speed and size, each beside a peer or a limit. `docs/benchmarks.md` has the method.
+//! The speed and size of the gateway and of agents, each beside a peer or a limit. `docs/benchmarks.md` has the method.
 
+mod agents;
 mod api;
 mod chart;
 mod installation;
@@ -60,6 +61,8 @@ enum Measure {
     Memory,
     /// Verified revocation, with 3 replicas and 100,000 keys
     Revocation,
+    /// An agent's memory, call and start, beside `lfx serve`, and 200 agents at once
+    Agents,
 }
 
 impl Measure {
@@ -72,6 +75,7 @@ impl Measure {
             Self::Gateways => throughput::beside_gateways(rig, report),
             Self::Keys => throughput::many_keys(rig, report),
             Self::Memory => streams::memory(rig, report),
+            Self::Agents => agents::beside_lfx(rig, report),
             Self::Revocation => revocation::latency(rig, report),
         }
     }

@@ -51,6 +51,10 @@ impl Process {
         bail!("a server stays busy without load")
     }
 
+    pub fn id(&self) -> u32 {
+        self.child.id()
+    }
+
     /// Lets it shut down in good order.
     pub fn stop(mut self) -> Result<()> {
         kill_process(Pid::from_child(&self.child), Signal::TERM)?;
@@ -71,6 +75,13 @@ impl Process {
         let pages: f64 = statm.split_whitespace().nth(1).context("the process has no size")?.parse()?;
         Ok(pages * rustix::param::page_size() as f64)
     }
+}
+
+/// Resident memory, with each shared page divided among the processes that share it.
+pub fn proportional_bytes(process: u32) -> Result<f64> {
+    let sums = fs::read_to_string(format!("/proc/{process}/smaps_rollup"))?;
+    let size = sums.lines().find_map(|line| line.strip_prefix("Pss:")?.strip_suffix("kB"));
+    Ok(size.context("the process has no size")?.trim().parse::<f64>()? * 1024.0)
 }
 
 impl Drop for Process {
