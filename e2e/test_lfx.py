@@ -287,14 +287,20 @@ class Builder:
 
     def __init__(self, lfx):
         [index] = lfx.glob("lib/*/site-packages/lfx/_assets/component_index.json")
-        self.stock = {name: it for _, group in json.loads(index.read_text())["entries"] for name, it in group.items()}
+        self.stock = {
+            name: it for _, group in json.loads(index.read_text())["entries"] for name, it in group.items()
+        }
         self.nodes, self.edges = {}, []
 
     def add(self, id, component, **values):
         body = copy.deepcopy(self.stock[component])
         for name, value in values.items():
             body["template"][name] |= value if isinstance(value, dict) else {"value": value}
-        self.nodes[id] = {"id": id, "type": "genericNode", "data": {"id": id, "type": component, "node": body}}
+        self.nodes[id] = {
+            "id": id,
+            "type": "genericNode",
+            "data": {"id": id, "type": component, "node": body},
+        }
 
     def output(self, id, name):
         data = self.nodes[id]["data"]

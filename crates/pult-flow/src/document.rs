@@ -78,8 +78,8 @@ impl<'a> Document<'a> {
             let handle = &raw["data"][handle];
             handle["id"].as_str().zip(handle[port].as_str())
         };
-        // The edge that closes a Loop ends at one of its outputs.
-        let target = end("targetHandle", "fieldName").or_else(|| end("targetHandle", "name"));
+        // The edge that closes a Loop ends at one of its outputs. lfx looks for that first.
+        let target = end("targetHandle", "name").or_else(|| end("targetHandle", "fieldName"));
         let Some(((source_id, output), (target_id, field))) = end("sourceHandle", "name").zip(target) else {
             let problem = "lacks data.sourceHandle {id, name} or data.targetHandle {id, fieldName}; \
                            draw the edge again";

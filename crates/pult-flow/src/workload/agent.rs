@@ -6,6 +6,7 @@ use a2a::{A2AError, SendMessageRequest, Task};
 use url::Url;
 
 use super::follow::Events;
+use super::lfx::Lfx;
 use super::message;
 use super::progress::Shown;
 use super::store::{Caller, Store};
@@ -22,6 +23,8 @@ pub(super) struct Agent {
     pub flow: Flow,
     services: Services,
     pub tasks: Arc<Tasks>,
+    /// Runs the flow, if the native runner cannot.
+    pub lfx: Option<Lfx>,
 }
 
 impl Agent {
@@ -44,7 +47,7 @@ impl Agent {
         let (search_url, data_folder) = (spec.search_url.clone(), spec.data_folder.clone());
         let services = Services { gateway, secrets, outside, search_url, data_folder };
         let tasks = Tasks::new(Store::new(&spec.data_folder));
-        Ok(Self { spec, flow, services, tasks })
+        Ok(Self { spec, flow, services, tasks, lfx: None })
     }
 
     pub fn health(&self) -> Health {
@@ -113,6 +116,9 @@ impl Agent {
 
     /// A failure's text goes to the caller and to the log.
     async fn run_flow(&self, call: &Call, on_text: OnText<'_>) -> Result<Vec<Arc<str>>, String> {
+        if let Some(lfx) = &self.lfx {
+            return lfx.run(call).await.map_err(|error| error.to_string());
+        }
         self.flow.run(call, &self.services, on_text).await.map_err(|error| error.to_string())
     }
 }

@@ -14,6 +14,7 @@ mod follow;
 mod http;
 mod journal;
 mod legacy;
+mod lfx;
 mod list;
 mod message;
 mod progress;
@@ -39,6 +40,7 @@ use tokio_util::sync::CancellationToken;
 
 use self::agent::Agent;
 use self::folder::Folder;
+pub use self::lfx::LfxError;
 use crate::{Finding, Secrets};
 
 /// A [`WorkloadSpec`], as JSON.
@@ -134,6 +136,8 @@ pub enum WorkloadError {
     Client(#[from] pult_net::TlsError),
     #[error(transparent)]
     Listen(#[from] pult_net::ListenError),
+    #[error(transparent)]
+    Lfx(#[from] LfxError),
     #[error("cannot serve: {0}")]
     Serve(io::Error),
 }
@@ -149,15 +153,25 @@ pub async fn run(folder: &Path, credentials: Credentials) -> Result<(), Workload
 }
 
 async fn run_until(
-    folder: &Path,
+    path: &Path,
     credentials: Credentials,
     terminated: impl Future<Output = ()>,
 ) -> Result<(), WorkloadError> {
-    let folder = Folder::claim(folder).await?;
+    let mut terminated = std::pin::pin!(terminated);
+    let folder = Folder::claim(path).await?;
     let (spec, flow) = folder.load()?;
     let listener = Listener::bind((Ipv4Addr::LOCALHOST, 0).into(), None)?;
     let url = listener.url();
-    let agent = Agent::new(spec, flow, credentials)?;
+    let (key, secrets) = (credentials.key.clone(), credentials.secrets.clone());
+    let mut agent = Agent::new(spec, flow, credentials)?;
+    if agent.flow.engine() == crate::Engine::Lfx {
+        agent.lfx = tokio::select! {
+            started = lfx::Lfx::start(path, &agent.spec, &agent.flow, Credentials { key, secrets }) => Some(started?),
+            () = &mut terminated => return Ok(()),
+            () = folder.abandoned() => return Ok(()),
+        };
+    }
+    let lfx_exited = agent.lfx.as_ref().map(lfx::Lfx::exited).unwrap_or_default();
     let tasks = Arc::clone(&agent.tasks);
     let router = http::router(agent, &url);
     folder.announce(&Running { pid: std::process::id(), url })?;
@@ -182,6 +196,7 @@ async fn run_until(
     tokio::select! {
         served = serve => served.map_err(WorkloadError::Serve),
         () = tasks.store.keep_bounded() => Ok(()),
+        () = lfx_exited.cancelled() => Err(LfxError::Exited.into()),
         () = drain_when_terminated => Ok(()),
         () = leave_when_abandoned => Ok(()),
     }
