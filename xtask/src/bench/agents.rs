@@ -16,7 +16,6 @@ use super::process::{Process, proportional_bytes};
 use super::report::{Finding, Report, Target, quantile};
 use super::rig::{Cores, Rig, free_address, output_of};
 
-const AGENTS: usize = 200;
 const PUBLISHERS: usize = 4;
 const MOST_LFX_STARTS: u32 = 3;
 const WARM_UP_CALLS: usize = 3;
@@ -111,7 +110,7 @@ fn measure_lfx(rig: &Rig, lfx: &Path, mock: &Mock, flow: &Path) -> Result<Costs>
 
 fn measure_pult(rig: &Rig, report: &mut Report, mock: &Mock, flow: &Path) -> Result<Costs> {
     let installation = Installation::start(rig, mock, 1, Cores::Both)?;
-    let cli = installation.command_line(rig);
+    let (agents, cli) = (rig.agents, installation.command_line(rig));
     let policy = flow.with_file_name("policy.yaml");
     fs::write(
         &policy,
@@ -120,7 +119,7 @@ fn measure_pult(rig: &Rig, report: &mut Report, mock: &Mock, flow: &Path) -> Res
     cli(&["apply", "-f", &policy.to_string_lossy()])?;
     let server_before = proportional_bytes(installation.control_plane.id())?;
 
-    let ids: Vec<_> = (0..AGENTS).map(|number| format!("agent-{number}")).collect();
+    let ids: Vec<_> = (0..agents).map(|number| format!("agent-{number}")).collect();
     let publish = |id: &String| {
         let status = cli(&[
             "agent",
@@ -139,7 +138,7 @@ fn measure_pult(rig: &Rig, report: &mut Report, mock: &Mock, flow: &Path) -> Res
         );
         Ok(())
     };
-    let (timed, rest) = ids.split_at((rig.rounds as usize).min(AGENTS / 2));
+    let (timed, rest) = ids.split_at((rig.rounds as usize).min(agents / 2));
     let starts = timed.iter().map(|id| milliseconds(|| publish(id))).collect::<Result<Vec<_>>>()?;
     let key =
         cli(&["key", "create", "caller", "--owner", "service:bench", "--tier", "bench", "--agent", &ids[0]])?;
@@ -159,8 +158,8 @@ fn measure_pult(rig: &Rig, report: &mut Report, mock: &Mock, flow: &Path) -> Res
     let answering =
         answers.iter().filter(|answer| answer.as_deref().is_ok_and(|it| it == mock::ANSWER)).count();
     let workloads = installation.workloads()?;
-    ensure!(workloads.len() == AGENTS, "{} workloads run for {AGENTS} agents", workloads.len());
-    let figures = [("answering", answering as f64), ("published", AGENTS as f64)];
+    ensure!(workloads.len() == agents, "{} workloads run for {agents} agents", workloads.len());
+    let figures = [("answering", answering as f64), ("published", agents as f64)];
     report.add(Finding::new(
         "Agents that answer when all are called at once",
         "agents",
@@ -170,7 +169,7 @@ fn measure_pult(rig: &Rig, report: &mut Report, mock: &Mock, flow: &Path) -> Res
 
     let server_growth = (proportional_bytes(installation.control_plane.id())? - server_before) / 1e6;
     report.note(format!(
-        "Agents: memory is the proportional set size on both sides, after calls. pult's is the mean of {AGENTS} \
+        "Agents: memory is the proportional set size on both sides, after calls. pult's is the mean of {agents} \
          workloads, and {among_few:.1} MB with only {}; `pult serve` itself grew by {server_growth:.1} MB. \
          Publishing the other {} took {:.0} s, {PUBLISHERS} at a time.",
         timed.len(),

@@ -35,6 +35,9 @@ pub struct Args {
     /// How long each measurement lasts
     #[arg(long, default_value_t = 2, value_parser = clap::value_parser!(u32).range(1..))]
     seconds: u32,
+    /// How many agents run at once
+    #[arg(long, default_value_t = 200, value_parser = clap::value_parser!(u32).range(2..))]
+    agents: u32,
     /// Measure this binary instead of building one
     #[arg(long, value_name = "FILE")]
     pult: Option<PathBuf>,

@@ -26,6 +26,7 @@ pub struct Rig {
     pub pult: PathBuf,
     pub rounds: u32,
     pub seconds: u32,
+    pub agents: usize,
     pub cache: PathBuf,
     load_core: usize,
     proxy_core: usize,
@@ -53,7 +54,15 @@ impl Rig {
         let mut only_one = CpuSet::new();
         only_one.set(load_core);
         sched_setaffinity(None, &only_one)?;
-        Ok(Self { pult, rounds: args.rounds, seconds: args.seconds, cache, load_core, proxy_core })
+        Ok(Self {
+            pult,
+            rounds: args.rounds,
+            seconds: args.seconds,
+            agents: args.agents as usize,
+            cache,
+            load_core,
+            proxy_core,
+        })
     }
 
     /// Not under `/tmp`, which may be in memory, where a durable write is free.
