@@ -84,7 +84,15 @@ impl<'a, 'f> Fields<'a, 'f> {
     }
 
     pub fn flag(&mut self, name: &str) -> bool {
-        self.parsed(name, "true or false", Value::as_bool).unwrap_or_default()
+        self.flag_or(name, false)
+    }
+
+    pub fn flag_or(&mut self, name: &str, stock: bool) -> bool {
+        self.parsed(name, "true or false", Value::as_bool).unwrap_or(stock)
+    }
+
+    pub fn count(&mut self, name: &str, stock: usize) -> usize {
+        self.number(name).map_or(stock, |count| count as usize)
     }
 
     /// The editor stores some numbers as text.
@@ -93,6 +101,16 @@ impl<'a, 'f> Fields<'a, 'f> {
             let number = value.as_f64().or_else(|| value.as_str()?.trim().parse().ok());
             number.filter(|number| number.is_finite() && *number >= 0.0)
         })
+    }
+
+    pub fn flow_has(&self, component: &str) -> bool {
+        self.document.nodes.iter().any(|node| node.component == component)
+    }
+
+    /// Whether the caller's message, with its files, comes straight into this field.
+    pub fn gets_files(&self, name: &str) -> bool {
+        let mut edges = self.document.edges_into(self.index).filter(|edge| edge.field == name);
+        edges.any(|edge| self.document.nodes[edge.source].component == "ChatInput")
     }
 
     /// Whether an edge leaves this output of the node.

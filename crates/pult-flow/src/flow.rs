@@ -140,11 +140,15 @@ fn compile(document: &Document<'_>, findings: &mut Findings) -> Vec<Step> {
     let sources =
         |step: &Option<Step>| step.iter().flat_map(|step| &step.needs).map(|port| port.node).collect();
     let needs: Vec<_> = steps.iter().map(sources).collect();
-    let order = graph::dependency_order(&needs, answers).unwrap_or_default();
+    let effects =
+        steps.iter().flatten().filter(|step| step.component.effect().is_some()).map(|step| step.index);
+    let order = graph::dependency_order(&needs, answers.into_iter().chain(effects)).unwrap_or_default();
     let mut steps: Vec<_> = order.into_iter().filter_map(|index| steps[index].take()).collect();
     let needed: Vec<_> = steps.iter().flat_map(|step| step.needs.clone()).collect();
     for step in steps.iter_mut().filter(|step| step.component.answer().is_none()) {
-        step.outputs.retain(|&output| needed.contains(&Port { node: step.index, output }));
+        let effect = step.component.effect();
+        step.outputs
+            .retain(|&output| effect == Some(output) || needed.contains(&Port { node: step.index, output }));
     }
     steps
 }

@@ -1,9 +1,17 @@
 //! Asking a model, through pult's gateway and nothing else.
 
+mod reply;
+
 use reqwest::StatusCode;
+use reqwest::header::CONTENT_TYPE;
 use secrecy::{ExposeSecret as _, SecretString};
 use serde::Serialize;
-use serde_json::Value;
+use serde_json::{Value, json};
+
+use self::reply::Reader;
+pub(crate) use self::reply::{Reply, ToolCall};
+use crate::call::OnText;
+use crate::run::MAX_TEXT_BYTES;
 
 /// Leaves room for the longest text allowed, with every byte escaped.
 const MAX_ANSWER_BYTES: usize = 8 << 20;
@@ -31,28 +39,29 @@ impl Model {
     }
 }
 
-#[derive(Serialize)]
-pub(crate) struct Chat<'a> {
-    pub messages: Vec<Turn<'a>>,
-    pub temperature: f64,
+#[derive(Default, Serialize)]
+pub(crate) struct Chat {
+    pub stream: bool,
+    pub messages: Vec<Value>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub tools: Vec<Value>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub max_completion_tokens: Option<u32>,
-}
-
-#[derive(Serialize)]
-#[serde(tag = "role", content = "content", rename_all = "lowercase")]
-pub(crate) enum Turn<'a> {
-    System(&'a str),
-    User(&'a str),
-    Assistant(&'a str),
+    pub tool_choice: Option<Value>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub response_format: Option<Value>,
 }
 
 #[derive(Serialize)]
 struct Request<'a> {
     model: &'a str,
-    stream: bool,
     #[serde(flatten)]
-    chat: &'a Chat<'a>,
+    chat: &'a Chat,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    stream_options: Option<Value>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    temperature: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    max_completion_tokens: Option<u32>,
 }
 
 /// None of these repeats the words of the gateway or a provider, which may name an address.
@@ -64,8 +73,12 @@ pub(crate) enum ModelError {
     Unreachable,
     #[error("{} (HTTP {}{})", explain(*status), status.as_u16(), after_comma(code.as_deref()))]
     Refused { status: StatusCode, code: Option<String> },
-    #[error("the model's answer is over the limit of {} MiB", MAX_ANSWER_BYTES >> 20)]
+    #[error("the model's answer is over the limit of {} MiB", MAX_TEXT_BYTES >> 20)]
     TooLong,
+    #[error("the model broke off its answer")]
+    BrokenOff,
+    #[error("the model called over {0} tools at once")]
+    TooManyCalls(usize),
     #[error("the model's answer holds no text")]
     NoText,
 }
@@ -102,13 +115,37 @@ impl Gateway {
         Ok(Self { http: pult_net::local_http_client()?, chat_url, key, default_model })
     }
 
+    pub fn name_of<'a>(&'a self, model: &'a Model) -> Option<&'a str> {
+        model.name().or(self.default_model.as_deref())
+    }
+
     /// Makes one attempt: failing over is the gateway's job, and a repeat would be paid for twice.
-    pub async fn complete(&self, model: &Model, chat: &Chat<'_>) -> Result<String, ModelError> {
-        let model = model.name().or(self.default_model.as_deref());
-        let (model, key) = model.zip(self.key.as_ref()).ok_or(ModelError::NotProvisioned)?;
-        let request = self.http.post(&self.chat_url).bearer_auth(key.expose_secret());
-        let sent = request.json(&Request { model, stream: false, chat }).send().await;
-        let mut response = sent.map_err(|_| ModelError::Unreachable)?;
+    pub async fn complete(
+        &self,
+        settings: &ModelSettings,
+        chat: &Chat,
+        on_text: Option<OnText<'_>>,
+    ) -> Result<Reply, ModelError> {
+        let (model, key) =
+            self.name_of(&settings.model).zip(self.key.as_ref()).ok_or(ModelError::NotProvisioned)?;
+        let request = self.http.post(&self.chat_url).bearer_auth(key.expose_secret()).json(&Request {
+            model,
+            chat,
+            stream_options: chat.stream.then(|| json!({"include_usage": true})),
+            temperature: settings.temperature,
+            max_completion_tokens: settings.max_tokens,
+        });
+        let mut response = request.send().await.map_err(|_| ModelError::Unreachable)?;
+
+        let content_type = response.headers().get(CONTENT_TYPE);
+        let is_stream = content_type.is_some_and(|name| name.as_bytes().starts_with(b"text/event-stream"));
+        if is_stream && response.status().is_success() {
+            let mut reader = Reader::new(on_text);
+            while let Some(chunk) = response.chunk().await.map_err(|_| ModelError::Unreachable)? {
+                reader.feed(&chunk)?;
+            }
+            return reader.finish();
+        }
 
         let mut body = Vec::new();
         while let Some(chunk) = response.chunk().await.map_err(|_| ModelError::Unreachable)? {
@@ -122,7 +159,7 @@ impl Gateway {
             let code = answer["error"]["code"].as_str().filter(|code| is_error_code(code));
             return Err(ModelError::Refused { status: response.status(), code: code.map(str::to_owned) });
         }
-        answer["choices"][0]["message"]["content"].as_str().map(str::to_owned).ok_or(ModelError::NoText)
+        Reader::new(None).whole(&answer)
     }
 }
 

@@ -4,6 +4,7 @@
 //! crate implements itself; the Python in a node is only ever hashed. A [`Flow`] that exists is
 //! valid, so running one can fail only on its model, a limit or the clock.
 
+mod attachment;
 mod call;
 mod catalog;
 mod components;
@@ -13,6 +14,7 @@ mod finding;
 mod flow;
 mod gateway;
 mod graph;
+mod memory;
 mod outside;
 mod payload;
 mod python;

@@ -14,6 +14,15 @@ pub(crate) fn json(value: &(impl Serialize + ?Sized)) -> String {
     String::from_utf8(bytes).unwrap_or_default()
 }
 
+/// JSON as `ensure_ascii` leaves it.
+pub(crate) fn ascii(json: &str) -> String {
+    let spell = |unit: u16| match u8::try_from(unit) {
+        Ok(byte) if byte.is_ascii() => char::from(byte).to_string(),
+        _ => format!("\\u{unit:04x}"),
+    };
+    json.encode_utf16().map(spell).collect()
+}
+
 struct Spaced;
 
 impl Formatter for Spaced {

@@ -105,6 +105,9 @@ impl Flow {
                 results.insert(port, payload);
             }
         }
+        if self.steps.iter().any(|step| step.component.reads_memory()) {
+            shared.keep(call, services).await;
+        }
         Ok(answers)
     }
 

@@ -13,6 +13,8 @@ pub(crate) enum Brackets {
     Single,
     /// `{{name}}`; single braces are text.
     Double,
+    /// As `Single`, where the names are those of a record's values, and so may be any words.
+    Columns,
 }
 
 #[derive(Debug, Default)]
@@ -57,13 +59,18 @@ impl Template {
         while !rest.is_empty() {
             let located = |fault| TemplateError::after(&source[..source.len() - rest.len()], fault);
             let (token, after) = match brackets {
-                Brackets::Single => single_token(rest),
+                Brackets::Single => {
+                    single_token(rest, |character| character.is_alphanumeric() || character == '-')
+                }
+                Brackets::Columns => single_token(rest, |character| !"{:![.".contains(character)),
                 Brackets::Double => double_token(rest),
             }
             .map_err(located)?;
             match token {
                 Token::Text(text) => template.tail.push_str(text),
-                Token::Variable(name) if RESERVED.contains(&name) => return Err(located(Fault::Reserved)),
+                Token::Variable(name) if brackets != Brackets::Columns && RESERVED.contains(&name) => {
+                    return Err(located(Fault::Reserved));
+                }
                 Token::Variable(name) => {
                     let index = *indexes.entry(name).or_insert_with(|| {
                         template.variables.push(name.to_owned());
@@ -102,7 +109,7 @@ impl TemplateError {
     }
 }
 
-fn single_token(text: &str) -> Result<(Token<'_>, &str), Fault> {
+fn single_token(text: &str, allowed: fn(char) -> bool) -> Result<(Token<'_>, &str), Fault> {
     if text.starts_with("{{") || text.starts_with("}}") {
         return Ok((Token::Text(&text[..1]), &text[2..]));
     }
@@ -111,9 +118,7 @@ fn single_token(text: &str) -> Result<(Token<'_>, &str), Fault> {
         return Ok((Token::Text(plain), rest));
     }
     let variable = text.strip_prefix('{').and_then(|inner| inner.split_once('}'));
-    let (name, rest) = variable
-        .filter(|(name, _)| is_name(name, |character| character.is_alphanumeric() || character == '-'))
-        .ok_or(Fault::StrayBrace)?;
+    let (name, rest) = variable.filter(|(name, _)| is_name(name, allowed)).ok_or(Fault::StrayBrace)?;
     Ok((Token::Variable(name), rest))
 }
 

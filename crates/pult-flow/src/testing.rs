@@ -1,9 +1,11 @@
 //! Flows and a gateway for the tests.
 
+use std::collections::VecDeque;
 use std::net::Ipv4Addr;
 use std::sync::Arc;
 
 use axum::http::{HeaderMap, StatusCode};
+use axum::response::{IntoResponse as _, Response};
 use axum::routing::post;
 use axum::{Json, Router};
 use parking_lot::Mutex;
@@ -11,6 +13,10 @@ use proptest::test_runner::{Config, RngSeed};
 use serde_json::{Value, json};
 use tokio::sync::watch;
 
+use crate::call::Call;
+use crate::gateway::Gateway;
+use crate::run::RunError;
+use crate::services::Services;
 use crate::{EXAMPLE, Finding, Flow};
 
 pub(crate) const KEY: &str = "the agent's key";
@@ -31,6 +37,13 @@ impl Draft {
 
     pub fn empty() -> Self {
         Self(json!({"data": {"nodes": [], "edges": []}}))
+    }
+
+    /// The caller's text goes into a field of the node `it`, and an output of that is the answer.
+    pub fn around(component: &str, field: &str, output: &str) -> Self {
+        let nodes =
+            Self::empty().node("question", "ChatInput").node("it", component).node("answer", "ChatOutput");
+        nodes.edge("question", "message", "it", field).edge("it", output, "answer", "input_value")
     }
 
     pub fn push(mut self, list: &str, item: Value) -> Self {
@@ -82,6 +95,8 @@ pub(crate) struct MockGateway {
     pub url: String,
     pub requests: watch::Sender<Vec<Value>>,
     pub reply: Mutex<Option<(StatusCode, Value)>>,
+    /// The deltas of streams to send first.
+    pub script: Mutex<VecDeque<Vec<Value>>>,
     /// Requests wait while this is false.
     pub open: watch::Sender<bool>,
 }
@@ -93,6 +108,7 @@ impl MockGateway {
             url: format!("http://{}", listener.local_addr().unwrap()),
             requests: watch::Sender::default(),
             reply: Mutex::default(),
+            script: Mutex::default(),
             open: watch::Sender::new(true),
         });
         let served = Arc::clone(&mock);
@@ -102,18 +118,61 @@ impl MockGateway {
         mock
     }
 
-    async fn chat(&self, headers: HeaderMap, request: Value) -> (StatusCode, Json<Value>) {
+    async fn chat(&self, headers: HeaderMap, request: Value) -> Response {
         assert_eq!(headers["authorization"], format!("Bearer {KEY}"));
         let last = request["messages"].as_array().unwrap().last().unwrap();
-        let content = format!("re: {}", last["content"].as_str().unwrap());
+        let content = format!("re: {}", crate::python::text(&last["content"]));
         self.requests.send_modify(|requests| requests.push(request));
         self.open.subscribe().wait_for(|open| *open).await.unwrap();
+        if let Some(deltas) = self.script.lock().pop_front() {
+            return ([("content-type", "text/event-stream")], events(&deltas)).into_response();
+        }
         let echo = (StatusCode::OK, json!({"choices": [{"message": {"content": content}}]}));
         let (status, body) = self.reply.lock().clone().unwrap_or(echo);
-        (status, Json(body))
+        (status, Json(body)).into_response()
     }
 
     pub async fn wait_for_requests(&self, count: usize) {
         self.requests.subscribe().wait_for(|requests| requests.len() >= count).await.unwrap();
+    }
+}
+
+pub(crate) fn events(deltas: &[Value]) -> String {
+    let event = |delta| format!("data: {}\r\n\r\n", json!({"choices": [{"delta": delta}]}));
+    deltas.iter().map(event).chain(["data: [DONE]\n\n".into()]).collect()
+}
+
+/// Runs flows as one caller, in one conversation.
+pub(crate) struct Caller {
+    pub mock: Arc<MockGateway>,
+    pub services: Services,
+    pub call: Call,
+    pub streamed: Mutex<Vec<String>>,
+    _folder: tempfile::TempDir,
+}
+
+impl Caller {
+    pub async fn start() -> Self {
+        let (mock, folder) = (MockGateway::start().await, tempfile::tempdir().unwrap());
+        let services = Services {
+            gateway: Gateway::new(&mock.url, Some(KEY.into()), Some("default".into())).unwrap(),
+            secrets: Default::default(),
+            outside: crate::outside::tests::outside(&[""]).into(),
+            search_url: None,
+            data_folder: folder.path().into(),
+        };
+        let call =
+            Call { text: "".into(), files: Vec::new(), conversation: pult_api::secret::Sha256::of("c") };
+        Self { mock, services, call, streamed: Mutex::default(), _folder: folder }
+    }
+
+    pub async fn ask(&self, draft: &Draft, text: &str) -> Result<Vec<String>, RunError> {
+        let call = Call { text: text.into(), ..self.call.clone() };
+        let on_text = |piece: &str| self.streamed.lock().push(piece.into());
+        Ok(draft.flow().run(&call, &self.services, &on_text).await?.iter().map(ToString::to_string).collect())
+    }
+
+    pub fn last_request(&self) -> Value {
+        self.mock.requests.borrow().last().unwrap().clone()
     }
 }

@@ -1,5 +1,6 @@
 //! Chat Output: the answer.
 
+use super::chat_input::read_sender_name;
 use super::{Component, Kind, Outcome, SESSION_FIELDS};
 use crate::fields::Fields;
 use crate::finding::FindingKind;
@@ -13,6 +14,8 @@ pub(super) const KIND: Kind =
 struct ChatOutput {
     input: Input,
     from_assistant: bool,
+    /// `None` if its message is not kept.
+    sender_name: Option<Input>,
 }
 
 fn read(fields: &mut Fields<'_, '_>) -> Box<dyn Component> {
@@ -23,13 +26,21 @@ fn read(fields: &mut Fields<'_, '_>) -> Box<dyn Component> {
         let problem = "has no edge and no text, so the answer would be empty; connect it";
         fields.report(FindingKind::Structure, "input_value", problem);
     }
-    Box::new(ChatOutput { input, from_assistant: fields.text("sender") != "User" })
+    Box::new(ChatOutput {
+        input,
+        from_assistant: fields.text("sender") != "User",
+        sender_name: read_sender_name(fields),
+    })
 }
 
 impl Component for ChatOutput {
     fn run<'a>(&'a self, run: Run<'a>, _output: &'a str) -> Outcome<'a> {
-        let message = Message::new(run.get(&self.input).to_markdown());
-        Box::pin(async { Ok(Payload::Message(Message { from_assistant: self.from_assistant, ..message })) })
+        let text = run.get(&self.input).to_markdown();
+        let message = Message { from_assistant: self.from_assistant, ..Message::new(text) };
+        if let Some(name) = &self.sender_name {
+            run.remember(&message, &run.text(name));
+        }
+        Box::pin(async { Ok(Payload::Message(message)) })
     }
 
     fn answer(&self) -> Option<&Input> {

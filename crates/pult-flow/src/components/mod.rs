@@ -10,14 +10,25 @@
 //! - For tool mode, list `TOOL_OUTPUT` among the outputs, and an [`Offer`] for each fixed tool. Tools
 //!   known only at run time come from [`Component::list_tools`]. `tools_metadata` is applied to both.
 
+mod agent;
 mod api_request;
 mod calculator;
 mod chat_input;
 mod chat_output;
+mod current_date;
+mod file;
+mod if_else;
 mod language_model;
 mod mcp;
+mod memory_base;
+mod message_history;
+mod model_field;
+mod parser;
 mod prompt;
+mod schema;
 pub(crate) mod stock;
+mod structured_output;
+mod text;
 mod url;
 mod web_search;
 
@@ -37,14 +48,24 @@ const KINDS: &[Kind] = &[
     chat_output::KIND,
     prompt::KIND,
     language_model::KIND,
-    calculator::KIND,
     url::KIND,
     web_search::KIND,
     api_request::KIND,
     mcp::KIND,
+    agent::KIND,
+    calculator::KIND,
+    current_date::KIND,
+    file::KIND,
+    if_else::KIND,
+    memory_base::KIND,
+    message_history::KIND,
+    parser::KIND,
+    structured_output::KIND,
+    text::INPUT,
+    text::OUTPUT,
 ];
 
-/// Where the two chat components keep a conversation, which does not change an answer.
+/// Where Langflow keeps a conversation. Here the call alone decides that.
 const SESSION_FIELDS: &[&str] = &["sender_name", "session_id", "context_id"];
 
 pub(crate) struct Kind {
@@ -87,6 +108,16 @@ pub(crate) trait Component: Debug + Send + Sync {
         false
     }
 
+    /// A flow keeps its conversations only if one of its nodes reads them.
+    fn reads_memory(&self) -> bool {
+        false
+    }
+
+    /// An output that runs even if no answer needs it.
+    fn effect(&self) -> Option<&'static str> {
+        None
+    }
+
     /// The field that goes to the caller, if the node is an output of the flow.
     fn answer(&self) -> Option<&Input> {
         None
@@ -114,3 +145,6 @@ pub(crate) fn admit(node: &Node<'_>, findings: &mut Findings) -> Option<&'static
     }
     Some(kind)
 }
+
+#[cfg(test)]
+mod tests;

@@ -4,10 +4,15 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
+use parking_lot::Mutex;
 use serde_json::Value;
+use tokio::sync::OnceCell;
+use tokio::task::spawn_blocking;
 
 use super::{MAX_CALLS, MAX_RUN_BYTES, MAX_TEXT_BYTES, StepError};
 use crate::call::{Call, OnText};
+use crate::gateway::{Chat, ModelSettings, Reply};
+use crate::memory::{Conversation, Entry};
 use crate::payload::{Message, Payload, Record};
 use crate::services::Services;
 
@@ -45,6 +50,22 @@ impl Input {
 pub(super) struct Shared {
     bytes: AtomicUsize,
     calls: AtomicUsize,
+    history: OnceCell<Vec<Entry>>,
+    /// Joins the conversation if the run succeeds.
+    remembered: Mutex<Vec<Entry>>,
+}
+
+impl Shared {
+    /// An answer that is paid for is given even if it cannot be kept.
+    pub async fn keep(self, call: &Call, services: &Services) {
+        let conversation = Conversation::new(&services.data_folder, call.conversation);
+        let entries = self.remembered.into_inner();
+        if !entries.is_empty()
+            && let Ok(Err(error)) = spawn_blocking(move || conversation.append(&entries)).await
+        {
+            tracing::error!(%error, "a turn of a conversation cannot be kept");
+        }
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -95,6 +116,32 @@ impl<'a> Run<'a> {
             Payload::Message(message) => message,
             other => Message::new(other.to_text()),
         }
+    }
+
+    pub async fn ask(
+        &self,
+        settings: &ModelSettings,
+        chat: &Chat,
+        on_text: Option<OnText<'_>>,
+    ) -> Result<Reply, StepError> {
+        self.count_call()?;
+        Ok(self.services.gateway.complete(settings, chat, on_text).await?)
+    }
+
+    /// The messages of the conversation's earlier calls, oldest first.
+    pub async fn history(&self) -> Result<&'a [Entry], StepError> {
+        let read = || async {
+            let conversation = Conversation::new(&self.services.data_folder, self.call.conversation);
+            let entries = spawn_blocking(move || conversation.read()).await.map_err(StepError::failed)?;
+            entries.map_err(|error| StepError::Failed(format!("the conversation cannot be read: {error}")))
+        };
+        Ok(self.shared.history.get_or_try_init(read).await?)
+    }
+
+    pub fn remember(&self, message: &Message, sender_name: &str) {
+        let stock_name = if message.from_assistant { "AI" } else { "User" };
+        let name = if sender_name.is_empty() { stock_name } else { sender_name };
+        self.shared.remembered.lock().push(Entry::now(message.from_assistant, name, &message.text));
     }
 
     /// Counts one result against the limits.

@@ -115,8 +115,8 @@ async fn a_failure_is_explained_without_the_words_of_the_gateway() {
         ),
         (401, refusal("llm.example.com"), "the gateway refused the agent's key (HTTP 401)"),
         (200, json!({"choices": []}), "the model's answer holds no text"),
-        (200, answer(MAX_TEXT_BYTES + 1), "its text is over the limit of 1 MiB"),
-        (200, answer(8 << 20), "the model's answer is over the limit of 8 MiB"),
+        (200, answer(MAX_TEXT_BYTES + 1), "the model's answer is over the limit of 1 MiB"),
+        (200, answer(8 << 20), "the model's answer is over the limit of 1 MiB"),
     ] {
         *mock.reply.lock() = Some((StatusCode::from_u16(status).unwrap(), body));
         assert_eq!(run(&Draft::example(), "hello", &mock).await.unwrap_err().cause.to_string(), cause);

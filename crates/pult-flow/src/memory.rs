@@ -1,0 +1,111 @@
+//! Conversations, kept in files.
+//!
+//! A conversation is one file of JSON lines, in one of 256 folders. A writer holds the folder's lock and
+//! replaces the file whole, so two versions of an agent can share it, and a reader needs no lock.
+
+use std::fs::{self, File};
+use std::io::{self, ErrorKind};
+use std::os::unix::fs::DirBuilderExt as _;
+use std::path::{Path, PathBuf};
+
+use pult_api::secret::Sha256;
+use serde::{Deserialize, Serialize};
+
+/// Even with every byte escaped, one entry fits in a conversation.
+const MAX_ENTRY_BYTES: usize = 32 << 10;
+const MAX_CONVERSATION_BYTES: usize = 256 << 10;
+const MAX_FOLDER_BYTES: u64 = 1 << 20;
+/// The least that a file takes on disk.
+const BLOCK_BYTES: u64 = 4096;
+const EXTENSION: &str = "jsonl";
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Entry {
+    pub from_assistant: bool,
+    pub sender_name: String,
+    pub text: String,
+    pub time: jiff::Timestamp,
+}
+
+impl Entry {
+    pub fn now(from_assistant: bool, sender_name: &str, text: &str) -> Self {
+        let start = |text: &str, bytes| text[..text.floor_char_boundary(bytes)].to_owned();
+        let (sender_name, text) = (start(sender_name, 256), start(text, MAX_ENTRY_BYTES));
+        Self { from_assistant, sender_name, text, time: jiff::Timestamp::now() }
+    }
+
+    /// As Langflow names it.
+    pub const fn sender(&self) -> &'static str {
+        if self.from_assistant { "Machine" } else { "User" }
+    }
+}
+
+/// Its methods block.
+pub(crate) struct Conversation {
+    folder: PathBuf,
+    file: PathBuf,
+}
+
+impl Conversation {
+    pub fn new(data_folder: &Path, id: Sha256) -> Self {
+        let name = id.to_string();
+        let folder = data_folder.join("memory").join(&name[..2]);
+        Self { file: folder.join(name).with_extension(EXTENSION), folder }
+    }
+
+    /// Oldest first. A line that a power cut spoiled is skipped.
+    pub fn read(&self) -> io::Result<Vec<Entry>> {
+        let bytes = self.bytes()?;
+        Ok(bytes.split(|&byte| byte == b'\n').filter_map(|line| serde_json::from_slice(line).ok()).collect())
+    }
+
+    fn bytes(&self) -> io::Result<Vec<u8>> {
+        match fs::read(&self.file) {
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(Vec::new()),
+            outcome => outcome,
+        }
+    }
+
+    pub fn append(&self, entries: &[Entry]) -> io::Result<()> {
+        fs::DirBuilder::new().recursive(true).mode(0o700).create(&self.folder)?;
+        let lock = File::create(self.folder.join("lock"))?;
+        lock.lock()?;
+
+        let mut bytes = self.bytes()?;
+        for entry in entries {
+            bytes.push(b'\n');
+            serde_json::to_writer(&mut bytes, entry)?;
+        }
+        let kept = &bytes[bytes.len().saturating_sub(MAX_CONVERSATION_BYTES)..];
+        let kept = &kept[kept.iter().position(|&byte| byte == b'\n').unwrap_or_default()..];
+        let next = self.folder.join("next");
+        fs::write(&next, kept)?;
+        fs::rename(next, &self.file)?;
+        self.forget_the_idlest()
+    }
+
+    fn forget_the_idlest(&self) -> io::Result<()> {
+        let (mut others, mut total) = (Vec::new(), 0);
+        for entry in fs::read_dir(&self.folder)? {
+            let entry = entry?;
+            let (path, metadata) = (entry.path(), entry.metadata()?);
+            let bytes = metadata.len().next_multiple_of(BLOCK_BYTES);
+            total += bytes;
+            if path != self.file && path.extension().is_some_and(|extension| extension == EXTENSION) {
+                others.push((metadata.modified()?, bytes, path));
+            }
+        }
+        others.sort_unstable();
+        for (_, bytes, path) in others {
+            if total <= MAX_FOLDER_BYTES {
+                break;
+            }
+            fs::remove_file(path)?;
+            total -= bytes;
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests;
