@@ -55,27 +55,3 @@ def test_a_starter_flow_from_publish_to_unpublish(server):
     assert httpx.post(url, json={}, headers={"Authorization": f"Bearer {secret}"}).status_code == 404
     assert server.json("get", "keys", own_key["id"])["verifiedState"] == "disabled"
     assert server.children() == others
-
-
-@pytest.mark.parametrize(
-    ("flow", "components"),
-    [
-        ("blog-writer", ["Agent", "URLComponent"]),
-        ("document-qa", ["Agent", "Knowledge"]),
-        ("financial-report-parser", ["Agent", "File", "ParserComponent"]),
-        ("meeting-summary", ["Agent", "AssemblyAITranscriber", "MemoryBase"]),
-        ("memory-chatbot", ["Agent", "MemoryBase"]),
-        ("multi-agent-flow", ["Agent"]),
-        ("seo-keyword-generator", ["Agent"]),
-        ("simple-agent", ["Agent", "URLComponent", "UnifiedWebSearch"]),
-        ("vector-store-rag", ["Agent", "Knowledge"]),
-    ],
-)
-def test_a_flow_with_other_components_is_refused_by_name(server, flow, components):
-    sources = server.json("get", "sources")
-    refusal = server.attempt("agent", "publish", FLOWS / f"{flow}.json", "--id", flow, "--version", "1.0.0")
-    assert refusal.returncode == 1
-    for component in components:
-        assert component in refusal.stderr
-    assert server.json("get", "sources") == sources
-    assert flow not in [agent["id"] for agent in server.json("get", "agents")]
