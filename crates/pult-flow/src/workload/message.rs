@@ -11,7 +11,7 @@ use crate::run::MAX_TEXT_BYTES;
 
 const MAX_PARTS: usize = 256;
 /// For ids, file names and media types.
-const MAX_NAME_BYTES: usize = 256;
+pub(super) const MAX_NAME_BYTES: usize = 256;
 
 pub(super) fn accept(message: Message, caller: Caller, takes_files: bool) -> Result<(Call, Task), A2AError> {
     if message.role != Role::User {

@@ -14,6 +14,7 @@ use super::agent::Agent;
 use super::follow::Events;
 use super::legacy;
 use super::list::list;
+use super::message::MAX_NAME_BYTES;
 use super::progress::Shown;
 use super::store::Caller;
 
@@ -77,6 +78,10 @@ fn read(request: &Request<'_>, envelope: &mut Envelope) -> Result<(String, Value
             A2AError::new(error_code::CONTENT_TYPE_NOT_SUPPORTED, "send JSON-RPC, as application/json")
         }
     })?;
+    // Every event of a stream repeats it.
+    if body["id"].as_str().is_some_and(|id| id.len() > MAX_NAME_BYTES) {
+        return Err(A2AError::invalid_request(format!("the request's id is over {MAX_NAME_BYTES} bytes")));
+    }
     envelope.id = JsonRpcId::deserialize(&body["id"]).unwrap_or(JsonRpcId::Null);
     let well_formed = body["jsonrpc"] == "2.0" && body.get("id").is_some();
     let JsonRpcRequest { mut method, params, .. } =

@@ -151,13 +151,15 @@ async fn a_bad_call_gets_its_code_and_runs_nothing() {
         let answer = workload.call("ada", method, params).await;
         assert_eq!((&answer["id"], &answer["error"]["code"]), (&json!("r1"), &json!(code)), "{answer}");
     }
+    let long_id = json!({"jsonrpc": "2.0", "id": "i".repeat(257), "method": "ListTasks"}).to_string();
     for (body, id, code) in [
+        (&*long_id, json!(null), -32600),
         ("{", json!(null), -32700),
         (r#"["2.0", 1, "GetTask"]"#, json!(null), -32600),
         (r#"{"jsonrpc": "2.0", "method": "GetTask"}"#, json!(null), -32600),
         (r#"{"jsonrpc": "1.0", "id": 4, "method": "GetTask"}"#, json!(4), -32600),
     ] {
-        let answer = answer(workload.post().body(body)).await;
+        let answer = answer(workload.post().body(body.to_owned())).await;
         assert_eq!((&answer["id"], &answer["error"]["code"]), (&id, &json!(code)), "{body}");
     }
     let oversized = workload.post().body(vec![b' '; http::MAX_BODY_BYTES + 1]).send().await.unwrap();
