@@ -4,17 +4,17 @@ use serde_json::{Value, json};
 
 use super::agent::Agent;
 use super::legacy;
+use super::message::{FILE_TYPES, JSON};
 
 const TEXT: &str = "text/plain";
-const FILE_MODES: [&str; 2] = ["text/*", "image/*"];
 
 pub(super) fn card(Agent { spec, flow, .. }: &Agent, url: &str) -> Value {
     let name = flow.name.as_ref().unwrap_or(&spec.agent_id);
     let description = flow.description.as_deref().unwrap_or("Answers a text message.");
     let binding = a2a::TRANSPORT_PROTOCOL_JSONRPC;
     let interface = |version| json!({"url": url, "protocolBinding": binding, "protocolVersion": version});
-    let mut input_modes = vec![TEXT, "application/json"];
-    input_modes.extend(FILE_MODES.iter().filter(|_| flow.takes_files()));
+    let mut input_modes = vec![TEXT, JSON];
+    input_modes.extend(FILE_TYPES.iter().filter(|_| flow.takes_files()));
     json!({
         "name": name,
         "description": description,

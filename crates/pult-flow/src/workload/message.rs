@@ -12,6 +12,12 @@ use crate::run::MAX_TEXT_BYTES;
 const MAX_PARTS: usize = 256;
 /// For ids, file names and media types.
 pub(super) const MAX_NAME_BYTES: usize = 256;
+/// The nodes judge a file by its bytes, so one of no stated type passes too.
+const UNTYPED: &str = "application/octet-stream";
+pub(super) const JSON: &str = "application/json";
+/// What a flow that takes files can read, besides JSON.
+pub(super) const FILE_TYPES: [&str; 7] =
+    ["text/*", "application/xml", "application/yaml", "image/png", "image/jpeg", "image/gif", "image/webp"];
 
 pub(super) fn accept(message: Message, caller: Caller, takes_files: bool) -> Result<(Call, Task), A2AError> {
     if message.role != Role::User {
@@ -41,9 +47,14 @@ pub(super) fn accept(message: Message, caller: Caller, takes_files: bool) -> Res
                     name: name(part.filename, &format!("the file name of {place}"))?
                         .unwrap_or_else(|| format!("file-{}", files.len() + 1)),
                     media_type: name(part.media_type, &format!("the media type of {place}"))?
-                        .unwrap_or_else(|| "application/octet-stream".into()),
+                        .unwrap_or_else(|| UNTYPED.into()),
                     bytes: bytes.into(),
                 };
+                if !is_readable(&file.media_type) {
+                    return Err(refused(
+                        "of a type that the card's defaultInputModes lacks; send text or an image",
+                    ));
+                }
                 let record = without_bytes(&file);
                 files.push(file);
                 record
@@ -62,6 +73,14 @@ pub(super) fn accept(message: Message, caller: Caller, takes_files: bool) -> Res
     let record = Message { message_id, task_id, context_id: in_context, ..Message::new(Role::User, parts) };
     let status = status(TaskState::Working, SystemTime::now());
     Ok((call, Task { id, context_id, status, artifacts: None, history: Some(vec![record]), metadata: None }))
+}
+
+fn is_readable(media_type: &str) -> bool {
+    let essence = media_type.split(';').next().unwrap_or_default().trim().to_ascii_lowercase();
+    let matches = |known: &&str| {
+        known.strip_suffix('*').map_or(essence == *known, |family| essence.starts_with(family))
+    };
+    FILE_TYPES.iter().chain(&[JSON, UNTYPED]).any(matches)
 }
 
 /// An empty one is absent, as in protobuf.
@@ -101,7 +120,11 @@ mod tests {
             json!(task)["history"][0]["parts"][1],
             json!({"raw": "", "filename": "file-1", "mediaType": "image/png", "metadata": {"omittedBytes": 3}})
         );
-        for (part, takes_files) in [(image, false), (Part::url("http://127.0.0.1:1/a.png"), true)] {
+        let typed = |media_type| Part::raw(vec![1]).with_media_type(media_type);
+        assert!(accept(typed("Text/CSV; charset=utf-8"), true).is_ok() && accept(typed(""), true).is_ok());
+        for (part, takes_files) in
+            [(image, false), (typed("application/pdf"), true), (Part::url("http://127.0.0.1:1/a.png"), true)]
+        {
             let error = accept(part, takes_files).unwrap_err();
             assert!(error.code == -32005 && error.message.starts_with("message.parts[1] is"), "{error}");
         }

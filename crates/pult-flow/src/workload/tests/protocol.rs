@@ -34,10 +34,7 @@ async fn the_card_describes_the_flow() {
         workload.anonymous(Method::GET, CARD).bearer_auth(REGISTRY_SECRET).header("A2A-Version", "1.0");
     let current = answer(asked).await;
     assert_eq!(json!(serde_json::from_value::<a2a::AgentCard>(current.clone()).unwrap()), current);
-    let modes = card["defaultInputModes"].as_array().unwrap();
-    assert_eq!(modes[..2], ["text/plain", "application/json"]);
-    let takes_files = crate::testing::Draft::example().flow().takes_files();
-    assert_eq!(modes.contains(&json!("image/*")), takes_files);
+    let modes = [&["text/plain", "application/json"], &crate::workload::message::FILE_TYPES[..]].concat();
     assert_eq!(
         card,
         json!({
@@ -49,7 +46,7 @@ async fn the_card_describes_the_flow() {
                 {"url": workload.url, "protocolBinding": "JSONRPC", "protocolVersion": "0.3"},
             ],
             "capabilities": {"streaming": true, "pushNotifications": false},
-            "defaultInputModes": card["defaultInputModes"],
+            "defaultInputModes": modes,
             "defaultOutputModes": ["text/plain"],
             "skills": [{"id": "assistant", "name": "Assistant", "description": description, "tags": ["chat"]}],
             "securitySchemes": {
