@@ -119,8 +119,9 @@ fn changing_versions_meets_every_fault(verb: &str) {
     let (callers, [mut active, mut candidate]) = (it.keep_calling(), VERSIONS);
     for phase in PUBLISH_PHASES {
         let point = format!("agent.{verb}/{phase}/after");
-        // The failure comes first, and each later try of the step hangs.
-        it.restart(&format!("{point}=1*return(fail)->hang"));
+        // The failure comes first, and each later try hangs. Past the point of no return, failures pass.
+        let failure = if phase == "completed" { "retry" } else { "fail" };
+        it.restart(&format!("{point}=1*return({failure})->hang"));
         let mut job = it.command(verb, candidate);
         if phase != "completed" {
             it.expect(&job, "failed", Some(active));
@@ -176,7 +177,7 @@ fn no_call_fails_whatever_befalls_a_revalidation() {
 fn an_unpublish_goes_through_whatever_befalls_it() {
     let mut it = Installation::start();
     for phase in UNPUBLISH_PHASES {
-        it.restart(&format!("agent.unpublish/{phase}/after=1*return(fail)->hang"));
+        it.restart(&format!("agent.unpublish/{phase}/after=1*return(retry)->hang"));
         let job = it.command("unpublish", "");
         it.server.operation_reporting("hanging");
         it.cancel(&job).is(409);

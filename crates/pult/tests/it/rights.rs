@@ -121,6 +121,10 @@ fn the_openapi_document_is_whole_and_its_page_is_served() {
     server.key("k", json!({}));
     server.set_up_agent(&["1.0.0"]);
     server.create("routes", json!({"gatewayName": "any", "targets": [{"modelId": "m"}]}));
+    server.create("secrets", json!({"id": "s", "value": "v"}));
+    server
+        .create("relationships", json!({"resource": "secret:s", "relation": "user", "subject": "human:ada"}));
+    server.post("recovery/previews", json!({})).is(201);
     for kind in server.items("kinds").iter().filter(|kind| kind["singleton"] == false) {
         let schema = &document["components"]["schemas"][text(&kind["kind"])];
         let item = server.items(text(&kind["collection"])).remove(0);
