@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-pub struct RecoveryPreview {
+pub struct RecoveryReport {
     pub id: String,
     pub items: Vec<RecoveryItem>,
 }

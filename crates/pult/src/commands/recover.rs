@@ -2,7 +2,7 @@
 
 use std::process::ExitCode;
 
-use pult_api::recovery::{Classification, RecoveryPreview};
+use pult_api::recovery::{Classification, RecoveryReport};
 use pult_api::resource::wire_name;
 use pult_client::{Command, Link};
 use serde_json::json;
@@ -36,7 +36,7 @@ pub async fn run(session: &Session, args: Args) -> anyhow::Result<ExitCode> {
         return Ok(ExitCode::SUCCESS);
     }
     let body = json!({"agentIds": (!args.agents.is_empty()).then_some(args.agents)});
-    let preview: RecoveryPreview = session.client.command(&Command::post(previews, &body)).await?;
+    let preview: RecoveryReport = session.client.command(&Command::post(previews, &body)).await?;
     session.print(&preview, || {
         let mut table = Table::new(["item", "agent", "state", "detail", "repair"]);
         for item in &preview.items {

@@ -8,7 +8,7 @@ use std::time::Duration;
 use axum::Json;
 use axum::http::StatusCode;
 use axum::response::{IntoResponse as _, Response};
-use pult_api::recovery::{Classification, RecoveryItem, RecoveryPreview};
+use pult_api::recovery::{Classification, RecoveryItem, RecoveryReport};
 use pult_api::resource::Phase;
 use pult_api::secret::random_id;
 use pult_api::time::Time;
@@ -71,7 +71,7 @@ pub fn endpoints() -> Vec<Endpoint> {
         Endpoint::query("POST /recovery/previews", right, |request| Box::pin(preview(request)))
             .summary("Classify the routes, keys and workloads of agents, and change none")
             .takes::<PreviewRequest>()
-            .answers::<RecoveryPreview>(201),
+            .answers::<RecoveryReport>(201),
         Endpoint::command("POST /recovery/previews/{id}:execute", right, |command| {
             Box::pin(execute(command))
         })
@@ -105,7 +105,7 @@ async fn preview(request: Request) -> Result<Response> {
     let record = Typed::<Preview> { phase: Phase::Ready, ..blank(address, PreviewSpec { items }) };
     save::<Preview>(&mut tx, &record).await?;
     tx.commit().await?;
-    let answer = RecoveryPreview { id: record.address.id, items: record.spec.items };
+    let answer = RecoveryReport { id: record.address.id, items: record.spec.items };
     Ok((StatusCode::CREATED, Json(answer)).into_response())
 }
 
