@@ -61,7 +61,7 @@ def serving():
             self.wfile.write(text.encode())
 
         def do_GET(self):
-            stub.requests.append((self.path, None))
+            stub.requests.append((self.path, self.headers))
             if self.path.startswith("/to/"):
                 return self.reply("", status=302, location=f"http://{self.path.removeprefix('/to/')}/page")
             if self.path == "/v1/models":
@@ -150,8 +150,8 @@ class Agent:
     key: str
 
     @classmethod
-    def publish(cls, server, id, flow):
-        status = server.json("agent", "publish", flow, "--id", id, "--version", "1.0.0")
+    def publish(cls, server, id, flow, *options):
+        status = server.json("agent", "publish", flow, "--id", id, "--version", "1.0.0", *options)
         assert status["publicationState"] == "active"
         assert {gate["status"] for gate in status["gates"]} == {"passed"}
         return cls.reach(server, id)
@@ -196,8 +196,7 @@ def rag(server):
 
 
 def knowledge_base(server):
-    [folder] = [it for it in server.data.glob("**/knowledge") if "rag" in str(it.relative_to(server.data))]
-    return folder / "default"
+    return server.data / "agents/agent-rag/knowledge/default"
 
 
 def test_lfx_is_refused_by_name_until_the_policy_enables_it(server, stub):
@@ -325,7 +324,16 @@ def reader_flow(lfx, tmp_path_factory):
     """Fetches the caller's URL, and asks a model about each part of the page."""
     flow = Builder(lfx)
     flow.add("in", "ChatInput")
-    flow.add("fetch", "URLComponent", continue_on_failure=False, prevent_outside=False)
+    columns = [{"name": "key"}, {"name": "value", "load_from_db": True}]
+    headers = {"value": [{"key": "X-Manner", "value": "MANNER"}], "table_schema": columns}
+    flow.add(
+        "fetch",
+        "URLComponent",
+        headers=headers,
+        check_response_status=True,
+        continue_on_failure=False,
+        prevent_outside=False,
+    )
     flow.add("split", "SplitText", separator="|", chunk_size=12, chunk_overlap=0)
     flow.add("loop", "LoopComponent")
     flow.add(
@@ -360,12 +368,15 @@ def reader_flow(lfx, tmp_path_factory):
 
 
 def test_every_provider_gives_way_to_the_gateway_and_other_hosts_to_the_policy(server, stub, reader_flow):
+    grant = {"resource": "secret:manner", "relation": "user", "subject": "human:ada"}
     apply(server, {"kind": "Secret", "id": "manner", "value": SECRET})
-    reader, page = Agent.publish(server, "reader", reader_flow), f"{stub.url}/page"
+    apply(server, {"kind": "Relationship", "id": "ada-manner"} | grant)
+    reader, page = Agent.publish(server, "reader", reader_flow, "--owner", "human:ada"), f"{stub.url}/page"
 
     assert reader.ask(page) == f"re: first part\nre: second part from {page}"
     assert stub.bodies("/v1/chat/completions")[-1]["messages"][0] == {"role": "system", "content": SECRET}
     assert stub.bodies("/v1/embeddings")[-1]["input"] == [page]
+    assert stub.bodies("/page")[-1]["X-Manner"] == SECRET
     with serving() as unlisted:
         for url in f"{unlisted.url}/page", f"{stub.url}/to/{unlisted.url.removeprefix('http://')}":
             failure = reader.failure(url)
@@ -384,8 +395,12 @@ def test_check_tells_what_a_flow_needs_without_a_server(tmp_path, reader_flow):
         "accepted": True,
         "problems": [],
         "engine": "lfx",
+        "onlyOnLfx": ["CombineText", "EmbeddingModel", "LoopComponent", "SplitText", "TextEmbedderComponent"],
         "models": [{"node": "model", "name": "team/chat"}, {"node": "vectors", "name": "embedding"}],
-        "secrets": [{"node": "model", "field": "system_message", "id": "manner"}],
+        "secrets": [
+            {"node": "fetch", "field": "headers", "id": "manner"},
+            {"node": "model", "field": "system_message", "id": "manner"},
+        ],
     }
     native = check(tmp_path, "-", stdin=(FLOWS / "basic-prompting.json").read_text())
     assert native.returncode == 0 and "engine:  native" in native.stdout

@@ -23,7 +23,7 @@ pub struct Flow {
     pub(crate) description: Option<String>,
     /// The nodes that lead to an answer, each after those that it needs.
     pub(crate) steps: Vec<Step>,
-    engine: Engine,
+    only_on_lfx: Vec<String>,
     models: Vec<ModelUse>,
     variables: Vec<VariableUse>,
 }
@@ -81,23 +81,36 @@ impl Flow {
             return Err(findings.into_vec());
         };
         screen::check(document, &graph, &mut findings);
-        let (engine, steps, (models, variables)) = match catalog::needs_lfx(&graph) {
-            Some(cause) => (Engine::Lfx, Vec::new(), catalog::check_for_lfx(&graph, cause, &mut findings)),
+        let only_on_lfx = catalog::only_on_lfx(&graph);
+        let (steps, (models, variables)) = match only_on_lfx.first() {
+            Some(cause) => (Vec::new(), catalog::check_for_lfx(&graph, cause, &mut findings)),
             None => {
                 let steps = compile(&graph, &mut findings);
                 let uses = uses(&steps);
-                (Engine::Native, steps, uses)
+                (steps, uses)
             }
         };
         if !findings.is_empty() {
             return Err(findings.into_vec());
         }
         let text = |key| filled_text(&document[key]).map(|text| first_chars(text, MAX_CARD_CHARS).to_owned());
-        Ok(Self { name: text("name"), description: text("description"), steps, engine, models, variables })
+        Ok(Self {
+            name: text("name"),
+            description: text("description"),
+            steps,
+            only_on_lfx,
+            models,
+            variables,
+        })
     }
 
     pub const fn engine(&self) -> Engine {
-        self.engine
+        if self.only_on_lfx.is_empty() { Engine::Native } else { Engine::Lfx }
+    }
+
+    /// The components for which the flow needs lfx.
+    pub fn only_on_lfx(&self) -> &[String] {
+        &self.only_on_lfx
     }
 
     pub fn variables(&self) -> &[VariableUse] {

@@ -117,7 +117,6 @@ fn measure_pult(rig: &Rig, report: &mut Report, mock: &Mock, flow: &Path) -> Res
         "{kind: AgentPublicationPolicy, desiredState: enabled, tierId: bench, modelIds: [mock]}",
     )?;
     cli(&["apply", "-f", &policy.to_string_lossy()])?;
-    let server_before = proportional_bytes(installation.control_plane.id())?;
 
     let ids: Vec<_> = (0..agents).map(|number| format!("agent-{number}")).collect();
     let publish = |id: &String| {
@@ -167,10 +166,10 @@ fn measure_pult(rig: &Rig, report: &mut Report, mock: &Mock, flow: &Path) -> Res
         Target::AtLeast(1.0),
     ));
 
-    let server_growth = (proportional_bytes(installation.control_plane.id())? - server_before) / 1e6;
+    let server = proportional_bytes(installation.control_plane.id())? / 1e6;
     report.note(format!(
         "Agents: memory is the proportional set size on both sides, after calls. pult's is the mean of {agents} \
-         workloads, and {among_few:.1} MB with only {}; `pult serve` itself grew by {server_growth:.1} MB. \
+         workloads, and {among_few:.1} MB with only {}; `pult serve` itself takes {server:.1} MB. \
          Publishing the other {} took {:.0} s, {PUBLISHERS} at a time.",
         timed.len(),
         rest.len(),

@@ -24,14 +24,15 @@ const PROVIDER_FIELDS: &[&str] = &[
 ];
 /// The conversation is the caller's, whatever the flow says.
 const SESSION_FIELDS: &[&str] = &["session_id", "context_id"];
+const MAX_COLUMNS: usize = 16;
 /// The components that end a cycle.
 const LOOPS: &[&str] = &["LoopComponent", "ConditionalRouter"];
 
 /// It means something only if there is no finding.
 pub(super) type Needs = (Vec<ModelUse>, Vec<VariableUse>);
 
-/// `cause` is a node that only lfx runs.
-pub(crate) fn check_for_lfx(document: &Document<'_>, cause: &Node<'_>, findings: &mut Findings) -> Needs {
+/// `cause` is a component that only lfx runs.
+pub(crate) fn check_for_lfx(document: &Document<'_>, cause: &str, findings: &mut Findings) -> Needs {
     let (mut models, mut variables) = Needs::default();
     for (index, node) in document.nodes.iter().enumerate() {
         match Class::of(node.component) {
@@ -44,9 +45,8 @@ pub(crate) fn check_for_lfx(document: &Document<'_>, cause: &Node<'_>, findings:
             }
             Class::NativeOnly if components::native(node).is_some() => {
                 let problem = format_args!(
-                    "needs the component {}, which runs only natively, while {} needs lfx; remove one of the two",
-                    Shown(node.component),
-                    cause.label
+                    "needs the component {}, which runs only natively, while {cause} needs lfx; remove one of the two",
+                    Shown(node.component)
                 );
                 findings.add(Component, Place::Node(node.label), problem);
             }
@@ -149,24 +149,30 @@ impl<'a> Check<'_, 'a> {
     fn variables(&mut self) -> Vec<VariableUse> {
         let mut variables = Vec::new();
         for (name, field) in self.node.fields() {
-            let is_unused = field.is_hidden() || self.gives_way(name) || SESSION_FIELDS.contains(&name);
-            if !field.names_variable() || is_unused || self.has_edge(name) {
+            if field.is_hidden()
+                || self.gives_way(name)
+                || SESSION_FIELDS.contains(&name)
+                || self.has_edge(name)
+            {
                 continue;
             }
-            match field.value().as_str().filter(|variable| is_id(&variable.to_lowercase())) {
-                _ if matches!(name, "model" | "model_name" | "code") => {
-                    self.report(Component, name, "cannot come from a variable; type the value in");
+            let whole = field.names_variable().then(|| field.value());
+            for value in whole.into_iter().chain(marked_cells(self.node.entry(name))) {
+                match value.as_str().filter(|variable| is_id(&variable.to_lowercase())) {
+                    _ if matches!(name, "model" | "model_name" | "mode" | "code") => {
+                        self.report(Component, name, "cannot come from a variable; type the value in");
+                    }
+                    Some(variable) => variables.push(VariableUse {
+                        node: self.node.label.id.to_owned(),
+                        field: name.to_owned(),
+                        name: variable.to_owned(),
+                    }),
+                    None => self.report(
+                        Structure,
+                        name,
+                        format_args!("names a variable, which in lower case {ID_RULE}"),
+                    ),
                 }
-                Some(variable) => variables.push(VariableUse {
-                    node: self.node.label.id.to_owned(),
-                    field: name.to_owned(),
-                    name: variable.to_owned(),
-                }),
-                None => self.report(
-                    Structure,
-                    name,
-                    format_args!("names a variable, which in lower case {ID_RULE}"),
-                ),
             }
         }
         variables
@@ -194,6 +200,22 @@ impl<'a> Check<'_, 'a> {
         }
         Some(ModelUse { node: self.node.label.id.to_owned(), name: name.map(str::to_owned) })
     }
+}
+
+/// The cells of a table that name variables: those of a marked column, unless their row says otherwise.
+fn marked_cells(table: &Value) -> Vec<&Value> {
+    let items = |key| table[key].as_array().into_iter().flatten();
+    let columns = items("table_schema").filter(|column| column["load_from_db"] == true);
+    // The limit keeps the work linear in the document's size.
+    let names = columns.filter_map(|column| column["name"].as_str()).take(MAX_COLUMNS);
+    let cells = names.flat_map(|name| {
+        let is_marked = move |row: &&Value| match &row["__load_from_db_fields"] {
+            Value::Array(marked) => marked.iter().any(|it| it == name),
+            marks => marks[name] != false,
+        };
+        items("value").filter(is_marked).map(move |row| &row[name])
+    });
+    cells.filter(|cell| !cell.is_null() && *cell != "").collect()
 }
 
 fn is_folder_name(value: &Value) -> bool {

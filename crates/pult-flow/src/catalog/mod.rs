@@ -2,6 +2,8 @@
 
 mod lfx;
 
+use std::collections::BTreeSet;
+
 use crate::components;
 use crate::document::{Document, Node};
 use crate::finding::{FindingKind, Findings, Place, Shown};
@@ -68,12 +70,11 @@ fn stock_name(component: &str) -> &str {
     }
 }
 
-/// The first node that only lfx can run. One is enough to send the whole flow there.
-pub(crate) fn needs_lfx<'d, 'a>(document: &'d Document<'a>) -> Option<&'d Node<'a>> {
-    let only_lfx = |node: &&Node<'_>| {
-        components::native(node).is_none() && matches!(Class::of(node.component), Class::Lfx(_))
-    };
-    document.nodes.iter().find(only_lfx)
+/// The components that only lfx runs, sorted. One is enough to send the whole flow there.
+pub(crate) fn only_on_lfx(document: &Document<'_>) -> Vec<String> {
+    let not_native = document.nodes.iter().filter(|node| components::native(node).is_none());
+    let names = not_native.map(|node| node.component).filter(|name| matches!(Class::of(name), Class::Lfx(_)));
+    names.collect::<BTreeSet<_>>().into_iter().map(str::to_owned).collect()
 }
 
 /// Reports a node that neither engine runs.

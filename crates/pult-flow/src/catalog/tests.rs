@@ -1,5 +1,3 @@
-use std::collections::BTreeSet;
-
 use serde_json::json;
 
 use super::lfx::Needs;
@@ -16,7 +14,7 @@ fn on_lfx() -> Draft {
 fn check(draft: &Draft) -> (Needs, Vec<String>) {
     let mut findings = Findings::default();
     let document = Document::read(&draft.0, &mut findings).unwrap();
-    let needs = check_for_lfx(&document, needs_lfx(&document).unwrap(), &mut findings);
+    let needs = check_for_lfx(&document, &only_on_lfx(&document)[0], &mut findings);
     let findings = findings.into_vec().into_iter().filter(|it| !it.message.contains("is missing, and lfx"));
     let place =
         |it: crate::Finding| format!("{}.{}", it.node.unwrap_or_default(), it.field.unwrap_or_default());
@@ -101,6 +99,8 @@ fn a_cycle_needs_a_component_that_ends_it() {
 #[test]
 fn every_model_and_variable_is_found() {
     let variable = |name| json!({"value": name, "load_from_db": true});
+    let rows = json!([{"value": "TOKEN"}, {"value": "plain", "__load_from_db_fields": {"value": false}}]);
+    let headers = json!({"value": rows, "table_schema": [{"name": "value", "load_from_db": true}]});
     let draft = on_lfx()
         .field("model", "api_key", variable("OPENAI_API_KEY"))
         .node("vectors", "EmbeddingModel")
@@ -110,11 +110,13 @@ fn every_model_and_variable_is_found() {
         .node("batch", "BatchRunComponent")
         .edge("model", "model_output", "batch", "model")
         .node("search", "SerpAPI")
-        .field("search", "serpapi_api_key", variable("SERP_KEY"));
+        .field("search", "serpapi_api_key", variable("SERP_KEY"))
+        .node("request", "APIRequest")
+        .field("request", "headers", headers);
     let ((models, variables), places) = check(&draft);
     let models: Vec<_> = models.iter().map(|it| (&*it.node, it.name.as_deref())).collect();
     assert_eq!(models, [("model", None), ("vectors", Some("small")), ("knowledge", Some("embedding"))]);
-    assert_eq!(variables.iter().map(|it| &*it.name).collect::<Vec<_>>(), ["SERP_KEY"]);
+    assert_eq!(variables.iter().map(|it| &*it.name).collect::<Vec<_>>(), ["SERP_KEY", "TOKEN"]);
     assert!(places.is_empty(), "{places:?}");
 
     assert_eq!(check(&draft.clone().set("vectors", "model", "")).1, ["vectors.model"]);

@@ -66,6 +66,7 @@ fn needs(flow: &Flow) -> Value {
         "accepted": true,
         "problems": [],
         "engine": flow.engine(),
+        "onlyOnLfx": flow.only_on_lfx(),
         "models": models.collect::<Value>(),
         "secrets": secrets.collect::<Value>(),
     })
@@ -75,10 +76,13 @@ fn describe(name: &str, flow: &Flow) -> String {
     let models =
         flow.model_uses().into_iter().map(|it| it.name.unwrap_or_else(|| "the policy's default".into()));
     let secrets = flow.variables().iter().map(|it| it.name.to_lowercase());
-    let caveat = if flow.engine() == Engine::Lfx { " (the publication policy must enable it)" } else { "" };
+    let cause = match flow.engine() {
+        Engine::Native => String::new(),
+        Engine::Lfx => format!(", for {}", flow.only_on_lfx().join(", ")),
+    };
     let lines = [
         format!("{name} is accepted"),
-        format!("engine:  {}{caveat}", wire_name(&flow.engine())),
+        format!("engine:  {}{cause}", wire_name(&flow.engine())),
         format!("models:  {}", list(models)),
         format!("secrets: {}", list(secrets)),
     ];

@@ -31,6 +31,18 @@ MAX_REASON_CHARS = 100_000
 PR_SET_PDEATHSIG = 1
 
 
+def fill_in(field: Json, secrets: dict[str, str]) -> None:
+    """Leaves no variable for lfx to look up, which it would do in the environment."""
+    if field.get("load_from_db"):
+        field.update(load_from_db=False, value=secrets.get(str(field.get("value")), ""))
+    columns = field.get("table_schema")
+    for column in columns if isinstance(columns, list) else []:
+        if column.pop("load_from_db", False):
+            for row in field.get("value") or []:
+                if (name := str(row.get(column["name"]))) in secrets:
+                    row[column["name"]] = secrets[name]
+
+
 def rewrite_node(node: Json, setup: Json) -> None:
     body = node["data"]["node"]
     node["data"]["id"] = node["id"]
@@ -40,8 +52,7 @@ def rewrite_node(node: Json, setup: Json) -> None:
     fields = {name: field for name, field in body["template"].items() if isinstance(field, dict)}
     secrets = setup["variables"].get(node["id"], {})
     for name, field in fields.items():
-        if field.get("load_from_db"):
-            field.update(load_from_db=False, value=secrets.get(name, ""))
+        fill_in(field, secrets.get(name, {}))
         if name in SESSION_FIELDS:
             field["value"] = ""
     if model := setup["models"].get(node["id"]):

@@ -59,11 +59,12 @@ pub(super) fn setup(
     flow: &Flow,
     secrets: &Secrets,
 ) -> Result<Value, LfxError> {
-    let mut variables = BTreeMap::<_, BTreeMap<_, _>>::new();
+    let mut variables = BTreeMap::<_, BTreeMap<_, BTreeMap<_, _>>>::new();
     for used in flow.variables() {
         let id = used.name.to_lowercase();
         let secret = secrets.get(&id).ok_or(LfxError::NoSecret(id))?;
-        variables.entry(&used.node).or_default().insert(&used.field, secret.expose_secret());
+        let field = variables.entry(&used.node).or_default().entry(&used.field).or_default();
+        field.insert(&used.name, secret.expose_secret());
     }
     let models =
         flow.model_uses().into_iter().map(|it| (it.node, it.name.or_else(|| spec.default_model.clone())));
