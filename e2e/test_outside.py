@@ -19,6 +19,7 @@ from services import PULT, ROOT, Server, free_port, running
 # In a container, lfx takes 127.0.0.1 for the container's host.
 HOST = "127.0.0.2"
 PEERS = ROOT / "e2e/outside_peers.py"
+OWNER = "human:ada"
 TOKEN = secrets.token_hex(12)
 
 PAGE = """<!DOCTYPE html>
@@ -157,9 +158,13 @@ def server(model, mcp, tmp_path_factory):
                 "providerId": "mock",
                 "upstreamModel": "theirs",
             },
-            {"kind": "Secret", "id": "site_token", "value": TOKEN},
-            *({"kind": "Secret", "id": f"mcp_{answers}", "value": url} for answers, url in mcp.items()),
         ]
+        for id, value in {"site_token": TOKEN, "mcp_sse": mcp["sse"], "mcp_json": mcp["json"]}.items():
+            grant = {"resource": f"secret:{id}", "relation": "user", "subject": OWNER}
+            documents += [
+                {"kind": "Secret", "id": id, "value": value},
+                {"kind": "Relationship", "id": id} | grant,
+            ]
         server.run("apply", "-f", "-", stdin=json.dumps(documents))
         yield server
         for agent in server.json("get", "agents"):
@@ -207,7 +212,7 @@ def publish(server: Server, id: str, flow: dict[str, Any], allowed: list[str], s
     server.run("apply", "-f", "-", stdin=json.dumps(policy))
     path = server.data.parent / f"{id}.json"
     path.write_text(json.dumps(flow))
-    server.run("agent", "publish", path, "--id", id, "--version", "1.0.0")
+    server.run("agent", "publish", path, "--id", id, "--version", "1.0.0", "--owner", OWNER)
 
 
 def use_tools(server: Server, model: Any, id: str, calls: list[Any]) -> list[str]:

@@ -11,7 +11,9 @@ use tokio::time::{Instant, timeout_at};
 use url::{Host, Position, Url};
 
 use super::scrub::Scrubber;
-use super::{Answer, Guard, MAX_REDIRECTS, MAX_TIME, OutsideError, Refusal, Request, Response};
+use super::{
+    Answer, Guard, MAX_REDIRECTS, MAX_TIME, MAX_URL_BYTES, OutsideError, Refusal, Request, Response,
+};
 use crate::Secrets;
 
 type Lookup = Pin<Box<dyn Future<Output = io::Result<Vec<IpAddr>>> + Send>>;
@@ -42,6 +44,11 @@ impl Outside {
     #[cfg(test)]
     pub fn resolving(self, resolve: impl Fn(&str) -> Vec<IpAddr> + Send + Sync + 'static) -> Self {
         Self { resolver: Box::new(move |name| Box::pin(std::future::ready(Ok(resolve(&name))))), ..self }
+    }
+
+    #[cfg(test)]
+    pub fn trusting(self, authority: &std::path::Path) -> Self {
+        Self { tls: pult_net::client_tls(Some(authority)).ok().into(), ..self }
     }
 
     /// Takes the agent's secrets out of a text.
@@ -110,6 +117,9 @@ impl Outside {
             Refusal::NotHttp => OutsideError::BadUrl,
             _ => OutsideError::Refused { host: self.host(url), refusal },
         };
+        if url.as_str().len() > MAX_URL_BYTES {
+            return Err(OutsideError::BadUrl);
+        }
         self.guard.check_url(url).map_err(refused)?;
         let (Some(Host::Domain(name)), Some(port)) = (url.host(), url.port_or_known_default()) else {
             // An address in the URL is dialled as it stands.

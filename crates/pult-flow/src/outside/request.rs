@@ -54,8 +54,7 @@ impl Request {
     }
 
     pub(super) fn redirect(&mut self, status: StatusCode, location: &str) -> Result<(), OutsideError> {
-        let url = self.url.join(location).ok().filter(|url| url.as_str().len() <= MAX_URL_BYTES);
-        let url = url.ok_or(OutsideError::BadUrl)?;
+        let url = self.url.join(location).map_err(|_| OutsideError::BadUrl)?;
         if matches!((status.as_u16(), &self.method), (303, _) | (301 | 302, &Method::POST)) {
             (self.method, self.body) = (Method::GET, None);
             self.headers.remove(CONTENT_TYPE);

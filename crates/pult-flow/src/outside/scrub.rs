@@ -6,6 +6,8 @@ use crate::Secrets;
 
 /// A shorter value occurs in ordinary text, which replacing it would wreck.
 const MIN_SECRET_BYTES: usize = 6;
+/// For a value in a secret query, most of which are plain settings.
+const MIN_KEY_BYTES: usize = 12;
 const MASK: &str = "[secret]";
 
 pub(super) struct Scrubber {
@@ -14,13 +16,9 @@ pub(super) struct Scrubber {
 
 impl Scrubber {
     pub fn new(secrets: &Secrets) -> Self {
-        // Of `Bearer abc`, a server may repeat the token alone.
-        let values = secrets.values().map(|secret| secret.expose_secret().trim()).flat_map(|value| {
-            let token = ["Bearer ", "Basic "].iter().find_map(|scheme| value.strip_prefix(scheme));
-            [value].into_iter().chain(token)
-        });
+        let values = secrets.values().flat_map(|secret| with_parts(secret.expose_secret().trim()));
         let mut spellings: Vec<_> =
-            values.filter(|value| value.len() >= MIN_SECRET_BYTES).flat_map(spell).collect();
+            values.filter(|value| value.len() >= MIN_SECRET_BYTES).flat_map(|value| spell(&value)).collect();
         // The longest first, in case one holds another.
         spellings.sort_by(|left, right| (right.len(), right).cmp(&(left.len(), left)));
         spellings.dedup();
@@ -42,6 +40,22 @@ impl Scrubber {
         }
         text
     }
+}
+
+/// A server may repeat only the token of `Bearer abc`, or the key within a URL or a query.
+fn with_parts(value: &str) -> Vec<String> {
+    let token = ["Bearer ", "Basic "].iter().find_map(|scheme| value.strip_prefix(scheme));
+    let url = url::Url::parse(value).ok();
+    let query = url.as_ref().map_or(Some(value), url::Url::query).unwrap_or_default();
+    let keys = url::form_urlencoded::parse(query.as_bytes()).map(|(_, key)| key.into_owned());
+    let password = url.as_ref().and_then(url::Url::password);
+    let whole = [Some(value), token, password, url.as_ref().map(url::Url::as_str)];
+    whole
+        .into_iter()
+        .flatten()
+        .map(str::to_owned)
+        .chain(keys.filter(|key| key.len() >= MIN_KEY_BYTES))
+        .collect()
 }
 
 /// As it is, and as a host, a query and JSON write it.

@@ -10,6 +10,8 @@ use crate::outside::{Outside, OutsideError, Request, Response, Rows, off_thread}
 /// For one use of the node. The crawl ends at either, with the pages that it has.
 pub(super) const MAX_PAGES: usize = 50;
 const MAX_TEXT_BYTES: usize = 512 << 10;
+/// Of one page.
+const MAX_LINKS: usize = 5000;
 
 const COLUMNS: &[&str] = &["text", "url", "title", "description", "content_type", "language"];
 const CUT: &str = "... [truncated]";
@@ -82,7 +84,7 @@ impl Crawl {
         let (page, base) = (Page::read(&response.text), &response.url);
         let host = Position::BeforeHost..Position::AfterPort;
         let mut distinct = HashSet::new();
-        let links = (page.links.iter().filter_map(|link| base.join(link).ok()))
+        let links = (page.links.iter().take(MAX_LINKS).filter_map(|link| base.join(link).ok()))
             .filter(|link| matches!(link.scheme(), "http" | "https"))
             .filter(|link| !self.same_host_only || link[host.clone()] == base[host.clone()])
             .map(|link| without_fragment(&link))

@@ -10,7 +10,7 @@ use flate2::write::GzEncoder;
 use tokio::io::AsyncWriteExt as _;
 
 use super::{SECRET, Site, outside};
-use crate::outside::{MAX_BODY_BYTES, MAX_REDIRECTS, OutsideError, Refusal, Request, parse_url};
+use crate::outside::{MAX_BODY_BYTES, MAX_REDIRECTS, Outside, OutsideError, Refusal, Request, parse_url};
 
 fn get(url: &str) -> Request {
     Request::get(parse_url(url).unwrap(), HeaderMap::new(), Duration::from_secs(20))
@@ -128,4 +128,34 @@ async fn a_body_without_an_end_meets_the_clock_or_the_limit() {
         let request = Request { timeout: Duration::from_millis(millis), ..get(&format!("http://{host}")) };
         assert_eq!(outside(&[host]).fetch(request).await.unwrap_err(), expected);
     }
+}
+
+#[tokio::test]
+async fn a_certificate_must_be_trusted_and_bear_the_name() {
+    let folder = tempfile::tempdir().unwrap();
+    let (certificate, key) = (folder.path().join("cert.pem"), folder.path().join("key.pem"));
+    let issued = rcgen::generate_simple_self_signed(["site.test".to_owned()]).unwrap();
+    std::fs::write(&certificate, issued.cert.pem()).unwrap();
+    std::fs::write(&key, issued.signing_key.serialize_pem()).unwrap();
+    let tls = pult_net::server_tls(&certificate, &key).unwrap();
+    let listener = pult_net::Listener::bind((Ipv4Addr::LOCALHOST, 0).into(), Some(tls)).unwrap();
+    let port = parse_url(&listener.url()).unwrap().port().unwrap();
+    let site = hyper_util::service::TowerToHyperService::new(axum::Router::new().fallback(async || "sealed"));
+    tokio::spawn(listener.serve(site, Default::default(), Duration::ZERO));
+
+    let (right, wrong) = (format!("site.test:{port}"), format!("other.test:{port}"));
+    let wary = outside(&["*.test", "127.0.0.1"]);
+    assert_eq!(wary.fetch(get(&right)).await.unwrap_err(), OutsideError::Unreachable(right.clone()));
+    let trusting = wary.trusting(&certificate);
+    assert_eq!(trusting.fetch(get(&right)).await.unwrap().text, "sealed");
+    assert_eq!(trusting.fetch(get(&wrong)).await.unwrap_err(), OutsideError::Unreachable(wrong));
+}
+
+#[tokio::test]
+async fn the_host_and_the_key_of_a_secret_url_are_secret() {
+    let url = "https://Hidden.test?format=english&key=0123456789ab";
+    let outside = Outside::new(&[""], &[("url".to_owned(), url.into())].into()).resolving(|_| Vec::new());
+    assert_eq!(outside.scrub("english 0123456789ab"), "english [secret]");
+    let refusal = outside.fetch(get(url)).await.unwrap_err().to_string();
+    assert!(refusal.starts_with("the host [secret] is not allowed"), "{refusal}");
 }
