@@ -252,7 +252,8 @@ def test_a_model_sees_the_same_tools_and_results_as_under_lfx(server, site, mode
     results = use_tools(server, model, "all", calls)
     assert model.chats[-1]["tools"] == lfx["tools"]
     for call, ours, theirs in zip(calls, results, lfx["results"], strict=True):
-        assert ours == theirs, call
+        # pult marks a failure as one, and lfx does not.
+        assert ours.removeprefix("Error: ") == theirs, call
     assert sorted(site.requests) == lfx_requests
 
 
