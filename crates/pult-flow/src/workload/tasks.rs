@@ -20,7 +20,13 @@ pub(super) struct Tasks {
     pub store: Store,
     /// Held by the one thread that lists tasks.
     pub listing: Arc<Mutex<()>>,
-    running: watch::Sender<HashMap<String, (Caller, watch::Receiver<Progress>, CancellationToken)>>,
+    running: watch::Sender<HashMap<String, Live>>,
+}
+
+struct Live {
+    caller: Caller,
+    progress: watch::Receiver<Progress>,
+    cancel: CancellationToken,
 }
 
 impl Tasks {
@@ -47,7 +53,10 @@ impl Tasks {
         let mut admitted = false;
         self.running.send_modify(|running| {
             admitted = running.len() < MAX_RUNS;
-            running.extend(admitted.then(|| (id, (caller, progress.subscribe(), cancel.clone()))));
+            running.extend(
+                admitted
+                    .then(|| (id, Live { caller, progress: progress.subscribe(), cancel: cancel.clone() })),
+            );
         });
         let mut work = Work { tasks: Arc::clone(self), progress, cancel, writer, began: Instant::now() };
         if !admitted {
@@ -59,8 +68,8 @@ impl Tasks {
 
     /// Another caller's task is as unknown as one that never was.
     pub fn find(&self, caller: Caller, id: &str) -> Result<Followed, A2AError> {
-        if let Some((_, progress, cancel)) = self.running.borrow().get(id).filter(|run| run.0 == caller) {
-            return Ok(Followed::Here(progress.clone(), cancel.clone()));
+        if let Some(live) = self.running.borrow().get(id).filter(|live| live.caller == caller) {
+            return Ok(Followed::Here(live.progress.clone(), live.cancel.clone()));
         }
         let filed = self.store.open(caller, id).map_err(unreadable)?;
         let unknown = || A2AError::new(error_code::TASK_NOT_FOUND, "no recent task of yours has this id");
