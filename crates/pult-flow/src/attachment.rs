@@ -1,5 +1,7 @@
 //! Reading the files that come with a call.
 
+mod docx;
+
 use base64::Engine as _;
 use base64::engine::general_purpose::STANDARD;
 use encoding_rs::{Encoding, UTF_8};
@@ -8,6 +10,18 @@ use serde_json::{Value, json};
 use crate::call::Attachment;
 use crate::finding::Shown;
 use crate::run::{MAX_TEXT_BYTES, StepError};
+
+/// Unpacking one takes time, even if it yields no text.
+const MAX_DOCUMENTS: usize = 16;
+
+/// The files that are not images.
+pub(crate) fn documents(files: &[Attachment]) -> Result<Vec<&Attachment>, StepError> {
+    let documents: Vec<_> = files.iter().filter(|file| file.image_type().is_none()).collect();
+    if documents.len() > MAX_DOCUMENTS {
+        return Err(StepError::Failed(format!("the message is over the limit of {MAX_DOCUMENTS} documents")));
+    }
+    Ok(documents)
+}
 
 impl Attachment {
     /// Judged by the bytes, since callers often send no type or a wrong one.
@@ -21,29 +35,25 @@ impl Attachment {
         }
     }
 
-    pub fn is_image(&self) -> bool {
-        self.image_type().is_some()
-    }
-
     /// A byte order mark overrides `encoding`.
     pub fn text(&self, encoding: &'static Encoding) -> Result<String, StepError> {
         let refuse = |cause: &str| StepError::Failed(format!("the file \"{}\" {cause}", Shown(&self.name)));
         if self.bytes.starts_with(b"%PDF-") || self.media_type == "application/pdf" {
             return Err(refuse("is a PDF, which pult does not read; send its text"));
         }
-        if self.bytes.starts_with(b"PK\x03\x04") {
-            return Err(refuse(
-                "is an archive or an office document, which pult does not read; send its text",
-            ));
-        }
-        if self.bytes.len() > MAX_TEXT_BYTES {
+        let text = if self.bytes.starts_with(b"PK\x03\x04") {
+            docx::text(&self.bytes).map_err(|cause| refuse(&cause.to_string()))?
+        } else {
+            let (text, encoding, is_malformed) = encoding.decode(&self.bytes);
+            if is_malformed || text.contains('\0') {
+                return Err(refuse(&format!("is not text in {}", encoding.name())));
+            }
+            text.into_owned()
+        };
+        if text.len() > MAX_TEXT_BYTES {
             return Err(refuse(&format!("is over the limit of {} MiB for text", MAX_TEXT_BYTES >> 20)));
         }
-        let (text, encoding, is_malformed) = encoding.decode(&self.bytes);
-        if is_malformed || text.contains('\0') {
-            return Err(refuse(&format!("is not text in {}", encoding.name())));
-        }
-        Ok(text.into_owned())
+        Ok(text)
     }
 
     /// As a part of a message to a model.

@@ -28,6 +28,9 @@ const MAX_RUN_TIME: Duration = Duration::from_secs(300);
 /// Calls of models and tools.
 const MAX_CALLS: usize = 500;
 
+/// Agents as the tools of agents.
+const MAX_TOOL_DEPTH: usize = 8;
+
 /// Callers of the agent read these, so they hold no address and no secret.
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum StepError {
@@ -39,6 +42,8 @@ pub(crate) enum StepError {
     OutOfTime,
     #[error("the run is over the limit of {MAX_CALLS} calls of models and tools")]
     TooManyCalls,
+    #[error("tools call tools more than {MAX_TOOL_DEPTH} deep")]
+    TooDeep,
     #[error(transparent)]
     Model(#[from] ModelError),
     /// A component's own cause. Secrets are struck from it before anybody reads it.

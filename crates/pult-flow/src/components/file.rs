@@ -3,6 +3,7 @@
 use encoding_rs::{Encoding, UTF_8};
 
 use super::{Component, Kind, Outcome};
+use crate::attachment;
 use crate::document::Field;
 use crate::fields::Fields;
 use crate::finding::FindingKind;
@@ -48,7 +49,7 @@ fn read(fields: &mut Fields<'_, '_>) -> Box<dyn Component> {
 impl Component for File {
     fn run<'a>(&'a self, run: Run<'a>, _output: &'a str) -> Outcome<'a> {
         Box::pin(async move {
-            let mut documents = run.call.files.iter().filter(|file| !file.is_image());
+            let mut documents = attachment::documents(&run.call.files)?.into_iter();
             let first = documents
                 .next()
                 .ok_or_else(|| StepError::failed("the message has no text file; attach one"))?;

@@ -4,6 +4,7 @@
 
 use serde_json::{Value, json};
 
+use crate::attachment;
 use crate::document::filled_text;
 use crate::fields::Fields;
 use crate::gateway::{Model, ModelSettings};
@@ -72,6 +73,7 @@ pub(super) fn user_turn(message: &Message) -> Result<Value, StepError> {
     if message.files.is_empty() {
         return Ok(turn("user", &*message.text));
     }
+    attachment::documents(&message.files)?;
     let text = json!({"type": "text", "text": &*message.text});
     let parts = [Ok(text)].into_iter().chain(message.files.iter().map(|file| file.content_part()));
     Ok(turn("user", parts.collect::<Result<Vec<_>, _>>()?))

@@ -73,10 +73,11 @@ impl Component for Parser {
         Box::pin(async move {
             let data = run.get(&self.data);
             let Some(pattern) = &self.pattern else { return Ok(Payload::text(data.to_markdown())) };
+            let is_stored = matches!(pattern.source, Source::Stored(_));
             let (pattern, separator) = (run.text(pattern), run.text(&self.separator));
             let records: Vec<Record> = match &data {
                 Payload::Table(rows) => {
-                    check_columns(&pattern, rows)?;
+                    check_columns(&pattern, is_stored, rows)?;
                     return format(&pattern, rows, &separator);
                 }
                 Payload::Data(data) => match &**data {
@@ -90,13 +91,14 @@ impl Component for Parser {
     }
 }
 
-fn check_columns(pattern: &str, rows: &[Record]) -> Result<(), StepError> {
+/// A pattern that is not stored in the flow may be a secret, and no part of it is repeated.
+fn check_columns(pattern: &str, is_stored: bool, rows: &[Record]) -> Result<(), StepError> {
     let template = Template::parse(pattern, Brackets::Columns).map_err(StepError::failed)?;
     let is_missing = |name: &&String| !rows.is_empty() && !rows.iter().any(|row| row.contains_key(*name));
     match template.variables().iter().find(is_missing) {
         Some(name) => Err(StepError::Failed(format!(
             "its pattern names {}, and the table has no such column",
-            Shown(name)
+            Shown(if is_stored { name } else { "a value" })
         ))),
         None => Ok(()),
     }

@@ -10,7 +10,8 @@ use crate::payload::Record;
 pub(super) const NAME: &str = "OutputModel";
 const LIST_FIELD: &str = "objects";
 const MAX_COLUMNS: usize = 256;
-const MAX_RECORDS: usize = 1000;
+/// In all the records of one answer.
+const MAX_VALUES: usize = 20_000;
 /// Each place that might start JSON costs a pass over the text.
 const MAX_STARTS: usize = 32;
 
@@ -32,7 +33,7 @@ struct Column {
 pub(super) enum Unfit {
     #[error("the model's answer holds no JSON record")]
     NoRecord,
-    #[error("the model's answer holds over {MAX_RECORDS} records")]
+    #[error("the model's answer holds over {MAX_VALUES} values")]
     TooMany,
     #[error("the model gave {0} a value of the wrong type")]
     WrongType(String),
@@ -83,7 +84,7 @@ impl Schema {
         if items.is_empty() || !items.iter().all(Value::is_object) {
             return Err(Unfit::NoRecord);
         }
-        if items.len() > MAX_RECORDS {
+        if items.len() * self.columns.len() > MAX_VALUES {
             return Err(Unfit::TooMany);
         }
         let cell = |item: &Value, column: &Column| match column.fit(&item[&column.name]) {

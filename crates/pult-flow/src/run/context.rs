@@ -9,7 +9,7 @@ use serde_json::Value;
 use tokio::sync::OnceCell;
 use tokio::task::spawn_blocking;
 
-use super::{MAX_CALLS, MAX_RUN_BYTES, MAX_TEXT_BYTES, StepError};
+use super::{MAX_CALLS, MAX_RUN_BYTES, MAX_TEXT_BYTES, MAX_TOOL_DEPTH, StepError};
 use crate::call::{Call, OnText};
 use crate::gateway::{Chat, ModelSettings, Reply};
 use crate::memory::{Conversation, Entry};
@@ -78,6 +78,7 @@ pub(crate) struct Run<'a> {
     results: &'a HashMap<Port, Payload>,
     /// What a model set, if the component runs as its tool.
     arguments: Option<&'a Record>,
+    tool_depth: usize,
 }
 
 impl<'a> Run<'a> {
@@ -88,7 +89,12 @@ impl<'a> Run<'a> {
         results: &'a HashMap<Port, Payload>,
         on_text: Option<OnText<'a>>,
     ) -> Self {
-        Self { call, services, on_text, shared, results, arguments: None }
+        Self { call, services, on_text, shared, results, arguments: None, tool_depth: 0 }
+    }
+
+    pub fn within_tool(self) -> Result<Self, StepError> {
+        let deeper = Self { tool_depth: self.tool_depth + 1, on_text: None, arguments: None, ..self };
+        if deeper.tool_depth > MAX_TOOL_DEPTH { Err(StepError::TooDeep) } else { Ok(deeper) }
     }
 
     pub fn with_arguments(self, arguments: &'a Record) -> Self {

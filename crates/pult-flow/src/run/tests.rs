@@ -2,21 +2,7 @@ use axum::http::StatusCode;
 use serde_json::json;
 
 use super::*;
-use crate::gateway::Gateway;
-use crate::testing::{Draft, KEY, MockGateway};
-
-async fn run(draft: &Draft, text: &str, mock: &MockGateway) -> Result<Vec<String>, RunError> {
-    let gateway = Gateway::new(&mock.url, Some(KEY.into()), Some("default".into())).unwrap();
-    let services = Services {
-        gateway,
-        secrets: Default::default(),
-        outside: crate::outside::tests::outside(&[""]).into(),
-        search_url: None,
-        data_folder: "unused".into(),
-    };
-    let call = Call { text: text.into(), files: Vec::new(), conversation: pult_api::secret::Sha256::of("c") };
-    Ok(draft.flow().run(&call, &services, &|_| ()).await?.iter().map(ToString::to_string).collect())
-}
+use crate::testing::{Caller, Draft};
 
 /// The caller's text goes through `length` prompts that have this template.
 fn chain(length: usize, template: &str) -> Draft {
@@ -32,11 +18,11 @@ fn chain(length: usize, template: &str) -> Draft {
 
 #[tokio::test]
 async fn the_example_asks_the_default_model_once() {
-    let mock = MockGateway::start().await;
-    assert_eq!(run(&Draft::example(), "{length}\\n?", &mock).await.unwrap(), ["re: {length}\\n?"]);
+    let caller = Caller::start().await;
+    assert_eq!(caller.ask(&Draft::example(), "{length}\\n?").await.unwrap(), ["re: {length}\\n?"]);
     let system = "You are a helpful assistant. Answer in at most three sentences.";
     assert_eq!(
-        *mock.requests.borrow(),
+        *caller.mock.requests.borrow(),
         [json!({
             "model": "default",
             "stream": false,
@@ -72,31 +58,31 @@ async fn nodes_run_once_each_after_what_they_need() {
         .edge("writer", "text_output", "first", "input_value")
         .edge("review", "prompt", "editor", "input_value")
         .edge("editor", "text_output", "final", "input_value");
-    let mock = MockGateway::start().await;
-    assert_eq!(run(&draft, "why", &mock).await.unwrap(), ["re: {q}: why\nre: why", "re: why"]);
+    let caller = Caller::start().await;
+    assert_eq!(caller.ask(&draft, "why").await.unwrap(), ["re: {q}: why\nre: why", "re: why"]);
     let messages = json!([{"role": "user", "content": "{q}: why\nre: why"}]);
     let second = json!({"model": "large", "stream": false, "messages": messages, "temperature": 0.0});
-    assert_eq!(mock.requests.borrow()[1..], [second]);
+    assert_eq!(caller.mock.requests.borrow()[1..], [second]);
 }
 
 #[tokio::test]
 async fn text_cannot_grow_past_the_limits() {
-    let mock = MockGateway::start().await;
-    assert_eq!(run(&chain(20, "{x}{x}"), "x", &mock).await.unwrap()[0].len(), MAX_TEXT_BYTES);
-    let error = run(&chain(200, "{x}{x}"), "x", &mock).await.unwrap_err();
+    let caller = Caller::start().await;
+    assert_eq!(caller.ask(&chain(20, "{x}{x}"), "x").await.unwrap()[0].len(), MAX_TEXT_BYTES);
+    let error = caller.ask(&chain(200, "{x}{x}"), "x").await.unwrap_err();
     assert_eq!(error.to_string(), "node \"Prompt\" (21) failed: its text is over the limit of 1 MiB");
 
-    let error = run(&chain(20, "{x}"), &"x".repeat(MAX_TEXT_BYTES), &mock).await.unwrap_err();
+    let error = caller.ask(&chain(20, "{x}"), &"x".repeat(MAX_TEXT_BYTES)).await.unwrap_err();
     assert!(matches!(error.cause, StepError::RunTooLarge));
 }
 
 #[tokio::test]
 async fn a_model_that_never_answers_ends_the_run() {
-    let mock = MockGateway::start().await;
-    mock.open.send_replace(false);
+    let caller = Caller::start().await;
+    caller.mock.open.send_replace(false);
     let draft = Draft::example();
-    let (outcome, ()) = tokio::join!(run(&draft, "hello", &mock), async {
-        mock.wait_for_requests(1).await;
+    let (outcome, ()) = tokio::join!(caller.ask(&draft, "hello"), async {
+        caller.mock.wait_for_requests(1).await;
         tokio::time::pause();
     });
     assert!(matches!(outcome.unwrap_err().cause, StepError::OutOfTime));
@@ -104,7 +90,7 @@ async fn a_model_that_never_answers_ends_the_run() {
 
 #[tokio::test]
 async fn a_failure_is_explained_without_the_words_of_the_gateway() {
-    let mock = MockGateway::start().await;
+    let caller = Caller::start().await;
     let refusal = |code| json!({"error": {"code": code, "message": "see llm.example.com"}});
     let answer = |bytes| json!({"choices": [{"message": {"content": "x".repeat(bytes)}}]});
     for (status, body, cause) in [
@@ -118,7 +104,7 @@ async fn a_failure_is_explained_without_the_words_of_the_gateway() {
         (200, answer(MAX_TEXT_BYTES + 1), "the model's answer is over the limit of 1 MiB"),
         (200, answer(8 << 20), "the model's answer is over the limit of 1 MiB"),
     ] {
-        *mock.reply.lock() = Some((StatusCode::from_u16(status).unwrap(), body));
-        assert_eq!(run(&Draft::example(), "hello", &mock).await.unwrap_err().cause.to_string(), cause);
+        *caller.mock.reply.lock() = Some((StatusCode::from_u16(status).unwrap(), body));
+        assert_eq!(caller.ask(&Draft::example(), "hello").await.unwrap_err().cause.to_string(), cause);
     }
 }

@@ -105,6 +105,19 @@ async fn the_author_names_the_tools_and_the_model_sets_only_their_arguments() {
 }
 
 #[tokio::test]
+async fn agents_cannot_nest_without_end() {
+    let (mut draft, mut outer) = (agent(), "it".to_owned());
+    for inner in (0..20).map(|number| number.to_string()) {
+        draft = draft.node(&inner, "Agent").edge(&inner, TOOL_OUTPUT, &outer, "tools");
+        outer = inner;
+    }
+    let caller = Caller::start().await;
+    caller.mock.script.lock().extend(vec![calling(&[("Call_Agent_message_response", "{}")]); 20]);
+    assert!(matches!(caller.ask(&draft, "go").await.unwrap_err().cause, StepError::TooDeep));
+    assert_eq!(caller.mock.requests.borrow().len(), 9);
+}
+
+#[tokio::test]
 async fn a_model_can_come_over_an_edge() {
     let draft = agent().node("model", "LanguageModelComponent").edge("model", "model_output", "it", "model");
     let draft = draft.set("model", "model_name", "large").set("it", "system_prompt", "{model_name}{other}");

@@ -102,13 +102,15 @@ fn arguments(call: &ToolCall) -> Option<Record> {
 async fn answer_call(run: Run<'_>, tools: &[Tool], call: &ToolCall) -> Result<Value, StepError> {
     run.count_call()?;
     let outcome = match (tools.iter().find(|tool| tool.name == call.name), arguments(call)) {
-        (Some(tool), Some(arguments)) => tool.action.call(run, &arguments).await,
+        (Some(tool), Some(arguments)) => tool.action.call(run.within_tool()?, &arguments).await,
         (None, _) => Err(StepError::failed("there is no tool of that name")),
         (_, None) => Err(StepError::failed("the arguments are not a JSON object")),
     };
     let content = match outcome.and_then(|text| run.count_bytes(text.len()).map(|()| text)) {
         Ok(text) => text,
-        Err(error @ (StepError::RunTooLarge | StepError::TooManyCalls)) => return Err(error),
+        Err(error @ (StepError::RunTooLarge | StepError::TooManyCalls | StepError::TooDeep)) => {
+            return Err(error);
+        }
         Err(error) => {
             let text = run.services.without_secrets(format!("Error: {error}"));
             run.count_bytes(text.len())?;
