@@ -16,8 +16,16 @@ pub(super) const MAX_NAME_BYTES: usize = 256;
 const UNTYPED: &str = "application/octet-stream";
 pub(super) const JSON: &str = "application/json";
 /// What a flow that takes files can read, besides JSON.
-pub(super) const FILE_TYPES: [&str; 7] =
-    ["text/*", "application/xml", "application/yaml", "image/png", "image/jpeg", "image/gif", "image/webp"];
+pub(super) const FILE_TYPES: [&str; 8] = [
+    "text/*",
+    "application/xml",
+    "application/yaml",
+    "application/vnd.openxmlformats-officedocument.wordprocessingml.document",
+    "image/png",
+    "image/jpeg",
+    "image/gif",
+    "image/webp",
+];
 
 pub(super) fn accept(message: Message, caller: Caller, takes_files: bool) -> Result<(Call, Task), A2AError> {
     if message.role != Role::User {
