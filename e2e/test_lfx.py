@@ -176,7 +176,7 @@ class Agent:
     def ask(self, text, context=None):
         task = self.send(text, context)
         assert task["status"]["state"] == "TASK_STATE_COMPLETED", task
-        return "".join(part["text"] for artifact in task["artifacts"] for part in artifact["parts"])
+        return "|".join(part["text"] for artifact in task["artifacts"] for part in artifact["parts"])
 
     def failure(self, text):
         status = self.send(text)["status"]
@@ -348,6 +348,7 @@ def reader_flow(lfx, tmp_path_factory):
         flow.add(id, "ParserComponent", pattern="{text}")
     flow.add("both", "CombineText", delimiter=" from ")
     flow.add("out", "ChatOutput")
+    flow.add("echo", "TextOutput")
     for edge in [
         "in.message fetch.urls",
         "fetch.page_results split.data_inputs",
@@ -362,6 +363,7 @@ def reader_flow(lfx, tmp_path_factory):
         "parts.parsed_text both.text1",
         "embedded.parsed_text both.text2",
         "both.combined_text out.input_value",
+        "in.message echo.input_value",
     ]:
         flow.join(*edge.split())
     return flow.write(tmp_path_factory.mktemp("flows") / "reader.json")
@@ -373,7 +375,7 @@ def test_every_provider_gives_way_to_the_gateway_and_other_hosts_to_the_policy(s
     apply(server, {"kind": "Relationship", "id": "ada-manner"} | grant)
     reader, page = Agent.publish(server, "reader", reader_flow, "--owner", "human:ada"), f"{stub.url}/page"
 
-    assert reader.ask(page) == f"re: first part\nre: second part from {page}"
+    assert reader.ask(page) == f"re: first part\nre: second part from {page}|{page}"
     assert stub.bodies("/v1/chat/completions")[-1]["messages"][0] == {"role": "system", "content": SECRET}
     assert stub.bodies("/v1/embeddings")[-1]["input"] == [page]
     assert stub.bodies("/page")[-1]["X-Manner"] == SECRET

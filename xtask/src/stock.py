@@ -20,7 +20,7 @@ STARTERS = re.compile(r"langflow/initial_setup/starter_projects/[^/]+\.json")
 PACKAGES = {"lfx": 5, "langflow-base": 0}
 # The first whose lfx lists its components.
 FIRST_RELEASE = (1, 7)
-ALIASES = {"Prompt": "Prompt Template", "parser": "ParserComponent"}
+ALIASES = {"Prompt": "Prompt Template", "parser": "ParserComponent", "URL": "URLComponent"}
 HEADER = """\
 # Written by `cargo xtask stock`: the SHA-256 of each stock component's code, and the Langflow releases that have it.
 # hash\tfirst\tlast\tcomponent

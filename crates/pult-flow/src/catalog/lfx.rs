@@ -53,7 +53,7 @@ pub(crate) fn check_for_lfx(document: &Document<'_>, cause: &str, findings: &mut
             Class::NativeOnly | Class::Refused(_) => refuse(node, findings),
         }
     }
-    if !document.nodes.iter().any(|node| node.component == "ChatOutput") {
+    if !document.nodes.iter().any(|node| matches!(node.component, "ChatOutput" | "TextOutput")) {
         findings.add(Structure, Place::Flow, "has no Chat Output, so it cannot answer; add one");
     }
     check_cycles(document, findings);

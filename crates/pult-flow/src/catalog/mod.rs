@@ -66,6 +66,7 @@ fn stock_name(component: &str) -> &str {
     match component {
         "Prompt" => "Prompt Template",
         "parser" => "ParserComponent",
+        "URL" => "URLComponent",
         other => other,
     }
 }

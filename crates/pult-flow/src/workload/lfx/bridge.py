@@ -24,6 +24,8 @@ Json = dict[str, Any]
 # They could name another provider, or pin a conversation that all callers would share.
 MODEL_FIELDS = "api_key", "api_base", "model_name", "provider", "model_kwargs"
 SESSION_FIELDS = "session_id", "context_id"
+# The components that answer, each with its output.
+ANSWERING = {"ChatOutput": "message", "TextOutput": "text"}
 REMEMBERING = {"Agent", "Memory"}
 # As JSON, with room to spare in the longest line that the workload reads.
 MAX_ANSWER_BYTES = 8 << 20
@@ -80,8 +82,9 @@ def reason(error: BaseException) -> str:
 class Runner:
     def __init__(self, setup: Json) -> None:
         self.setup, self.payload = setup, rewrite(setup)
-        self.outputs = [node["id"] for node in self.payload["nodes"] if node["data"]["type"] == "ChatOutput"]
-        remembers = any(node["data"]["type"] in REMEMBERING for node in self.payload["nodes"])
+        components = {node["id"]: node["data"]["type"] for node in self.payload["nodes"]}
+        self.outputs = {id: ANSWERING[it] for id, it in components.items() if it in ANSWERING}
+        remembers = not REMEMBERING.isdisjoint(components.values())
         self.history = history.History(Path(setup["data"], "lfx-history.db")) if remembers else None
 
     async def load(self) -> None:
@@ -113,9 +116,9 @@ class Runner:
 
         history.session.set(session)
         results, _ = await execute_graph_with_capture(self.graph(text), None, session_id=session)
-        # A Chat Output on a branch that was not taken has no result.
+        # An output on a branch that was not taken has no result.
         built = {it.vertex.id: it.result_dict.results for it in results if hasattr(it, "vertex")}
-        answers = [str(built[id]["message"].text) for id in self.outputs if built.get(id)]
+        answers = [str(built[id][name].text) for id, name in self.outputs.items() if built.get(id)]
         if len(json.dumps(answers)) > MAX_ANSWER_BYTES:
             raise ValueError(f"its answers are over the limit of {MAX_ANSWER_BYTES >> 20} MiB")
         if self.history:

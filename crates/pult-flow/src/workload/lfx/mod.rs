@@ -102,7 +102,7 @@ impl Lfx {
         Ok(Self { requests, waiting, next_id: AtomicU64::new(1), redactor, exited, _tasks: tasks })
     }
 
-    /// Returns the text of each Chat Output. Dropping the future ends the run.
+    /// Returns the text of each output. Dropping the future ends the run.
     pub async fn run(&self, call: &Call) -> Result<Vec<Arc<str>>, LfxError> {
         let (id, (sender, receiver)) = (self.next_id.fetch_add(1, Ordering::Relaxed), oneshot::channel());
         self.waiting.lock().insert(id, sender);
