@@ -24,7 +24,7 @@ use crate::tool::TOOL_OUTPUT;
 pub(crate) const MAX_TEXT_BYTES: usize = 1 << 20;
 /// For the results of all nodes and tools together.
 const MAX_RUN_BYTES: usize = 16 << 20;
-const MAX_RUN_TIME: Duration = Duration::from_secs(300);
+pub(crate) const MAX_RUN_TIME: Duration = Duration::from_secs(300);
 /// Calls of models and tools.
 const MAX_CALLS: usize = 500;
 

@@ -3,11 +3,18 @@
 use std::sync::Arc;
 
 use axum::http::HeaderMap;
-use pult_api::secret::Sha256;
 use pult_api::snapshot::{AgentEntry, InvokerEntry, PROBE_HEADER, TierEntry};
 use pult_replica::{Credential, Grant, Permit, Replica, Subject, View, WithSecret};
 
 use crate::rejection::Rejection;
+
+/// For tokens, while the publication policy names no tier.
+const UNLIMITED: TierEntry = TierEntry {
+    requests_per_minute: u64::MAX,
+    tokens_per_minute: u64::MAX,
+    max_concurrent_requests: None,
+    budget: None,
+};
 
 pub enum Caller<'a> {
     /// A key or a token.
@@ -56,12 +63,7 @@ impl<'a> Caller<'a> {
     fn name(&self) -> String {
         match self {
             Self::Probe => "probe".into(),
-            Self::Holder(credential) => match credential.grant() {
-                Grant::Key(_) => format!("key:{}", credential.id()),
-                Grant::Token { .. } => format!("token:{}", credential.id()),
-                // A person's conversations outlast each of their tokens.
-                Grant::User { subject, .. } => format!("user:{}", Sha256::of(subject)),
-            },
+            Self::Holder(credential) => credential.holder().to_string(),
         }
     }
 }
@@ -81,7 +83,7 @@ impl Destination {
         Self::resolve(&view, headers, id).map(|(destination, _)| destination)
     }
 
-    /// Counts as a call. A caller that no tier limits gets no permit.
+    /// Counts as a call. A probe gets no permit.
     pub fn admit(
         replica: &Arc<Replica>,
         headers: &HeaderMap,
@@ -89,13 +91,13 @@ impl Destination {
     ) -> Result<(Self, Option<Permit>), Rejection> {
         let view = replica.view().ok_or_else(Rejection::no_lease)?;
         let (destination, caller) = Self::resolve(&view, headers, id)?;
-        let (Caller::Holder(credential), Some(tier)) = (&caller, caller.tier(&view)) else {
-            return Ok((destination, None));
+        let Caller::Holder(credential) = &caller else { return Ok((destination, None)) };
+        let subject = match credential.grant() {
+            Grant::Key(_) => Subject::Agent(Arc::clone(&destination.id)),
+            _ => Subject::AgentForToken(Arc::new((id.into(), destination.agent.entry.namespace.clone()))),
         };
-        let is_key = matches!(credential.grant(), Grant::Key(_));
         // An agent's tokens are counted at the gateway, under the agent's own key.
-        let permit =
-            view.admit(credential, tier, 0, is_key.then(|| Subject::Agent(Arc::clone(&destination.id))))?;
+        let permit = view.admit(credential, caller.tier(&view).unwrap_or(&UNLIMITED), 0, Some(subject))?;
         Ok((destination, Some(permit)))
     }
 

@@ -168,11 +168,8 @@ async fn the_credential_is_checked_first_and_then_the_grant() {
 #[tokio::test]
 async fn a_workload_sees_the_registrys_secret_and_only_probes_choose_it() {
     let world = World::start(None).await;
-    for (secret, caller, path) in [
-        ("cpk_a", "key:team/k", "/current/"),
-        ("cpt_root", "token:root", "/current/"),
-        ("probe-a", "probe", "/next/"),
-    ] {
+    let mut callers = std::collections::HashSet::from([Value::from("forged")]);
+    for (secret, path) in [("cpk_a", "/current/"), ("cpt_root", "/current/"), ("probe-a", "/next/")] {
         let request = world.request(Method::POST, "/a", secret).body("{}").header(PROBE_HEADER, "next");
         let request =
             request.header("a2a-version", "1.0").header("pult-caller", "forged").header("cookie", secret);
@@ -180,8 +177,9 @@ async fn a_workload_sees_the_registrys_secret_and_only_probes_choose_it() {
         assert!(!response.headers().contains_key("x-workload"));
         let seen: Value = response.json().await.unwrap();
         assert_eq!((&seen["path"], &seen["body"]), (&path.into(), &"{}".into()));
-        let headers = ["authorization", "pult-caller", "a2a-version"].map(|name| &seen["headers"][name]);
-        assert_eq!(headers, ["Bearer workload-secret", caller, "1.0"]);
+        let headers = ["authorization", "a2a-version"].map(|name| &seen["headers"][name]);
+        assert_eq!(headers, ["Bearer workload-secret", "1.0"]);
+        assert!(callers.insert(seen["headers"]["pult-caller"].clone()));
         assert!(!seen.to_string().contains(secret));
     }
 }

@@ -20,6 +20,8 @@ use crate::{Replica, View, Withdrawal};
 pub enum Subject {
     Model(Arc<str>),
     Agent(Arc<str>),
+    /// With the agent's namespace, since a token has none that its usage could be filed under.
+    AgentForToken(Arc<(String, String)>),
 }
 
 impl View<'_> {

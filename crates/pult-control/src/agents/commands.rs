@@ -170,9 +170,11 @@ async fn unpublish(command: &mut Command) -> Result<Started> {
 async fn revalidate(command: &mut Command) -> Result<Started> {
     let (before, agent) = target(command).await?;
     let input: RevalidateRequest = command.request.body_as()?;
-    if agent.private.serving().is_none() {
+    let Some(serving) = agent.private.serving() else {
         return Err(Error::conflict("not_published", format!("{} is not published", agent.address)));
-    }
+    };
+    let version = Version::address(&agent.address, &serving.version);
+    Version::guard_engine(&fetch::<Version>(&mut command.writer.tx, &version).await?, &command.request)?;
     start_job(command, "revalidate", (before, agent), &watch::revalidation(), input).await
 }
 

@@ -88,7 +88,8 @@ async fn lines(request: Request) -> Result<Response> {
         return Err(Error::conflict("not_published", format!("{} has no workload", agent.address)));
     };
     let from = cursor.map(|(name, offset)| if name == deployment.name { offset } else { 0 });
-    let (text, end) = request.plane.runtime.log(&deployment.name).read(from).map_err(runtime_failure)?;
+    let (text, end) =
+        request.plane.runtime.folder(&deployment.name).log().read(from).map_err(runtime_failure)?;
     let items: Vec<_> = text.lines().map(String::from).collect();
     Ok(Json(Page { items, next_cursor: Some(format!("{}:{end}", deployment.name)) }).into_response())
 }

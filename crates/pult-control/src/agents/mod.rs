@@ -3,6 +3,7 @@
 mod agent;
 mod commands;
 mod deployment;
+mod folder;
 mod gates;
 mod logs;
 mod observe;

@@ -4,7 +4,7 @@
 //! a server that starts after a crash finds the processes that the last one left.
 
 use std::collections::HashMap;
-use std::fs::{self, File, TryLockError};
+use std::fs::{self, File};
 use std::io;
 use std::os::unix::fs::DirBuilderExt as _;
 use std::path::PathBuf;
@@ -12,18 +12,16 @@ use std::process::Stdio;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use pult_api::secret::Sha256;
 use pult_flow::workload::{
     Credentials, FLOW_FILE, Health, KEY_VARIABLE, LOCK_FILE, RUNNING_FILE, Running, SECRETS_VARIABLE,
     SPEC_FILE, WorkloadSpec,
 };
-use rustix::process::{Pid, Signal, kill_process, test_kill_process};
+use rustix::process::{Signal, kill_process, test_kill_process};
 use secrecy::ExposeSecret as _;
-use serde::de::DeserializeOwned;
 use tokio::sync::{Mutex, Notify, OwnedMutexGuard};
 use tokio::time::{Instant, sleep};
 
-use super::logs::Log;
+use super::folder::Folder;
 
 /// lfx takes about ten seconds on an idle machine.
 const LFX_START_TIME: Duration = Duration::from_secs(180);
@@ -35,8 +33,6 @@ const KILL_TIME: Duration = Duration::from_secs(5);
 const REAP_TIME: Duration = Duration::from_millis(500);
 const POLL: Duration = Duration::from_millis(5);
 pub const PROBE_TIME: Duration = Duration::from_secs(3);
-/// How long open calls get to finish.
-pub const DRAIN_TIME: Duration = Duration::from_secs(30);
 /// How long a process gets to exit once it has been drained.
 pub const EXIT_TIME: Duration = Duration::from_secs(1);
 
@@ -58,7 +54,7 @@ pub enum StartError {
 /// One workload, which nobody else in this process starts or stops while this value lives.
 pub struct Slot<'a> {
     runtime: &'a Processes,
-    folder: PathBuf,
+    folder: Folder,
     _turn: OwnedMutexGuard<()>,
 }
 
@@ -75,7 +71,7 @@ impl Processes {
             turns.insert(name.into(), Arc::downgrade(&turn));
             turn
         };
-        Slot { runtime: self, folder: self.root.join(name), _turn: turn.lock_owned().await }
+        Slot { runtime: self, folder: self.folder(name), _turn: turn.lock_owned().await }
     }
 
     /// What the agent keeps across restarts and versions.
@@ -83,8 +79,8 @@ impl Processes {
         self.root.with_file_name("agents").join(format!("agent-{agent_id}"))
     }
 
-    pub fn log(&self, name: &str) -> Log {
-        Log::in_folder(&self.root.join(name))
+    pub fn folder(&self, name: &str) -> Folder {
+        Folder(self.root.join(name))
     }
 
     /// Every workload that has a folder.
@@ -110,63 +106,38 @@ impl Processes {
     }
 }
 
+impl std::ops::Deref for Slot<'_> {
+    type Target = Folder;
+
+    fn deref(&self) -> &Folder {
+        &self.folder
+    }
+}
+
 impl Slot<'_> {
-    fn read<T: DeserializeOwned>(&self, file: &str) -> Option<T> {
-        serde_json::from_slice(&fs::read(self.folder.join(file)).ok()?).ok()
-    }
-
-    fn is_alive(&self) -> io::Result<bool> {
-        let lock = match File::open(self.folder.join(LOCK_FILE)) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(false),
-            other => other?,
-        };
-        match lock.try_lock_shared() {
-            // Closing is not enough while a child that is being spawned shares the descriptor.
-            Ok(()) => lock.unlock().map(|()| false),
-            Err(TryLockError::WouldBlock) => Ok(true),
-            Err(TryLockError::Error(error)) => Err(error),
-        }
-    }
-
-    /// The process, if one is alive and has announced itself.
-    pub fn running(&self) -> io::Result<Option<Running>> {
-        Ok(if self.is_alive()? { self.read(RUNNING_FILE) } else { None })
-    }
-
-    pub fn is_rendered_as(&self, spec: &WorkloadSpec) -> bool {
-        self.read::<WorkloadSpec>(SPEC_FILE).as_ref() == Some(spec)
-    }
-
-    pub fn flow_digest(&self) -> Option<Sha256> {
-        fs::read(self.folder.join(FLOW_FILE)).ok().map(Sha256::of)
-    }
-
-    pub fn agent_id(&self) -> Option<String> {
-        self.read::<WorkloadSpec>(SPEC_FILE).map(|spec| spec.agent_id)
-    }
-
     /// Writes the folder anew, ending whatever ran from it.
     pub async fn render(&self, spec: &WorkloadSpec, flow: &[u8]) -> io::Result<()> {
         self.stop(HANDOVER_TIME).await?;
-        fs::DirBuilder::new().recursive(true).mode(0o700).create(&self.folder)?;
-        fs::write(self.folder.join(FLOW_FILE), flow)?;
-        fs::write(self.folder.join(SPEC_FILE), serde_json::to_vec(spec)?)
+        fs::DirBuilder::new().recursive(true).mode(0o700).create(&self.folder.0)?;
+        fs::write(self.folder.0.join(FLOW_FILE), flow)?;
+        fs::write(self.folder.0.join(SPEC_FILE), serde_json::to_vec(spec)?)
     }
 
     /// Starts the process from the rendered folder, and returns once it listens.
     pub async fn start(&self, spec: &WorkloadSpec, credentials: &Credentials) -> Result<Running, StartError> {
         let unavailable =
             |error: io::Error| StartError::Unavailable(format!("the process cannot be started: {error}"));
-        let _ = fs::remove_file(self.folder.join(RUNNING_FILE));
+        let _ = fs::remove_file(self.folder.0.join(RUNNING_FILE));
+        File::create(self.folder.0.join(LOCK_FILE)).map_err(unavailable)?;
         fs::DirBuilder::new().recursive(true).mode(0o700).create(&spec.data_folder).map_err(unavailable)?;
-        let log = Log::in_folder(&self.folder);
+        let log = self.log();
         let (output, earlier) = log.open_for_a_process().map_err(unavailable)?;
         let secrets = credentials.secrets.iter().map(|(id, value)| (id.clone(), value.expose_secret()));
         let secrets =
             (!credentials.secrets.is_empty()).then(|| serde_json::Value::from_iter(secrets).to_string());
         let mut child = tokio::process::Command::new(&self.runtime.program)
             .arg("workload")
-            .arg(&self.folder)
+            .arg(&self.folder.0)
             .env_clear()
             .envs(credentials.key.as_ref().map(|key| (KEY_VARIABLE, key.expose_secret())))
             .envs(secrets.map(|json| (SECRETS_VARIABLE, json)))
@@ -201,6 +172,7 @@ impl Slot<'_> {
                 });
             }
         }
+        self.stop(Duration::ZERO).await.map_err(unavailable)?;
         Err(StartError::Unavailable("the process did not start listening in time".into()))
     }
 
@@ -209,9 +181,7 @@ impl Slot<'_> {
         let began = Instant::now();
         let mut signalled = None;
         while self.is_alive()? {
-            // While the lock is held, the announced id is the workload's and no later process's.
-            if let Some(pid) = self.running()?.and_then(|running| Pid::from_raw(running.pid.try_into().ok()?))
-            {
+            if let Some(pid) = self.pid()? {
                 let is_late = began.elapsed() >= grace;
                 if is_late || signalled.is_none() {
                     let _ = kill_process(pid, if is_late { Signal::KILL } else { Signal::TERM });
@@ -232,7 +202,7 @@ impl Slot<'_> {
 
     pub async fn remove(&self, grace: Duration) -> io::Result<()> {
         self.stop(grace).await?;
-        match fs::remove_dir_all(&self.folder) {
+        match fs::remove_dir_all(&self.folder.0) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
             other => other,
         }

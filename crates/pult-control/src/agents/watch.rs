@@ -1,19 +1,23 @@
 //! Keeping published agents running, and their gates true.
 
+use std::collections::HashSet;
 use std::time::Duration;
 
+use futures_util::stream::FuturesUnordered;
 use futures_util::{StreamExt as _, stream};
 use pult_api::time::Time;
 use pult_engine::{Program, Step, StepError, StepResult};
+use pult_flow::Engine;
 use pult_store::{Address, Filter, Wake};
+use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep, timeout_at};
 
-use super::Agent;
 use super::deployment::{Deployment, Stage};
-use super::gates::{Gate, Observation};
+use super::gates::{Gate, Observation, Verdict};
 use super::processes::EXIT_TIME;
 use super::publish::{pass, running};
 use super::workload::{Workload, edit, runtime_failure};
+use super::{Agent, Secret};
 use crate::error::Result;
 use crate::model::programs::Attempt;
 use crate::model::{Kind as _, Typed, fetch, typed, untyped};
@@ -21,39 +25,86 @@ use crate::plane::Plane;
 use crate::replicas::{Demand, confirm, unconfirmed};
 
 const ROUND: Duration = Duration::from_secs(5);
+const SUSPENSION_ROUND: Duration = Duration::from_secs(2);
+const AFTER_A_FAILED_START: Duration = Duration::from_secs(2);
 /// Keeps a workload that dies at once from being started in a tight loop.
 const REST: Duration = Duration::from_millis(200);
 /// Reading a flow again is the one costly observation, and its answer changes only with a release.
 const SOURCE_ROUND: Duration = Duration::from_secs(300);
-const AT_ONCE: usize = 8;
+const AT_ONCE: usize = 16;
 
+/// Restarts and observes the workloads that take calls, each by itself, so that a slow start holds up
+/// no other. One that is suspended is left as it is until somebody asks for a revalidation, and one that
+/// no agent names until a recovery.
 pub async fn watch_over(plane: &Plane) {
-    loop {
-        let _ = tokio::time::timeout(ROUND, plane.runtime.attention.notified()).await;
-        restore(plane).await;
-        sleep(REST).await;
-    }
-}
-
-/// One round: restarts and observes the workloads that take calls. One that is suspended is left as
-/// it is until somebody asks for a revalidation, and one that no agent names until a recovery.
-pub async fn restore(plane: &Plane) {
-    let Ok(agents) = all_agents(plane).await else { return };
-    let serving: Vec<_> = agents
-        .iter()
-        .filter_map(|agent| Some((agent.address.clone(), agent.private.selected()?.name.clone())))
-        .collect();
-    let tend_one = |(agent, name): (Address, String)| async move {
-        // A conflict means that a job has taken the deployment over.
-        if let Err(error) = tend(plane, &agent, &name).await
-            && error.0.status != 409
-        {
-            tracing::warn!("cannot observe {agent}: {}", error.0.detail);
+    let (busy, (due, mut queue)) = (parking_lot::Mutex::new(HashSet::new()), mpsc::unbounded_channel());
+    let rounds = async {
+        loop {
+            for (agent, name) in selected(plane).await {
+                if busy.lock().insert(name.clone()) {
+                    let _ = due.send((agent, name));
+                }
+            }
+            sleep(REST).await;
+            let _ = tokio::time::timeout(ROUND, plane.runtime.attention.notified()).await;
         }
     };
-    stream::iter(serving).for_each_concurrent(AT_ONCE, tend_one).await;
-    // An error has been logged where it arose, and the next round tries again.
-    let _ = confirm_suspensions(plane).await;
+    let tending = async {
+        let mut open = FuturesUnordered::new();
+        loop {
+            tokio::select! {
+                Some((agent, name)) = queue.recv(), if open.len() < AT_ONCE => open.push(take_turn(plane, agent, name)),
+                Some(name) = open.next() => _ = busy.lock().remove(&name),
+            }
+        }
+    };
+    let suspending = async {
+        loop {
+            // An error has been logged where it arose, and the next round tries again.
+            let _ = confirm_suspensions(plane).await;
+            sleep(SUSPENSION_ROUND).await;
+        }
+    };
+    tokio::join!(rounds, tending, suspending);
+}
+
+async fn take_turn(plane: &Plane, agent: Address, name: String) -> String {
+    look_after(plane, &agent, &name).await;
+    // One that has just failed to start would fail again.
+    if !plane.runtime.folder(&name).is_alive().unwrap_or(false) {
+        sleep(AFTER_A_FAILED_START).await;
+    }
+    name
+}
+
+/// Brings back the native workloads, which start at once. Those on lfx are left to the watch.
+pub async fn restore(plane: &Plane) {
+    let restore_one = |(agent, name): (Address, String)| async move {
+        if Workload::load(plane, &agent, &name)
+            .await
+            .is_ok_and(|it| it.version.private.engine == Engine::Native)
+        {
+            look_after(plane, &agent, &name).await;
+        }
+    };
+    stream::iter(selected(plane).await).for_each_concurrent(AT_ONCE, restore_one).await;
+}
+
+async fn selected(plane: &Plane) -> Vec<(Address, String)> {
+    let agents = all_agents(plane).await.unwrap_or_default();
+    agents
+        .iter()
+        .filter_map(|agent| Some((agent.address.clone(), agent.private.selected()?.name.clone())))
+        .collect()
+}
+
+async fn look_after(plane: &Plane, agent: &Address, name: &str) {
+    // A conflict means that a job has taken the deployment over.
+    if let Err(error) = tend(plane, agent, name).await
+        && error.0.status != 409
+    {
+        tracing::warn!("cannot observe {agent}: {}", error.0.detail);
+    }
 }
 
 /// An agent is `degraded` until no registry can route to it any more, and only then `suspended`.
@@ -89,21 +140,23 @@ pub async fn all_agents(plane: &Plane) -> Result<Vec<Typed<Agent>>> {
 /// Returns once every process that has the secret has its current value, and the right to it.
 pub async fn tend_users_of(plane: &Plane, secret: &Address) -> Result<()> {
     let users = plane.store.read().await?.referrers(secret, None, usize::MAX).await?;
+    let mark = Secret::open(plane, &mut plane.store.read().await?, secret).await.ok().map(|(_, mark)| mark);
     for agent in users.iter().filter(|user| user.address.collection == Agent::ABOUT.collection) {
-        for deployment in typed::<Agent>(agent)?.private.deployments {
-            if !deployment.secret_ids.contains(&secret.id) {
+        let agent = typed::<Agent>(agent)?;
+        for deployment in agent.private.deployments.iter().filter(|it| it.secret_ids.contains(&secret.id)) {
+            let slot = plane.runtime.slot(&deployment.name).await;
+            let (owner, ids) = (agent.spec.owner.as_ref(), &deployment.secret_ids);
+            let refusal = Secret::refusal(&mut plane.store.read().await?, &agent.address, owner, ids).await?;
+            let is_current =
+                slot.spec().is_none_or(|spec| spec.secret_revisions.get(&secret.id) == mark.as_ref());
+            if refusal.is_none() && is_current {
                 continue;
             }
-            let tended = if deployment.takes_calls() {
-                tend(plane, &agent.address, &deployment.name).await
-            } else {
-                Ok(())
-            };
+            slot.stop(EXIT_TIME).await.map_err(runtime_failure)?;
+            drop(slot);
             // Any other is on its way in or out, or suspended. Whoever needs it starts it again.
-            if !deployment.takes_calls() || tended.as_ref().is_err_and(|error| error.0.status == 409) {
-                plane.runtime.slot(&deployment.name).await.stop(EXIT_TIME).await.map_err(runtime_failure)?;
-            } else {
-                tended?;
+            if deployment.takes_calls() {
+                look_after(plane, &agent.address, &deployment.name).await;
             }
         }
     }
@@ -117,7 +170,7 @@ pub async fn tend(plane: &Plane, agent: &Address, name: &str) -> Result<()> {
         note(&workload, &[Gate::WorkloadReady.failed("the process has ended, and is being started again")])
             .await?;
     }
-    let _ = plane.runtime.log(name).trim();
+    let _ = plane.runtime.folder(name).log().trim();
     let mut observations = vec![workload.apply().await?];
     if workload.deployment.url != known_url {
         note(&workload, &observations).await?;
@@ -133,6 +186,10 @@ pub async fn tend(plane: &Plane, agent: &Address, name: &str) -> Result<()> {
     }
     observations.extend(observe_the_rest(&workload).await?);
     observations.push(workload.observe_selection().await);
+    // A gate on trust keeps its last reading when its observer is away, so the reason goes here.
+    if observations[0].verdict == Verdict::Unknown {
+        observations.push(Gate::WorkloadReady.failed(observations[0].detail.clone()));
+    }
     note(&workload, &observations).await
 }
 
@@ -155,9 +212,13 @@ async fn await_registries(plane: &Plane, agent: &Address) -> Result<()> {
     Ok(())
 }
 
-/// Stores observations, unless a job has taken the deployment over since they were made.
+/// Stores observations, unless a job or another process has taken over since they were made.
 async fn note(workload: &Workload<'_>, observations: &[Observation]) -> Result<()> {
     let mut tx = workload.plane.store.write().await?;
+    let running = workload.plane.runtime.folder(&workload.deployment.name).running().ok().flatten();
+    if running.is_some_and(|running| Some(running.url) != workload.deployment.url) {
+        return Ok(());
+    }
     let mut agent = fetch::<Agent>(&mut tx, &workload.agent).await?;
     let Some(deployment) = agent
         .private

@@ -7,14 +7,14 @@ use pult_api::resource::Phase;
 use pult_api::secret::{KEY_PREFIX, Sha256};
 use pult_engine::{StepError, StepResult};
 use pult_flow::Engine;
-use pult_flow::workload::{Credentials, WorkloadSpec};
+use pult_flow::workload::{Credentials, DRAIN_TIME, WorkloadSpec};
 use pult_store::{Address, Reader, Transaction};
 use secrecy::SecretString;
 use tokio::time::{Instant, sleep};
 
 use super::deployment::{Deployment, Stage};
 use super::gates::{Gate, Observation};
-use super::processes::{DRAIN_TIME, Slot, StartError};
+use super::processes::{Slot, StartError};
 use super::{Agent, Secret, Source, Version};
 use crate::access::offer::gateway_names;
 use crate::access::{Ending, Key, KeySpec};
@@ -167,13 +167,14 @@ impl<'a> Workload<'a> {
             return Ok(Gate::WorkloadAdmitted.failed(reason));
         }
         let (spec, credentials) = self.spec().await?;
-        let running = match slot.running().map_err(runtime_failure)?.filter(|_| slot.is_rendered_as(&spec)) {
-            Some(running) => Ok(running),
-            None => {
-                self.render(&slot, &spec).await?;
-                slot.start(&spec, &credentials).await
-            }
-        };
+        let running =
+            match slot.running().map_err(runtime_failure)?.filter(|_| slot.spec().as_ref() == Some(&spec)) {
+                Some(running) => Ok(running),
+                None => {
+                    self.render(&slot, &spec).await?;
+                    slot.start(&spec, &credentials).await
+                }
+            };
         Ok(match running {
             Ok(running) => {
                 self.deployment.url = Some(running.url);

@@ -3,7 +3,7 @@
 //! The calls block: they are few and small, and handing them off would cost each workload a thread.
 
 use std::fs::{self, File, TryLockError};
-use std::io;
+use std::io::{self, Write as _};
 use std::os::unix::fs::MetadataExt as _;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -43,6 +43,11 @@ impl Folder {
                 Err(TryLockError::Error(cause)) => return Err(failed("lock", &lock_path)(cause)),
             }
         }
+        // So that a process that never gets to announce itself can still be ended.
+        let pid = std::process::id().to_string();
+        lock.set_len(0)
+            .and_then(|()| (&lock).write_all(pid.as_bytes()))
+            .map_err(failed("write", &lock_path))?;
         // Now that the lock is held again, what an earlier process announced would pass for true.
         let running = path.join(RUNNING_FILE);
         match fs::remove_file(&running) {

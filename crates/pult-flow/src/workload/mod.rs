@@ -55,7 +55,8 @@ pub const KEY_VARIABLE: &str = "PULT_KEY";
 /// The environment variable with the agent's secrets, as a JSON object.
 pub const SECRETS_VARIABLE: &str = "PULT_SECRETS";
 
-const DRAIN_TIME: Duration = Duration::from_secs(30);
+/// Open runs may end, however long they are allowed to take.
+pub const DRAIN_TIME: Duration = crate::run::MAX_RUN_TIME;
 /// What open requests get once nobody wants the workload.
 const ABANDONED_DRAIN_TIME: Duration = Duration::from_millis(500);
 

@@ -37,6 +37,15 @@ impl Credential {
         &self.account.id
     }
 
+    /// The same through a key's rotations, and another once its id is used again for somebody else.
+    pub fn holder(&self) -> Sha256 {
+        match &*self.grant {
+            Grant::Key(_) => Sha256::of(serde_json::json!([self.id(), self.account.owner]).to_string()),
+            Grant::Token { .. } => Sha256::of(self.secret.0),
+            Grant::User { subject, .. } => Sha256::of(subject),
+        }
+    }
+
     pub fn grant(&self) -> &Grant {
         &self.grant
     }

@@ -83,11 +83,17 @@ impl Ledger {
             .map(|(id, (at, counts))| {
                 self.input_tokens.increment(counts.input_tokens);
                 self.output_tokens.increment(counts.output_tokens);
+                let mut caller = id.caller.0.id.to_string();
                 let (model, agent) = match id.subject {
                     Subject::Model(model) => (Some(model.to_string()), None),
                     Subject::Agent(agent) => (None, Some(agent.to_string())),
+                    Subject::AgentForToken(names) => {
+                        let (agent, namespace) = &*names;
+                        caller = format!("{namespace}/token:{caller}");
+                        (None, Some(agent.clone()))
+                    }
                 };
-                UsageRow { at, caller: id.caller.0.id.to_string(), model, agent, counts }
+                UsageRow { at, caller, model, agent, counts }
             })
             .collect()
     }

@@ -110,8 +110,30 @@ fn a_users_token_opens_the_agents_that_it_owns_or_may_invoke() {
     server.create("agents/a:transfer-owner", json!({"owner": person("bob")}));
     assert_eq!(statuses(), [404, 200]);
 
+    wait_until("the tokens' calls to be counted", || {
+        let items = server.items("usage?groupBy=key,agent");
+        let of_tokens =
+            items.iter().filter(|item| text(&item["key"]).starts_with("token:") && item["agent"] == "a");
+        of_tokens.map(|item| item["requests"].as_u64().unwrap()).sum::<u64>() == 5
+    });
     assert_eq!(relate(&server, "x", "agent:a", "owner", "ada").refused_fields(), ["relation", "subject"]);
     assert_eq!(server.post("agents/a:transfer-owner", json!({})).refused_fields(), ["owner"]);
+}
+
+#[test]
+fn a_keys_tasks_outlast_its_rotation_and_not_its_holder() {
+    let server = with_agent(&["1.0.0"], "");
+    server.done(server.publish("1.0.0"));
+    let first = server.key("k", json!({"agentIds": ["a"]}));
+    let task = first.ask_agent().is(200)["result"]["task"]["id"].take();
+    let call = json!({"jsonrpc": "2.0", "id": 1, "method": "GetTask", "params": {"id": task}});
+    let finds = |api: &crate::harness::Api| {
+        let request = api.request("POST", "/agent-registry/agents/a").header("A2A-Version", "1.0");
+        Answer::of(request.json(&call)).is(200)["result"]["id"] == task
+    };
+    assert!(finds(&server.with(text(&server.post("keys/k:rotate", json!({})).is(200)["oneTimeSecret"]))));
+    server.done(server.delete("keys/k"));
+    assert!(!finds(&server.key("k", json!({"agentIds": ["a"], "owner": {"id": "another"}}))));
 }
 
 #[test]

@@ -84,7 +84,8 @@ pub async fn inventory(
     }
     for name in folders.iter().filter(|name| !named.contains(name) && plane.runtime.names().contains(name)) {
         let slot = plane.runtime.slot(name).await;
-        let (agent_id, is_running) = (slot.agent_id(), slot.running().map_err(runtime_failure)?.is_some());
+        let (agent_id, is_running) =
+            (slot.spec().map(|spec| spec.agent_id), slot.running().map_err(runtime_failure)?.is_some());
         if is_wanted(agent_id.as_deref()) {
             let detail =
                 format!("no agent names it; its process {}", if is_running { "runs" } else { "has ended" });
@@ -139,11 +140,15 @@ async fn key(workload: &Workload<'_>) -> Result<Option<Finding>> {
 }
 
 async fn process(workload: &Workload<'_>) -> Result<Finding> {
-    let ((spec, _), slot) = (workload.spec().await?, workload.slot().await?);
+    let (spec, _) = workload.spec().await?;
+    let slot = workload.plane.runtime.slot(&workload.deployment.name).await;
     let Some(running) = slot.running().map_err(runtime_failure)? else {
-        return Ok((Missing, "no process runs".into()));
+        return Ok(match workload.deployment.suspended {
+            true => (Consistent, "it is stopped until a revalidation passes".into()),
+            false => (Missing, "no process runs".into()),
+        });
     };
-    if !slot.is_rendered_as(&spec) || slot.flow_digest() != Some(spec.flow_digest) {
+    if slot.spec().as_ref() != Some(&spec) || slot.flow_digest() != Some(spec.flow_digest) {
         return Ok((Drifted, "its files are not the version's".into()));
     }
     drop(slot);

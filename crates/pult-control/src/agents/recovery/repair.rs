@@ -85,7 +85,11 @@ async fn repair(attempt: &Attempt, item: &RecoveryItem) -> StepResult {
     let workload = Workload::load(plane, &agent.address, &item.name).await?;
     if item.part == Part::Workload {
         workload.slot().await?.stop(Duration::from_secs(2)).await.map_err(runtime_failure)?;
-        return Ok(watch::tend(plane, &agent.address, &item.name).await?);
+        // Only a revalidation starts what is suspended.
+        if !workload.deployment.suspended {
+            watch::tend(plane, &agent.address, &item.name).await?;
+        }
+        return Ok(());
     }
     let mut tx = attempt.write().await?;
     // An unpublish may have revoked the key on purpose since it was observed.
