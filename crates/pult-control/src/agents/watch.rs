@@ -54,7 +54,7 @@ pub async fn watch_over(plane: &Plane) {
         loop {
             tokio::select! {
                 Some((agent, name)) = queue.recv(), if open.len() < AT_ONCE => open.push(take_turn(plane, agent, name)),
-                Some(name) = open.next() => _ = busy.lock().remove(&name),
+                Some(name) = open.next() => drop(busy.lock().take(&name)),
             }
         }
     };
