@@ -160,9 +160,10 @@ async fn the_credential_is_checked_first_and_then_the_grant() {
     (&mut world.rig.following).await.unwrap().unwrap();
     assert_eq!(world.call("/a", "cpk_bad").await, 503);
     let usage = world.rig.control.until(|script| Some(script.usage.clone())).await;
-    let rows: Vec<_> =
+    let mut rows: Vec<_> =
         usage.iter().map(|row| (row.caller.as_str(), row.agent.as_deref(), row.counts.requests)).collect();
-    assert_eq!(rows, [("team/k", Some("a"), 1)]);
+    rows.sort_unstable();
+    assert_eq!(rows, ["team/k", "team/token:root", "team/token:team"].map(|caller| (caller, Some("a"), 1)));
 }
 
 #[tokio::test]
@@ -224,7 +225,7 @@ async fn an_open_stream_holds_its_slot_and_probes_and_cards_are_free() {
         open.push(stream);
     }
     drop(open);
-    assert_eq!(world.rig.control.usage(2).await.errors, 1);
+    assert_eq!(world.rig.control.usage(4).await.errors, 2);
     assert_eq!(world.call("/a", "cpk_a").await, 200);
 }
 
