@@ -259,7 +259,17 @@ def test_a_model_sees_the_same_tools_and_results_as_under_lfx(server, site, mode
 
 def test_a_secret_reaches_the_server_and_not_the_model(server, site, model):
     headers = [{"key": "X-Key", "value": "{{SITE_TOKEN}}"}]
-    tools = agent_with(APIRequest={"headers": headers}, MCPTools=mcp_node("MCP_JSON"))
+    tools = agent_with(
+        APIRequest={"headers": headers, "url_input": "SITE_URL"}, MCPTools=mcp_node("MCP_JSON")
+    )
+    [request] = [node["data"] for node in tools["data"]["nodes"] if node["id"] == "APIRequest"]
+    request["node"]["template"]["url_input"]["load_from_db"] = True
+    grant = {"resource": "secret:site_url", "relation": "user", "subject": OWNER}
+    documents = [
+        {"kind": "Secret", "id": "site_url", "value": f"{site.url}/home"},
+        {"kind": "Relationship", "id": "site_url"} | grant,
+    ]
+    server.run("apply", "-f", "-", stdin=json.dumps(documents))
     publish(server, "keyed", tools, [HOST], site.url)
     calls = [("make_api_request", {"url_input": f"{site.url}/echo"}), ("whoami", {}), ("add", {"a": "x"})]
     echo, whoami, invalid = use_tools(server, model, "keyed", calls)

@@ -8,6 +8,8 @@ use pult_api::secret::Sha256;
 pub(crate) struct Call {
     pub text: Arc<str>,
     pub files: Vec<Attachment>,
+    /// Of the caller alone.
+    pub caller: Sha256,
     /// Of the caller and the A2A context together, so that no caller can name another's.
     pub conversation: Sha256,
 }
@@ -20,5 +22,5 @@ pub(crate) struct Attachment {
     pub bytes: Arc<[u8]>,
 }
 
-/// Is told each piece of the first answer as it is made. The pieces join up to a start of that answer.
+/// Is told each piece of the first answer as it is made. An answer that does not go on from them replaces them.
 pub(crate) type OnText<'a> = &'a (dyn Fn(&str) + Sync);

@@ -16,6 +16,17 @@ use crate::flow::VariableUse;
 use crate::payload::Payload;
 use crate::run::{Input, MAX_TEXT_BYTES, Port, Source};
 
+/// These spend their variables on a model or a server, and pass on its answer.
+const SPENDERS: &[&str] = &[
+    "Agent",
+    "LanguageModelComponent",
+    "StructuredOutput",
+    "APIRequest",
+    "URLComponent",
+    "UnifiedWebSearch",
+    "MCPTools",
+];
+
 pub(crate) struct Fields<'a, 'f> {
     document: &'f Document<'a>,
     index: usize,
@@ -113,6 +124,27 @@ impl<'a, 'f> Fields<'a, 'f> {
         edges.any(|edge| self.document.nodes[edge.source].component == "ChatInput")
     }
 
+    /// Whether edges may bring a variable's value into this field.
+    pub fn gets_secret(&self, name: &str) -> bool {
+        let edges = self.document.edges_into(self.index).filter(|edge| edge.field == name);
+        let (mut pending, mut seen) = (edges.map(|edge| edge.source).collect::<Vec<_>>(), HashSet::new());
+        while let Some(index) = pending.pop() {
+            let node = &self.document.nodes[index];
+            if seen.insert(index)
+                && components::native(node).is_some_and(|kind| !SPENDERS.contains(&kind.name))
+            {
+                if node
+                    .fields()
+                    .any(|(_, field)| !field.is_hidden() && !field.is_empty() && field.names_variable())
+                {
+                    return true;
+                }
+                pending.extend(self.document.edges_into(index).map(|edge| edge.source));
+            }
+        }
+        false
+    }
+
     /// Whether an edge leaves this output of the node.
     pub fn is_used(&self, output: &str) -> bool {
         self.document.edges.iter().any(|edge| edge.source == self.index && edge.output == output)
@@ -134,24 +166,33 @@ impl<'a, 'f> Fields<'a, 'f> {
 
     /// As [`Self::input`], for a field that stores any JSON: a list, a table, a number. It reads as data.
     pub fn data_input(&mut self, name: &str) -> Input {
-        self.linked(name).unwrap_or_else(|| {
+        self.edge(name).unwrap_or_else(|| self.own_input(name))
+    }
+
+    /// The field's variable or stored value, even if it has an edge.
+    pub fn own_input(&mut self, name: &str) -> Input {
+        self.named_variable(name).unwrap_or_else(|| {
             let stored = Payload::data(self.value(name).cloned().unwrap_or_default());
             Input { field: name.to_owned(), source: Source::Stored(stored) }
         })
     }
 
     fn linked(&mut self, name: &str) -> Option<Input> {
-        self.edge(name).or_else(|| {
-            let field =
-                self.node().field(name).filter(|field| !field.is_hidden() && field.names_variable())?;
-            Some(self.variable(name, field.value().as_str()?))
-        })
+        self.edge(name).or_else(|| self.named_variable(name))
+    }
+
+    fn named_variable(&mut self, name: &str) -> Option<Input> {
+        let field = self.node().field(name).filter(|field| !field.is_hidden() && field.names_variable())?;
+        Some(self.variable(name, field.value().as_str()?))
     }
 
     /// The secret that `field`, or a cell of it, names.
     pub fn variable(&mut self, field: &str, name: &str) -> Input {
         let (node, field) = (self.node().label.id.to_owned(), field.to_owned());
-        self.variables.push(VariableUse { node, field: field.clone(), name: name.to_owned() });
+        let used = VariableUse { node, field: field.clone(), name: name.to_owned() };
+        if !self.variables.contains(&used) {
+            self.variables.push(used);
+        }
         Input { field, source: Source::Variable(name.to_owned()) }
     }
 

@@ -20,6 +20,7 @@ mod payload;
 mod python;
 mod run;
 mod screen;
+mod scrub;
 mod services;
 mod template;
 mod tool;

@@ -3,6 +3,8 @@
 //! A conversation is one file of JSON lines, in one of 256 folders. A writer holds the folder's lock and
 //! replaces the file whole, so two versions of an agent can share it, and a reader needs no lock.
 
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BinaryHeap};
 use std::fs::{self, File};
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::DirBuilderExt as _;
@@ -47,10 +49,10 @@ pub(crate) struct Conversation {
 }
 
 impl Conversation {
-    pub fn new(data_folder: &Path, id: Sha256) -> Self {
+    pub fn new(data_folder: &Path, caller: Sha256, id: Sha256) -> Self {
         let name = id.to_string();
         let folder = data_folder.join("memory").join(&name[..2]);
-        Self { file: folder.join(name).with_extension(EXTENSION), folder }
+        Self { file: folder.join(format!("{caller:.32}.{name}.{EXTENSION}")), folder }
     }
 
     /// Oldest first. A line that a power cut spoiled is skipped.
@@ -81,26 +83,33 @@ impl Conversation {
         let next = self.folder.join("next");
         fs::write(&next, kept)?;
         fs::rename(next, &self.file)?;
-        self.forget_the_idlest()
+        self.make_room()
     }
 
-    fn forget_the_idlest(&self) -> io::Result<()> {
-        let (mut others, mut total) = (Vec::new(), 0);
+    /// Forgets the idlest conversations of whichever caller holds most of the folder, until the rest fit.
+    fn make_room(&self) -> io::Result<()> {
+        let (mut by_caller, mut total) = (BTreeMap::new(), 0);
         for entry in fs::read_dir(&self.folder)? {
             let entry = entry?;
-            let (path, metadata) = (entry.path(), entry.metadata()?);
+            let (path, metadata, name) = (entry.path(), entry.metadata()?, entry.file_name());
+            let name = name.to_string_lossy();
+            let Some((caller, _)) = name.split_once('.') else { continue };
             let bytes = metadata.len().next_multiple_of(BLOCK_BYTES);
+            let (held, others) = by_caller.entry(caller.to_owned()).or_insert((0, BinaryHeap::new()));
+            *held += bytes;
             total += bytes;
-            if path != self.file && path.extension().is_some_and(|extension| extension == EXTENSION) {
-                others.push((metadata.modified()?, bytes, path));
+            if path != self.file {
+                others.push((Reverse(metadata.modified()?), bytes, path));
             }
         }
-        others.sort_unstable();
-        for (_, bytes, path) in others {
-            if total <= MAX_FOLDER_BYTES {
-                break;
-            }
+        let mut holders: Vec<_> = by_caller.into_values().collect();
+        while total > MAX_FOLDER_BYTES
+            && let Some((held, others)) =
+                holders.iter_mut().filter(|(_, others)| !others.is_empty()).max_by_key(|(held, _)| *held)
+            && let Some((_, bytes, path)) = others.pop()
+        {
             fs::remove_file(path)?;
+            *held -= bytes;
             total -= bytes;
         }
         Ok(())

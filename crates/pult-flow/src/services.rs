@@ -8,6 +8,7 @@ use secrecy::{ExposeSecret as _, SecretString};
 
 use crate::gateway::Gateway;
 use crate::outside::Outside;
+use crate::scrub::Scrubber;
 
 /// The values of a flow's variables, by their names in lower case.
 pub type Secrets = BTreeMap<String, SecretString>;
@@ -27,11 +28,8 @@ impl Services {
         self.secrets.get(&name.to_lowercase()).map(|secret| secret.expose_secret())
     }
 
+    /// For an error.
     pub fn without_secrets(&self, text: String) -> String {
-        let mut values: Vec<_> = self.secrets.values().map(|secret| secret.expose_secret()).collect();
-        // One secret may be a part of another.
-        values.sort_by_key(|value| std::cmp::Reverse(value.len()));
-        values.retain(|value| !value.is_empty());
-        values.into_iter().fold(text, |text, value| text.replace(value, "[secret]"))
+        Scrubber::new(&self.secrets).scrub_error(text)
     }
 }

@@ -161,8 +161,12 @@ impl Caller {
             search_url: None,
             data_folder: folder.path().into(),
         };
-        let call =
-            Call { text: "".into(), files: Vec::new(), conversation: pult_api::secret::Sha256::of("c") };
+        let call = Call {
+            text: "".into(),
+            files: Vec::new(),
+            caller: pult_api::secret::Sha256::of("ada"),
+            conversation: pult_api::secret::Sha256::of("c"),
+        };
         Self { mock, services, call, streamed: Mutex::default(), _folder: folder }
     }
 

@@ -70,7 +70,7 @@ const SESSION_FIELDS: &[&str] = &["sender_name", "session_id", "context_id"];
 
 pub(crate) struct Kind {
     /// Its name in lfx's index of components.
-    name: &'static str,
+    pub name: &'static str,
     /// Other names that flows give it.
     aliases: &'static [&'static str],
     /// Its name in the editor.

@@ -160,7 +160,7 @@ proptest! {
                 let gateway = Gateway::new("http://127.0.0.1", None, None).unwrap();
                 let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap();
                 let outcome = runtime.block_on(flow.run(
- &crate::call::Call { text: "hello".into(), files: Vec::new(), conversation: pult_api::secret::Sha256::of("c") },
+ &crate::call::Call { text: "hello".into(), files: Vec::new(), caller: pult_api::secret::Sha256::of("ada"), conversation: pult_api::secret::Sha256::of("c") },
  &crate::services::Services { gateway, secrets: Default::default(), outside: crate::outside::tests::outside(&[""]).into(), search_url: None, data_folder: "unused".into() }, &|_| ()));
                 let answered = outcome.is_ok_and(|texts| !texts.is_empty());
                 prop_assert_eq!(answered, flow.model_uses().is_empty());

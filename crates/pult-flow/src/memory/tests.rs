@@ -9,7 +9,7 @@ fn texts(conversation: &Conversation) -> Vec<String> {
 #[test]
 fn writers_at_once_lose_nothing_and_keep_each_turn_together() {
     let folder = tempfile::tempdir().unwrap();
-    let open = || Conversation::new(folder.path(), Sha256::of("c"));
+    let open = || Conversation::new(folder.path(), Sha256::of("ada"), Sha256::of("c"));
     std::thread::scope(|scope| {
         for writer in 0..4 {
             scope.spawn(move || {
@@ -28,7 +28,7 @@ fn writers_at_once_lose_nothing_and_keep_each_turn_together() {
 #[test]
 fn a_long_conversation_loses_its_start_and_a_spoiled_line_only_itself() {
     let folder = tempfile::tempdir().unwrap();
-    let conversation = Conversation::new(folder.path(), Sha256::of("c"));
+    let conversation = Conversation::new(folder.path(), Sha256::of("ada"), Sha256::of("c"));
     for turn in 0..10 {
         conversation.append(&[Entry::now(false, "", &format!("{turn}{}", "é".repeat(1 << 16)))]).unwrap();
     }
@@ -43,11 +43,29 @@ fn a_long_conversation_loses_its_start_and_a_spoiled_line_only_itself() {
 fn a_full_folder_forgets_the_conversation_idle_longest() {
     let folder = tempfile::tempdir().unwrap();
     let open = |number| {
-        Conversation::new(folder.path(), Sha256(std::array::from_fn(|at| number * u8::from(at == 9))))
+        Conversation::new(
+            folder.path(),
+            Sha256::of("ada"),
+            Sha256(std::array::from_fn(|at| number * u8::from(at == 9))),
+        )
     };
     let long = vec![Entry::now(false, "", &"x".repeat(MAX_ENTRY_BYTES)); 7];
     (0..4).for_each(|number| open(number).append(&long).unwrap());
     File::open(open(2).file).unwrap().set_modified(SystemTime::UNIX_EPOCH).unwrap();
     open(4).append(&long).unwrap();
     assert_eq!([0, 1, 2, 3, 4].map(|number| texts(&open(number)).len()), [7, 7, 0, 7, 7]);
+}
+
+#[test]
+fn a_flood_of_conversations_costs_only_its_own_caller() {
+    let folder = tempfile::tempdir().unwrap();
+    let open = |caller: &str, number: u16| {
+        let mut id = [0; 32];
+        id[30..].copy_from_slice(&number.to_be_bytes());
+        Conversation::new(folder.path(), Sha256::of(caller), Sha256(id))
+    };
+    open("quiet", 0).append(&vec![Entry::now(false, "", &"x".repeat(MAX_ENTRY_BYTES)); 7]).unwrap();
+    File::open(open("quiet", 0).file).unwrap().set_modified(SystemTime::UNIX_EPOCH).unwrap();
+    (1..=300).for_each(|number| open("busy", number).append(&[Entry::now(false, "", "hi")]).unwrap());
+    assert_eq!([open("quiet", 0), open("busy", 1), open("busy", 300)].map(|it| texts(&it).len()), [7, 0, 1]);
 }

@@ -10,11 +10,11 @@ use reqwest::header::{self, HeaderValue};
 use tokio::time::{Instant, timeout_at};
 use url::{Host, Position, Url};
 
-use super::scrub::Scrubber;
 use super::{
     Answer, Guard, MAX_REDIRECTS, MAX_TIME, MAX_URL_BYTES, OutsideError, Refusal, Request, Response,
 };
 use crate::Secrets;
+use crate::scrub::Scrubber;
 
 type Lookup = Pin<Box<dyn Future<Output = io::Result<Vec<IpAddr>>> + Send>>;
 type Resolver = Box<dyn Fn(String) -> Lookup + Send + Sync>;

@@ -3,20 +3,21 @@
 mod address;
 mod client;
 mod guard;
+mod home;
 pub(crate) mod html;
 mod pattern;
 mod request;
 mod response;
 mod rows;
-mod scrub;
 pub(crate) mod settings;
 
 use std::time::Duration;
 
 pub(crate) use client::Outside;
 pub(crate) use guard::{Guard, Refusal};
+pub(crate) use home::Home;
 pub use pattern::check_host_pattern;
-pub(crate) use request::{Request, check_home, parse_url};
+pub(crate) use request::{Request, parse_url};
 pub(crate) use response::{Answer, Response};
 pub(crate) use rows::Rows;
 

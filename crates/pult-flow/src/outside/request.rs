@@ -29,13 +29,6 @@ pub(crate) fn parse_url(text: &str) -> Result<Url, OutsideError> {
     url.ok().filter(|url| matches!(url.scheme(), "http" | "https")).ok_or(OutsideError::BadUrl)
 }
 
-/// A model that picks the URL must not take the node's secrets away from the node's own URLs, if it has any.
-pub(crate) fn check_home(url: Url, homes: &[impl AsRef<str>]) -> Result<Url, OutsideError> {
-    let homes: Vec<_> = homes.iter().filter_map(|home| parse_url(home.as_ref()).ok()).collect();
-    let is_home = homes.is_empty() || homes.iter().any(|home| home.origin() == url.origin());
-    if is_home { Ok(url) } else { Err(OutsideError::AwayFromHome) }
-}
-
 impl Request {
     pub fn get(url: Url, headers: HeaderMap, timeout: Duration) -> Self {
         Self { method: Method::GET, url, headers, body: None, timeout, follow_redirects: true }

@@ -9,8 +9,8 @@ use reqwest::header::{CONTENT_ENCODING, CONTENT_TYPE, HeaderMap};
 use tokio::time::{Instant, timeout_at};
 use url::Url;
 
-use super::scrub::Scrubber;
 use super::{MAX_BODY_BYTES, OutsideError};
+use crate::scrub::Scrubber;
 
 /// An answer whose body is still to come.
 pub(crate) struct Answer<'a> {

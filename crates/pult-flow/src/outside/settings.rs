@@ -92,12 +92,13 @@ fn is_name(text: &str) -> bool {
 pub(crate) struct Pairs {
     stored: Vec<(String, Composed)>,
     edge: Option<Input>,
+    edge_has_secret: bool,
 }
 
 impl Pairs {
     pub fn read(fields: &mut Fields<'_, '_>, field: &str, naming: Naming) -> Self {
         if let Some(edge) = fields.edge(field) {
-            return Self { stored: Vec::new(), edge: Some(edge) };
+            return Self { stored: Vec::new(), edge: Some(edge), edge_has_secret: fields.gets_secret(field) };
         }
         let value = fields.value(field).unwrap_or(&Value::Null);
         Self::stored(fields, field, value, naming)
@@ -136,11 +137,11 @@ impl Pairs {
             };
             (key.to_owned(), value)
         });
-        Self { stored: stored.collect(), edge: None }
+        Self { stored: stored.collect(), ..Self::default() }
     }
 
     pub fn has_secret(&self) -> bool {
-        self.stored.iter().any(|(_, value)| value.has_secret())
+        self.edge_has_secret || self.stored.iter().any(|(_, value)| value.has_secret())
     }
 
     /// A text that reads as JSON becomes that value, as in Langflow. A secret stays a text.

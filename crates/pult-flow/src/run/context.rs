@@ -58,7 +58,7 @@ pub(super) struct Shared {
 impl Shared {
     /// An answer that is paid for is given even if it cannot be kept.
     pub async fn keep(self, call: &Call, services: &Services) {
-        let conversation = Conversation::new(&services.data_folder, call.conversation);
+        let conversation = Conversation::new(&services.data_folder, call.caller, call.conversation);
         let entries = self.remembered.into_inner();
         if !entries.is_empty()
             && let Ok(Err(error)) = spawn_blocking(move || conversation.append(&entries)).await
@@ -137,7 +137,8 @@ impl<'a> Run<'a> {
     /// The messages of the conversation's earlier calls, oldest first.
     pub async fn history(&self) -> Result<&'a [Entry], StepError> {
         let read = || async {
-            let conversation = Conversation::new(&self.services.data_folder, self.call.conversation);
+            let conversation =
+                Conversation::new(&self.services.data_folder, self.call.caller, self.call.conversation);
             let entries = spawn_blocking(move || conversation.read()).await.map_err(StepError::failed)?;
             entries.map_err(|error| StepError::Failed(format!("the conversation cannot be read: {error}")))
         };

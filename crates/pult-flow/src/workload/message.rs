@@ -75,7 +75,8 @@ pub(super) fn accept(message: Message, caller: Caller, takes_files: bool) -> Res
         return Err(A2AError::invalid_params(format!("the text is over the limit of {limit} MiB")));
     }
 
-    let call = Call { text: text.into(), files, conversation: caller.conversation(&context_id) };
+    let call =
+        Call { text: text.into(), files, caller: caller.0, conversation: caller.conversation(&context_id) };
     let id = a2a::new_task_id();
     let (task_id, in_context) = (Some(id.clone()), Some(context_id.clone()));
     let record = Message { message_id, task_id, context_id: in_context, ..Message::new(Role::User, parts) };

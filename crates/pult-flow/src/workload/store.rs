@@ -25,7 +25,7 @@ const SWEEP_INTERVAL: Duration = Duration::from_secs(3600);
 
 /// Whom the registry says a request is from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Caller(Sha256);
+pub(super) struct Caller(pub Sha256);
 
 impl Caller {
     pub fn new(id: &[u8]) -> Self {

@@ -14,14 +14,18 @@ use super::progress::{Ending, Progress, Shown, status};
 use super::store::{Caller, Store};
 
 pub(super) const MAX_RUNS: usize = 256;
+/// So that one caller cannot shut the others out.
+pub(super) const MAX_RUNS_OF_CALLER: usize = 64;
 const CANCEL_PATIENCE: Duration = Duration::from_secs(10);
 
 pub(super) struct Tasks {
     pub store: Store,
     /// Held by the one thread that lists tasks.
     pub listing: Arc<Mutex<()>>,
-    running: watch::Sender<HashMap<String, Live>>,
+    running: watch::Sender<LiveById>,
 }
+
+type LiveById = HashMap<String, Live>;
 
 struct Live {
     caller: Caller,
@@ -50,17 +54,15 @@ impl Tasks {
         };
         let (id, cancel) = (opening.id.clone(), CancellationToken::new());
         let progress = watch::Sender::new(Progress::new(opening));
-        let mut admitted = false;
+        let mut refused = None;
         self.running.send_modify(|running| {
-            admitted = running.len() < MAX_RUNS;
-            running.extend(
-                admitted
-                    .then(|| (id, Live { caller, progress: progress.subscribe(), cancel: cancel.clone() })),
-            );
+            refused = refusal(running, caller);
+            if refused.is_none() {
+                running.insert(id, Live { caller, progress: progress.subscribe(), cancel: cancel.clone() });
+            }
         });
         let mut work = Work { tasks: Arc::clone(self), progress, cancel, writer, began: Instant::now() };
-        if !admitted {
-            let reason = format!("the agent is busy with {MAX_RUNS} other calls; try again later");
+        if let Some(reason) = refused {
             work.cut_short(TaskState::Rejected, &reason);
         }
         Ok(work)
@@ -89,6 +91,16 @@ impl Tasks {
         let task = followed.read(|progress| progress.task(Shown::ALL));
         if task.status.state == TaskState::Canceled { Ok(task) } else { Err(too_late()) }
     }
+}
+
+fn refusal(running: &LiveById, caller: Caller) -> Option<String> {
+    if running.values().filter(|live| live.caller == caller).count() >= MAX_RUNS_OF_CALLER {
+        return Some(format!(
+            "you already have {MAX_RUNS_OF_CALLER} tasks running; wait for one, or cancel one"
+        ));
+    }
+    (running.len() >= MAX_RUNS)
+        .then(|| format!("the agent is busy with {MAX_RUNS} other calls; try again later"))
 }
 
 /// The one hand that writes a task. Dropping it fails the task, so a panic leaves none open.

@@ -107,13 +107,14 @@ impl Agent {
             stream: true,
             ..Chat::default()
         };
-        // Text may be followed by a tool call, and is then not the answer.
-        let on_text = run.on_text.filter(|_| is_verbatim && tools.is_empty());
+        let mut on_text = run.on_text.filter(|_| is_verbatim);
         for _ in 0..self.max_iterations {
             let reply = run.ask(settings, &chat, on_text).await?;
             if reply.calls.is_empty() || tools.is_empty() {
                 return Ok(reply.text.into());
             }
+            // Text before a tool call is not the answer, which will come whole and replace it.
+            on_text = on_text.filter(|_| reply.text.is_empty());
             chat.messages.extend(toolbox::answer_calls(run, &tools, reply).await?);
         }
         Ok(format!("Model call limits exceeded: run limit ({0}/{0})", self.max_iterations).into())

@@ -58,20 +58,31 @@ async fn a_model_that_keeps_calling_tools_is_stopped() {
 }
 
 #[tokio::test]
-async fn only_text_that_is_sure_to_be_the_first_answer_is_streamed() {
+async fn only_the_first_answer_is_streamed() {
     let second =
         Draft::empty().node("first", "ChatOutput").set("first", "input_value", "Hi").node("it", "Agent");
     let second = second.node("answer", "ChatOutput").edge("it", "response", "answer", "input_value");
     let structured = Draft::around("Agent", "input_value", "structured_response");
     for (draft, expected) in [
         (without_tools(agent()), &["4", "2"][..]),
-        (agent(), &[]),
+        (agent(), &["4", "2"]),
         (without_tools(second), &[]),
         (without_tools(structured).set("it", "output_schema", json!([{"name": "n"}])), &[]),
     ] {
         let caller = Caller::start().await;
         caller.mock.script.lock().push_back(vec![json!({"content": "4"}), json!({"content": "2"})]);
         assert!(caller.ask(&draft, "go").await.unwrap().last().unwrap().contains("42"));
+        assert_eq!(*caller.streamed.lock(), expected);
+    }
+}
+
+#[tokio::test]
+async fn the_answer_after_a_tool_call_is_streamed_unless_text_came_before_the_call() {
+    for (remark, expected) in [("", &["4", "2"][..]), ("Let me see.", &["Let me see."])] {
+        let caller = Caller::start().await;
+        let first = [vec![json!({"content": remark})], calling(&[("get_current_date", "")])].concat();
+        caller.mock.script.lock().extend([first, vec![json!({"content": "4"}), json!({"content": "2"})]]);
+        assert_eq!(caller.ask(&agent(), "go").await.unwrap(), ["42"]);
         assert_eq!(*caller.streamed.lock(), expected);
     }
 }

@@ -11,7 +11,7 @@ use super::{Component, Kind, Outcome};
 use crate::fields::Fields;
 use crate::finding::FindingKind;
 use crate::outside::settings::{Naming, Pairs, timeout};
-use crate::outside::{FOR_MODEL, Outside, OutsideError, Request, Response, check_home, parse_url};
+use crate::outside::{FOR_MODEL, Home, Outside, OutsideError, Request, Response};
 use crate::payload::{Payload, Record};
 use crate::python;
 use crate::run::{Input, Run, Source, StepError};
@@ -41,6 +41,7 @@ const METHODS: [Method; 5] = [Method::GET, Method::POST, Method::PATCH, Method::
 struct ApiRequest {
     method: Method,
     url: Input,
+    home: Home,
     query: Input,
     headers: Pairs,
     body: Pairs,
@@ -63,12 +64,20 @@ fn read(fields: &mut Fields<'_, '_>) -> Box<dyn Component> {
             .into_iter()
             .find(|method| name.as_str().is_some_and(|name| name.eq_ignore_ascii_case(method.as_str())))
     });
+    let (url, query) = (fields.input("url_input"), fields.data_input("query_params"));
+    let headers = Pairs::read(fields, "headers", Naming::Braced);
+    let body = Pairs::read(fields, "body", Naming::Marked);
+    let has_secret = headers.has_secret()
+        || body.has_secret()
+        || matches!(query.source, Source::Variable(_))
+        || fields.gets_secret("query_params");
     Box::new(ApiRequest {
         method: method.unwrap_or_default(),
-        url: fields.input("url_input"),
-        query: fields.data_input("query_params"),
-        headers: Pairs::read(fields, "headers", Naming::Braced),
-        body: Pairs::read(fields, "body", Naming::Marked),
+        url,
+        home: Home::read(fields, "url_input", has_secret),
+        query,
+        headers,
+        body,
         timeout: timeout(fields, "timeout", 30),
         follow_redirects: fields.flag("follow_redirects"),
         show_headers: fields.flag("include_httpx_metadata"),
@@ -81,12 +90,7 @@ impl ApiRequest {
         if url.trim().is_empty() {
             return Err(StepError::failed("URL cannot be empty"));
         }
-        let has_secret = self.headers.has_secret()
-            || self.body.has_secret()
-            || matches!(self.query.source, Source::Variable(_));
-        let home = has_secret.then(|| run.with_arguments(&Record::new()).text(&self.url));
-        let url =
-            parse_url(&url).and_then(|url| check_home(url, home.as_slice())).map_err(StepError::failed)?;
+        let url = self.home.admit(run, &url).map_err(StepError::failed)?;
         let url = with_query(url, &run.get(&self.query));
 
         let mut headers = self.headers.headers(run)?;

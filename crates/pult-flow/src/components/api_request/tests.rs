@@ -18,6 +18,7 @@ async fn secrets_go_out_and_do_not_come_back() {
     let site = Site::start(|seen| ([("x-echo", SECRET)], seen.body.replace('S', "\\u0053"))).await;
     let marked = json!({"key": "key", "value": "TOKEN", "__load_from_db_fields": {"value": true}});
     let draft = (request().set("it", "method", "POST").set("it", "include_httpx_metadata", true))
+        .set("it", "url_input", site.named("/"))
         .set("it", "query_params", "a=2&c=%26")
         .set("it", "headers", json!([{"key": "Authorization", "value": "Bearer {{ TOKEN }}"}]))
         .set(

@@ -11,8 +11,8 @@ use super::{Component, Kind, Outcome};
 use crate::fields::Fields;
 use crate::finding::FindingKind;
 use crate::outside::settings::{Naming, Pairs, timeout, unless_off};
-use crate::outside::{FOR_MODEL, Request, Rows, check_home, parse_url};
-use crate::payload::{Payload, Record};
+use crate::outside::{FOR_MODEL, Home, Request, Rows};
+use crate::payload::Payload;
 use crate::python;
 use crate::run::{Input, Run, StepError};
 use crate::tool::{Offer, TOOL_OUTPUT};
@@ -39,6 +39,7 @@ const MAX_DEPTH: usize = 5;
 #[derive(Debug)]
 struct Pages {
     urls: Vec<Input>,
+    home: Home,
     headers: Pairs,
     timeout: Duration,
     follow_redirects: bool,
@@ -55,9 +56,11 @@ fn read(fields: &mut Fields<'_, '_>) -> Box<dyn Component> {
         );
     }
     let edges = fields.edges("urls");
+    let headers = Pairs::read(fields, "headers", Naming::Braced);
     Box::new(Pages {
         urls: if edges.is_empty() { vec![fields.data_input("urls")] } else { edges },
-        headers: Pairs::read(fields, "headers", Naming::Braced),
+        home: Home::read(fields, "urls", headers.has_secret()),
+        headers,
         timeout: timeout(fields, "timeout", 30),
         follow_redirects: unless_off(fields, "follow_redirects"),
         crawl: Crawl {
@@ -94,13 +97,8 @@ impl Pages {
         }
         let mut headers = self.headers.headers(run)?;
         headers.entry(USER_AGENT).or_insert(HeaderValue::from_static("langflow"));
-        let homes = if self.headers.has_secret() {
-            self.urls(run.with_arguments(&Record::new()))
-        } else {
-            Vec::new()
-        };
         let start = |url: &String| {
-            let request = Request::get(check_home(parse_url(url)?, &homes)?, headers.clone(), self.timeout);
+            let request = Request::get(self.home.admit(run, url)?, headers.clone(), self.timeout);
             Ok(Request { follow_redirects: self.follow_redirects, ..request })
         };
         self.crawl.run(&run.services.outside, urls.iter().map(start).collect()).await.map_err(|cause| {

@@ -20,7 +20,7 @@ async fn links_are_followed_once_to_the_depth_and_on_the_same_host() {
         })
     })
     .await;
-    let draft = pages().set("it", "max_depth", 2).set(
+    let draft = pages().set("it", "urls", json!([site.named("/")])).set("it", "max_depth", 2).set(
         "it",
         "headers",
         json!([{"key": "X-Key", "value": "k {{TOKEN}}"}]),

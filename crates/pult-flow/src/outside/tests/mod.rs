@@ -2,6 +2,7 @@
 
 mod client;
 mod guard;
+mod home;
 mod text;
 
 use std::net::Ipv4Addr;
@@ -100,8 +101,12 @@ impl Site {
             search_url: Some(self.named("/")),
             data_folder: "unused".into(),
         };
-        let call =
-            Call { text: text.into(), files: Vec::new(), conversation: pult_api::secret::Sha256::of("c") };
+        let call = Call {
+            text: text.into(),
+            files: Vec::new(),
+            caller: pult_api::secret::Sha256::of("ada"),
+            conversation: pult_api::secret::Sha256::of("c"),
+        };
         let answers = draft.flow().run(&call, &services, &|_| ()).await.map_err(|error| error.to_string())?;
         Ok(answers[0].to_string())
     }

@@ -2,7 +2,7 @@ use reqwest::StatusCode;
 
 use super::*;
 use crate::run::MAX_TEXT_BYTES;
-use crate::workload::tasks::MAX_RUNS;
+use crate::workload::tasks::{MAX_RUNS, MAX_RUNS_OF_CALLER};
 
 const CARD: &str = "/.well-known/agent-card.json";
 
@@ -102,12 +102,21 @@ async fn callers_need_not_wait_and_runs_are_bounded() {
     let workload = Workload::start().await;
     workload.gateway.open.send_replace(false);
     let mut last = Value::Null;
-    for _ in 0..MAX_RUNS {
-        last = workload.call("ada", "SendMessage", detached("later")).await["result"]["task"].take();
-        assert_eq!(last["status"]["state"], "TASK_STATE_WORKING");
+    let rejection = async |caller| {
+        let status =
+            workload.call(caller, "SendMessage", message("now")).await["result"]["task"]["status"].take();
+        assert_eq!(status["state"], "TASK_STATE_REJECTED");
+        status["message"].to_string()
+    };
+    for caller in ["dan", "cy", "bob", "ada"] {
+        for _ in 0..MAX_RUNS_OF_CALLER {
+            last = workload.call(caller, "SendMessage", detached("later")).await["result"]["task"].take();
+            assert_eq!(last["status"]["state"], "TASK_STATE_WORKING");
+        }
+        assert!(rejection(caller).await.contains("you already have 64 tasks"));
     }
-    let extra = workload.call("ada", "SendMessage", message("now")).await;
-    assert_eq!(extra["result"]["task"]["status"]["state"], "TASK_STATE_REJECTED");
+    assert_eq!(workload.health().await.in_flight, MAX_RUNS);
+    assert!(rejection("eve").await.contains("the agent is busy"));
     assert_eq!(workload.call("ada", "GetTask", json!({"id": last["id"]})).await["result"], last);
 
     workload.gateway.open.send_replace(true);
