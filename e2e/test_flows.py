@@ -272,13 +272,13 @@ def test_a_sample_answers_or_is_refused_with_what_it_needs(server, publish, mode
         assert ("| Revenue | sömething |" if files else f"Reply {len(model.requests)}: 42") in answer
 
 
-def test_an_agent_without_tools_streams_its_answer(publish, model, lfx_folder):
+def test_an_agent_with_tools_streams_its_answer(publish, model, lfx_folder):
     flow = Builder(lfx_folder)
-    agent = flow.node("Agent", add_calculator_tool=False, add_current_date_tool=False)
+    agent = flow.node("Agent", add_calculator_tool=True, add_current_date_tool=True)
     stream = publish(flow.answering(agent, "response")).post("SendStreamingMessage")
     events = [json.loads(line[5:])["result"] for line in stream.text.splitlines() if line.startswith("data:")]
     updates = [event["artifactUpdate"] for event in events if "artifactUpdate" in event]
-    assert "".join(part["text"] for it in updates for part in it["artifact"]["parts"]) == "Reply 1: 42"
+    assert "".join(part["text"] for it in updates for part in it["artifact"]["parts"]) == "Reply 2: 42"
     assert not updates[0].get("lastChunk")
 
 
