@@ -3,11 +3,15 @@
 import codecs
 import contextlib
 import copy
+import importlib
 import json
 import os
+import runpy
 import signal
 import subprocess
+import sys
 import threading
+import types
 import uuid
 import zlib
 from concurrent.futures import ThreadPoolExecutor
@@ -21,6 +25,7 @@ import pytest
 from services import FLOWS, PULT, ROOT, Server, eventually, free_port, run_pult, running
 
 RAG = FLOWS / "vector-store-rag.json"
+BRIDGE = ROOT / "crates/pult-flow/src/workload/lfx"
 SECRET = "answer in the manner of a quiet owl"
 DOCUMENTS = {
     "otters.txt": "otters sleep holding hands in rivers",
@@ -324,12 +329,9 @@ def reader_flow(lfx, tmp_path_factory):
     """Fetches the caller's URL, and asks a model about each part of the page."""
     flow = Builder(lfx)
     flow.add("in", "ChatInput")
-    columns = [{"name": "key"}, {"name": "value", "load_from_db": True}]
-    headers = {"value": [{"key": "X-Manner", "value": "MANNER"}], "table_schema": columns}
     flow.add(
         "fetch",
         "URLComponent",
-        headers=headers,
         check_response_status=True,
         continue_on_failure=False,
         prevent_outside=False,
@@ -378,12 +380,67 @@ def test_every_provider_gives_way_to_the_gateway_and_other_hosts_to_the_policy(s
     assert reader.ask(page) == f"re: first part\nre: second part from {page}|{page}"
     assert stub.bodies("/v1/chat/completions")[-1]["messages"][0] == {"role": "system", "content": SECRET}
     assert stub.bodies("/v1/embeddings")[-1]["input"] == [page]
-    assert stub.bodies("/page")[-1]["X-Manner"] == SECRET
     with serving() as unlisted:
         for url in f"{unlisted.url}/page", f"{stub.url}/to/{unlisted.url.removeprefix('http://')}":
             failure = reader.failure(url)
             assert "403" in failure and "127.0.0.1" not in failure, failure
         assert unlisted.requests == []
+
+
+def test_a_stuck_child_is_replaced(server, lfx, tmp_path):
+    flow = Builder(lfx)
+    flow.add("in", "ChatInput")
+    flow.add("match", "RegexExtractorComponent", pattern="(?:a+)+$")
+    flow.add("out", "ChatOutput")
+    flow.join("in.message", "match.input_text")
+    flow.join("match.text", "out.input_value")
+    server.run("agent", "publish", flow.write(tmp_path / "flow.json"), "--id", "stuck", "--version", "1.0.0")
+    agent = Agent.reach(server, "stuck")
+    agent.send("a" * 64 + "!", returnImmediately=True)
+
+    def is_stuck_and_ended():
+        assert any("lfx has not answered" in log.read_text() for log in server.data.parent.rglob("*.log"))
+
+    eventually(is_stuck_and_ended, seconds=90)
+    assert eventually(lambda: agent.ask("baa"), seconds=120) == "aa"
+
+
+def test_the_bridge_runs_only_stock_outputs(lfx, tmp_path):
+    flow = Builder(lfx)
+    flow.add("out", "ChatOutput")
+    flow.nodes["out"]["data"]["node"]["outputs"][0]["method"] = "get_base_args"
+    setup = {"flow": str(flow.write(tmp_path / "flow.json")), "data": "", "models": {}, "variables": {}}
+    command = [lfx / "bin/python", "-B", BRIDGE / "bridge.py"]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    environment = {"HOME": str(tmp_path), "DO_NOT_TRACK": "true", "OPENBLAS_NUM_THREADS": "1"}
+    with subprocess.Popen(command, cwd=tmp_path, env=environment, **pipes) as bridge:
+        print(json.dumps(setup), file=bridge.stdin, flush=True)
+        assert "node out has an output that the stock component lacks" in bridge.stdout.readline()
+
+
+@pytest.mark.parametrize("field", [{"value": "yes"}, {"value": None, "default": True}])
+def test_the_bridge_turns_saving_off(monkeypatch, field):
+    monkeypatch.syspath_prepend(BRIDGE)
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    node = {"id": "it", "data": {"node": {"template": {"save_to_file": field}}}}
+    runpy.run_path(BRIDGE / "bridge.py")["rewrite_node"](node, {"variables": {}, "models": {}})
+    assert field == {"type": "bool", "value": False}
+
+
+@pytest.mark.parametrize(("limit", "value"), [("MAX_TOTAL_MESSAGES", 20), ("MAX_TOTAL_BYTES", 200_000)])
+def test_the_oldest_conversations_make_room(monkeypatch, tmp_path, limit, value):
+    monkeypatch.setitem(sys.modules, "lfx.memory", types.SimpleNamespace(stubs=types.SimpleNamespace()))
+    monkeypatch.syspath_prepend(BRIDGE)
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    module = importlib.import_module("history")
+    monkeypatch.setattr(module, limit, value)
+    history = module.History(tmp_path / "history.db")
+    for number in range(50):
+        module.session.set(str(number))
+        history.add("question", ["x" * 20_000])
+    kept = {int(it) for [it] in history.database.execute("select session from messages")}
+    assert 5 < len(kept) <= 10 and kept == set(range(50 - len(kept), 50))
+    assert (tmp_path / "history.db").stat().st_size < 300_000
 
 
 def check(folder, *args, stdin=""):
@@ -399,10 +456,7 @@ def test_check_tells_what_a_flow_needs_without_a_server(tmp_path, reader_flow):
         "engine": "lfx",
         "onlyOnLfx": ["CombineText", "EmbeddingModel", "LoopComponent", "SplitText", "TextEmbedderComponent"],
         "models": [{"node": "model", "name": "team/chat"}, {"node": "vectors", "name": "embedding"}],
-        "secrets": [
-            {"node": "fetch", "field": "headers", "id": "manner"},
-            {"node": "model", "field": "system_message", "id": "manner"},
-        ],
+        "secrets": [{"node": "model", "field": "system_message", "id": "manner"}],
     }
     native = check(tmp_path, "-", stdin=(FLOWS / "basic-prompting.json").read_text())
     assert native.returncode == 0 and "engine:  native" in native.stdout

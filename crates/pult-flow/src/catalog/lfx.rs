@@ -3,7 +3,7 @@
 use pult_api::selector::{ID_RULE, is_id};
 use serde_json::Value;
 
-use super::{Calls, Class, refuse, stock_name};
+use super::{Calls, Class, fetchers, refuse, stock_name};
 use crate::components::{self, stock};
 use crate::document::{Document, Field, Node, filled_text};
 use crate::finding::FindingKind::{Component, Structure};
@@ -34,13 +34,14 @@ pub(super) type Needs = (Vec<ModelUse>, Vec<VariableUse>);
 /// `cause` is a component that only lfx runs.
 pub(crate) fn check_for_lfx(document: &Document<'_>, cause: &str, findings: &mut Findings) -> Needs {
     let (mut models, mut variables) = Needs::default();
+    let feeds_fetcher = fetchers::feeding_nodes(document);
     for (index, node) in document.nodes.iter().enumerate() {
         match Class::of(node.component) {
             Class::Lfx(calls) => {
                 let mut check = Check { document, index, node, calls, findings };
                 check.code();
                 check.features();
-                variables.extend(check.variables());
+                variables.extend(check.variables(feeds_fetcher[index]));
                 models.extend(check.model());
             }
             Class::NativeOnly if components::native(node).is_some() => {
@@ -123,6 +124,11 @@ impl<'a> Check<'_, 'a> {
                 self.report(Structure, name, "takes no edge in pult; delete the edge");
             }
         }
+        if fetchers::has_placeholder_in_header(self.node) {
+            let problem = "has a {{NAME}}, which lfx would send as it stands; \
+                           remove it, or use only native components";
+            self.report(Component, "headers", problem);
+        }
         let mode = self.value("mode").as_str().unwrap_or_default();
         let (field, problem) = match self.node.component {
             "APIRequest" if self.value("save_to_file") == true || self.has_edge("save_to_file") => {
@@ -146,7 +152,7 @@ impl<'a> Check<'_, 'a> {
         self.calls != Calls::Nothing && PROVIDER_FIELDS.contains(&field)
     }
 
-    fn variables(&mut self) -> Vec<VariableUse> {
+    fn variables(&mut self, feeds_fetcher: bool) -> Vec<VariableUse> {
         let mut variables = Vec::new();
         for (name, field) in self.node.fields() {
             if field.is_hidden()
@@ -161,6 +167,12 @@ impl<'a> Check<'_, 'a> {
                 match value.as_str().filter(|variable| is_id(&variable.to_lowercase())) {
                     _ if matches!(name, "model" | "model_name" | "mode" | "code") => {
                         self.report(Component, name, "cannot come from a variable; type the value in");
+                    }
+                    Some(_) if feeds_fetcher => {
+                        let problem = "names a variable that can reach API Request or URL, which on lfx \
+                                       show it to models and callers; remove it, or use only native components";
+                        self.report(Component, name, problem);
+                        break;
                     }
                     Some(variable) => variables.push(VariableUse {
                         node: self.node.label.id.to_owned(),

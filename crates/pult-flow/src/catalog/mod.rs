@@ -1,5 +1,6 @@
 //! What becomes of a component that has no native kind: lfx runs it, or it is refused.
 
+mod fetchers;
 mod lfx;
 
 use std::collections::BTreeSet;
@@ -45,6 +46,8 @@ impl Class {
             "flows" => Self::Refused("runs another flow"),
             "server" => Self::Refused("works only within Langflow's server"),
             "gateway" => Self::Refused("calls models past the gateway"),
+            "unbounded" => Self::Refused("computes without a limit"),
+            "proxy" => Self::Refused("dials hosts past the policy's allowedHosts"),
             "store" => Self::Refused("needs a vendor's vector store"),
             _ => return None,
         })

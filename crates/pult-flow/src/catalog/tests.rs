@@ -46,6 +46,8 @@ fn a_refusal_names_the_component_and_the_reason_on_either_engine() {
         ("Directory", "local files"),
         ("SaveToFile", "local files"),
         ("RunFlow", "another flow"),
+        ("CalculatorTool", "without a limit"),
+        ("LLMSelectorComponent", "allowedHosts"),
         ("Newcomer", "not a stock component"),
     ] {
         for draft in [Draft::example(), on_lfx()] {
@@ -82,6 +84,36 @@ fn lfx_gets_no_path_and_no_shared_conversation() {
 }
 
 #[test]
+fn no_variable_reaches_a_component_that_fetches() {
+    let variable = json!({"value": "TOKEN", "load_from_db": true});
+    let columns = json!([{"name": "value", "load_from_db": true}]);
+    let table = json!({"value": [{"value": "TOKEN"}], "table_schema": columns});
+    for component in ["APIRequest", "URLComponent", "URL"] {
+        let draft = || on_lfx().node("it", component).set("it", "url", "").set("split", "text", "");
+        let holder = || draft().node("text", "TextInput").field("text", "input_value", variable.clone());
+        let header = |text: &str| draft().set("it", "headers", json!([{"key": "a", "value": text}]));
+        let relayed = holder().edge("text", "text", "split", "text").edge("split", "out", "it", "url");
+        let notified = holder()
+            .node("notify", "Notify")
+            .node("listen", "Listen")
+            .edge("text", "text", "notify", "input_value")
+            .edge("listen", "data", "it", "url");
+        for (draft, place) in [
+            (draft().field("it", "url", variable.clone()), "it.url"),
+            (draft().field("it", "headers", table.clone()), "it.headers"),
+            (relayed, "text.input_value"),
+            (notified, "text.input_value"),
+            (header("Bearer {{ TOKEN }}"), "it.headers"),
+        ] {
+            assert_eq!(check(&draft).1, [place]);
+        }
+        for harmless in [holder().edge("it", "data", "text", "other"), header("{{}} {a}")] {
+            assert!(check(&harmless).1.is_empty());
+        }
+    }
+}
+
+#[test]
 fn a_cycle_needs_a_component_that_ends_it() {
     let through = |component| {
         check(
@@ -111,12 +143,11 @@ fn every_model_and_variable_is_found() {
         .edge("model", "model_output", "batch", "model")
         .node("search", "SerpAPI")
         .field("search", "serpapi_api_key", variable("SERP_KEY"))
-        .node("request", "APIRequest")
-        .field("request", "headers", headers);
+        .field("split", "table", headers);
     let ((models, variables), places) = check(&draft);
     let models: Vec<_> = models.iter().map(|it| (&*it.node, it.name.as_deref())).collect();
     assert_eq!(models, [("model", None), ("vectors", Some("small")), ("knowledge", Some("embedding"))]);
-    assert_eq!(variables.iter().map(|it| &*it.name).collect::<Vec<_>>(), ["SERP_KEY", "TOKEN"]);
+    assert_eq!(variables.iter().map(|it| &*it.name).collect::<Vec<_>>(), ["TOKEN", "SERP_KEY"]);
     assert!(places.is_empty(), "{places:?}");
 
     assert_eq!(check(&draft.clone().set("vectors", "model", "")).1, ["vectors.model"]);

@@ -2,7 +2,8 @@
 
 Each line is a JSON object. The first one in is the setup, and the first one out is {"ready": true} or
 {"error"}. Then {"id", "text", "session"} is answered with {"id", "answers"} or {"id", "error"}, in any
-order, unless {"id", "cancel": true} comes first. The process ends with its input.
+order, unless {"id", "cancel": true} comes first. {"ping": true} is answered with {}. The process ends
+with its input.
 """
 
 import asyncio
@@ -10,6 +11,8 @@ import copy
 import ctypes
 import json
 import os
+import re
+import resource
 import signal
 import sys
 import threading
@@ -30,6 +33,7 @@ REMEMBERING = {"Agent", "Memory"}
 # As JSON, with room to spare in the longest line that the workload reads.
 MAX_ANSWER_BYTES = 8 << 20
 MAX_REASON_CHARS = 100_000
+MAX_MEMORY_BYTES = 4 << 30
 PR_SET_PDEATHSIG = 1
 
 
@@ -57,6 +61,10 @@ def rewrite_node(node: Json, setup: Json) -> None:
         fill_in(field, secrets.get(name, {}))
         if name in SESSION_FIELDS:
             field["value"] = ""
+    # lfx takes more than `true` for on: "yes", or no value and a default.
+    if "save_to_file" in fields:
+        fields["save_to_file"].update(type="bool", value=False)
+        fields["save_to_file"].pop("default", None)
     if model := setup["models"].get(node["id"]):
         for name in fields.keys() & MODEL_FIELDS:
             fields[name]["value"] = {} if name == "model_kwargs" else ""
@@ -73,6 +81,16 @@ def rewrite(setup: Json) -> Json:
     for edge in graph["edges"]:
         edge.update(source=edge["data"]["sourceHandle"]["id"], target=edge["data"]["targetHandle"]["id"])
     return {"nodes": nodes, "edges": graph["edges"]}
+
+
+def check_methods(vertex: Any) -> None:
+    """lfx calls whichever method of the component the flow names for an output."""
+    body = vertex.data["node"]
+    stock = {"to_toolkit", *(output.method for output in type(vertex.custom_component).outputs)}
+    # Some outputs exist only in one mode. The validator has seen that the code is stock.
+    stock.update(re.findall(r'\bmethod="(\w+)"', body["template"]["code"]["value"]))
+    if any(output.get("method") not in stock for output in body.get("outputs", [])):
+        raise ValueError(f"node {vertex.id} has an output that the stock component lacks; add the node anew")
 
 
 def reason(error: BaseException) -> str:
@@ -95,7 +113,8 @@ class Runner:
         OpenAIEmbeddings.model_fields["check_embedding_ctx_length"].default = False
         OpenAIEmbeddings.model_rebuild(force=True)
         await aload_flow_from_json({"data": copy.deepcopy(self.payload)})
-        self.graph("")
+        for vertex in self.graph("").vertices:
+            check_methods(vertex)
 
     def graph(self, text: str) -> Any:
         """A graph holds the state of one run."""
@@ -168,7 +187,9 @@ async def serve() -> None:
 
     while True:
         call = await pipes.receive()
-        if not call.get("cancel"):
+        if call.get("ping"):
+            pipes.send({})
+        elif not call.get("cancel"):
             calls[call["id"]] = task = asyncio.create_task(answer(call))
             task.add_done_callback(lambda _, id=call["id"]: calls.pop(id))  # type: ignore[misc]
         elif call["id"] in calls:
@@ -179,6 +200,9 @@ if __name__ == "__main__":
     # Native code that holds the interpreter's lock would keep the reading thread from ending the process.
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
+        inherited, _ = resource.getrlimit(resource.RLIMIT_DATA)
+        if not 0 <= inherited <= MAX_MEMORY_BYTES:
+            resource.setrlimit(resource.RLIMIT_DATA, (MAX_MEMORY_BYTES, MAX_MEMORY_BYTES))
     try:
         asyncio.new_event_loop().run_until_complete(serve())
     except Exception as error:  # noqa: BLE001

@@ -7,6 +7,9 @@ from pathlib import Path
 from typing import Any
 
 MAX_MESSAGES = 200
+# Over all conversations, so they bound the number of those too. The oldest messages go first.
+MAX_TOTAL_MESSAGES = 200_000
+MAX_TOTAL_BYTES = 256 << 20
 MAX_AGE_SECONDS = 30 * 24 * 3600
 SENDER_NAMES = {"User": "User", "Machine": "AI"}
 SCHEMA = """
@@ -52,3 +55,16 @@ class History:
             older = "select rowid from messages where session = ? order by rowid desc limit -1 offset ?"
             database.execute(f"delete from messages where rowid in ({older})", [own, MAX_MESSAGES])
             database.execute("delete from messages where at < ?", [now - MAX_AGE_SECONDS])
+            newest = "select max(rowid) from messages"
+            database.execute(f"delete from messages where rowid <= ({newest}) - ?", [MAX_TOTAL_MESSAGES])
+            drop_oldest = "delete from messages where rowid = (select min(rowid) from messages)"
+            while self.used_bytes() > MAX_TOTAL_BYTES and database.execute(drop_oldest).rowcount:
+                pass
+
+    def used_bytes(self) -> int:
+        """SQLite fills free pages before it grows the file."""
+        pages, free, size = (
+            int(self.database.execute(f"pragma {name}").fetchone()[0])
+            for name in ("page_count", "freelist_count", "page_size")
+        )
+        return (pages - free) * size

@@ -32,9 +32,8 @@ def chunks_of(path: Path) -> list[str]:
         text = "\n\n".join(page.extract_text() for page in PdfReader(path).pages)
     else:
         text = path.read_text("utf-8-sig", errors="replace")
-    return RecursiveCharacterTextSplitter(chunk_size=CHUNK_CHARS, chunk_overlap=OVERLAP_CHARS).split_text(
-        text
-    )
+    splitter = RecursiveCharacterTextSplitter(chunk_size=CHUNK_CHARS, chunk_overlap=OVERLAP_CHARS)
+    return list(splitter.split_text(text))
 
 
 class KnowledgeBase:
@@ -76,7 +75,7 @@ class KnowledgeBase:
         if not documents:
             raise ValueError(f"the knowledge base {self.folder.name} is empty; an admin has to fill it")
         wanted = (await self.embed([query]))[0] if query else None
-        rows = [
+        rows: list[dict[str, Any]] = [
             {"content": chunk, "_score": float(score), "file_name": path.name, "chunk_index": index}
             for path, it in documents.items()
             if files is None or path.name in files

@@ -20,7 +20,7 @@ const SCRIPTS: [(&str, &str); 3] = [
     ("knowledge.py", include_str!("knowledge.py")),
 ];
 
-const SETTINGS: [(&str, &str); 8] = [
+const SETTINGS: [(&str, &str); 9] = [
     ("DO_NOT_TRACK", "true"),
     ("LANGFLOW_ALLOW_CUSTOM_COMPONENTS", "false"),
     ("LANGFLOW_SUBSTITUTE_OUTDATED_COMPONENT_CODE", "false"),
@@ -30,6 +30,8 @@ const SETTINGS: [(&str, &str); 8] = [
     ("LANGFLOW_SSRF_PROTECTION_ENABLED", "false"),
     // The proxy puts the agent's key in its place.
     ("OPENAI_API_KEY", "unused"),
+    // Its buffers for each core would count against the limit on memory.
+    ("OPENBLAS_NUM_THREADS", "1"),
     ("PYTHONUTF8", "1"),
 ];
 

@@ -5,13 +5,13 @@
 mod launch;
 mod proxy;
 mod redact;
+mod watchdog;
 
 use std::collections::HashMap;
 use std::io;
 use std::path::Path;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
-use std::time::Duration;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use parking_lot::Mutex;
 use serde::Deserialize;
@@ -27,8 +27,8 @@ use self::redact::Redactor;
 use super::{Credentials, WorkloadSpec};
 use crate::Flow;
 use crate::call::Call;
+use crate::run::MAX_RUN_TIME;
 
-const MAX_RUN_TIME: Duration = Duration::from_secs(300);
 const MAX_LINE_BYTES: u64 = 16 << 20;
 
 /// Callers of the agent read these, so they hold no address and no secret.
@@ -98,7 +98,7 @@ impl Lfx {
             return Err(LfxError::Load(redactor.clean(&error)));
         }
         let (waiting, exited) = (Waiting::default(), CancellationToken::new());
-        tasks.spawn(hand_out_replies(child, output, Arc::clone(&waiting), exited.clone()));
+        tasks.spawn(hand_out_replies(child, output, requests.clone(), Arc::clone(&waiting), exited.clone()));
         Ok(Self { requests, waiting, next_id: AtomicU64::new(1), redactor, exited, _tasks: tasks })
     }
 
@@ -151,18 +151,28 @@ async fn read_reply(output: &mut BufReader<ChildStdout>) -> Option<Reply> {
     serde_json::from_slice(&read_line(output).await?).ok()
 }
 
-/// A child that says something unreadable is killed too.
+/// A child that says something unreadable, or is stuck, is killed too.
 async fn hand_out_replies(
-    _child: Child,
+    mut child: Child,
     mut output: BufReader<ChildStdout>,
+    requests: mpsc::UnboundedSender<Value>,
     waiting: Waiting,
     exited: CancellationToken,
 ) {
-    while let Some(reply) = read_reply(&mut output).await {
-        if let Some(caller) = waiting.lock().remove(&reply.id) {
-            let _ = caller.send(reply);
+    let heard = AtomicBool::new(false);
+    let hand_out = async {
+        while let Some(reply) = read_reply(&mut output).await {
+            heard.store(true, Ordering::Relaxed);
+            if let Some(caller) = waiting.lock().remove(&reply.id) {
+                let _ = caller.send(reply);
+            }
         }
+    };
+    tokio::select! {
+        () = hand_out => {}
+        () = watchdog::until_stuck(child.id(), &requests, &heard) => {}
     }
+    let _ = child.start_kill();
     exited.cancel();
 }
 

@@ -147,18 +147,26 @@ impl Rules {
                 resolve(&head.url).await?
             }
             _ => {
-                let refused = |refusal| Denied(403, format!("the host {refusal}"));
                 self.guard.check_url(&head.url).map_err(refused)?;
-                let addresses = resolve(&head.url).await?;
-                addresses
-                    .iter()
-                    .try_for_each(|it| self.guard.check_address(it.ip(), it.port()))
-                    .map_err(refused)?;
-                addresses
+                passing(&self.guard, resolve(&head.url).await?)?
             }
         };
         let server = TcpStream::connect(&*addresses).await;
         Ok((head, server.map_err(|_| Denied(502, "the host cannot be reached".into()))?))
+    }
+}
+
+fn refused(refusal: impl std::fmt::Display) -> Denied {
+    Denied(403, format!("the host {refusal}"))
+}
+
+/// As for native components, a host is refused only if none of its addresses passes.
+fn passing(guard: &Guard, mut addresses: Vec<SocketAddr>) -> Result<Vec<SocketAddr>, Denied> {
+    let mut refusal = None;
+    addresses.retain(|it| guard.check_address(it.ip(), it.port()).map_err(|why| refusal = Some(why)).is_ok());
+    match refusal {
+        Some(refusal) if addresses.is_empty() => Err(refused(refusal)),
+        _ => Ok(addresses),
     }
 }
 

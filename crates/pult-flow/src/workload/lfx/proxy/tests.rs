@@ -63,6 +63,14 @@ async fn a_listed_name_is_judged_again_by_its_address() {
     assert!(answer.contains("is not at a public address"), "{answer}");
 }
 
+#[test]
+fn only_the_addresses_that_pass_are_kept() {
+    let [listed, other] = ["127.0.0.1:81", "127.0.0.2:81"].map(|it| it.parse::<SocketAddr>().unwrap());
+    let guard = Guard::new(&[listed.to_string()]);
+    assert_eq!(passing(&guard, vec![other, listed]).ok(), Some(vec![listed]));
+    assert!(matches!(passing(&guard, vec![other]), Err(Denied(403, _))));
+}
+
 #[tokio::test]
 async fn the_key_goes_only_to_the_gateways_models_and_only_for_the_child() {
     let mut client = Client::start(&[], mirror().await).await;
