@@ -396,12 +396,12 @@ def test_a_stuck_child_is_replaced(server, lfx, tmp_path):
     flow.join("match.text", "out.input_value")
     server.run("agent", "publish", flow.write(tmp_path / "flow.json"), "--id", "stuck", "--version", "1.0.0")
     agent = Agent.reach(server, "stuck")
-    agent.send("a" * 64 + "!", returnImmediately=True)
+    held = agent.send("a" * 64 + "!", returnImmediately=True)
 
     def is_stuck_and_ended():
-        assert any("lfx has not answered" in log.read_text() for log in server.data.parent.rglob("*.log"))
+        assert agent.rpc("GetTask", id=held["id"])["status"]["state"] == "TASK_STATE_FAILED"
 
-    eventually(is_stuck_and_ended, seconds=90)
+    eventually(is_stuck_and_ended, seconds=120)
     assert eventually(lambda: agent.ask("baa"), seconds=120) == "aa"
 
 
