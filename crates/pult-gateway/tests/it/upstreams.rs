@@ -30,7 +30,7 @@ async fn no_failure_shows_the_providers_address_or_credential() {
         world.accept().await.answer(theirs, &headers, &error).await;
         let response = call.await.unwrap();
         assert_eq!(response.status(), ours, "{theirs}");
-        assert_eq!(response.headers().get("retry-after").is_some_and(|wait| wait == "7"), theirs == 429);
+        assert_eq!(response.headers().get("retry-after").is_some_and(|wait| wait == "7"), theirs >= 429);
         let shown = format!("{:?}", response.headers());
         let body: Value = response.json().await.unwrap();
         assert!(
