@@ -14,7 +14,7 @@ pub fn draw(findings: &[Finding]) -> String {
     let height = legend + MARGIN;
     format!(
         r##"<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {WIDTH} {height}" font-family="sans-serif" font-size="12" fill="#1f2328">
-<title>pult's gateway beside its peers and limits</title>
+<title>pult beside its peers and limits</title>
 <rect width="100%" height="100%" fill="#fff"/>
 {rows}<text x="{MARGIN}" y="{legend}" fill="#59636e">A black mark is the target. Each pair of bars has its own scale.</text>
 </svg>
