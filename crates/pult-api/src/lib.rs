@@ -2,6 +2,7 @@
 
 pub mod agent;
 pub mod budget;
+pub mod csv;
 pub mod kind;
 pub mod money;
 pub mod operation;
