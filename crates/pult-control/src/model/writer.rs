@@ -98,6 +98,24 @@ impl Writer {
         self.start(verb, (Some(before), &after), &programs::withdraw(), (), true).await
     }
 
+    /// Records something that happened to the installation and is no command on a resource, such as
+    /// `master_key.rotate`. `details` is shown to auditors, so it holds no secret and no address.
+    pub async fn audit_event(&mut self, action: &str, details: Value) -> Result<()> {
+        let entry = AuditEntry {
+            sequence: 0,
+            at: Time::now(),
+            actor: self.actor.clone(),
+            token_id: self.token.clone(),
+            action: action.into(),
+            resource_link: String::new(),
+            operation_id: String::new(),
+            input: details,
+            before: None,
+            after: None,
+        };
+        Ok(self.tx.append_audit("", &serde_json::to_string(&entry)?).await?)
+    }
+
     pub async fn audit(
         &mut self,
         action: &str,
