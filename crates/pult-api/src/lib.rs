@@ -1,6 +1,7 @@
 //! What travels between pult's processes and its clients. Nothing here does I/O.
 
 pub mod agent;
+pub mod auth;
 pub mod budget;
 pub mod csv;
 pub mod kind;

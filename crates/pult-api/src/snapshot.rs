@@ -197,18 +197,29 @@ pub struct TokenEntry {
     pub expires_at: Option<Time>,
 }
 
-/// It opens the agents that its subject owns or may invoke, and nothing else.
+/// It opens the agents that its subject owns, or that the subject or its groups may invoke.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct UserTokenEntry {
     pub token: TokenEntry,
     /// Such as `human:ada`.
     pub subject: String,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub groups: Vec<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct InvokerEntry {
+    /// An id, or [`InvokerEntry::every_agent`].
     pub agent: String,
+    /// Such as `human:ada` or `group:platform`.
     pub subject: String,
+}
+
+impl InvokerEntry {
+    /// Of one namespace, or of all. It is no agent's id.
+    pub fn every_agent(namespace: Option<&str>) -> String {
+        format!("{}/*", namespace.unwrap_or("*"))
+    }
 }
 
 /// An agent's route. Its secret is what the registry shows to the agent's workloads.

@@ -6,6 +6,8 @@ use pult_api::problem::{FieldError, Problem};
 use pult_engine::StepError;
 use pult_store::Address;
 
+const HIDDEN: &str = "hidden";
+
 #[derive(Debug)]
 pub struct Error(pub Box<Problem>);
 
@@ -34,6 +36,24 @@ impl Error {
 
     pub fn not_found(address: &Address) -> Self {
         Self::new(404, "not_found", format!("{address} does not exist"))
+    }
+
+    /// A refusal that the client cannot tell from [`Error::not_found`].
+    pub fn hidden(address: &Address) -> Self {
+        Self::concealed(Self::not_found(address).0.detail)
+    }
+
+    pub fn concealed(detail: impl Into<String>) -> Self {
+        Self::new(404, HIDDEN, detail)
+    }
+
+    pub fn is_hidden(&self) -> bool {
+        self.0.code == HIDDEN
+    }
+
+    /// As the client gets it.
+    pub fn into_problem(self) -> Box<Problem> {
+        if self.is_hidden() { Self::new(404, "not_found", self.0.detail).0 } else { self.0 }
     }
 
     pub fn conflict(code: &str, detail: impl Into<String>) -> Self {

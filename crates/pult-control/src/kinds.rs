@@ -4,7 +4,7 @@ use pult_engine::Program;
 
 use crate::model::{AnyKind, erase};
 use crate::plane::Plane;
-use crate::{access, agents, model, replicas};
+use crate::{access, agents, auth, model, people, replicas};
 
 /// A kind comes after those that it can refer to.
 pub const ALL: &[&dyn AnyKind] = &[
@@ -14,13 +14,15 @@ pub const ALL: &[&dyn AnyKind] = &[
     erase::<access::Route>(),
     erase::<access::Namespace>(),
     erase::<agents::Policy>(),
+    erase::<people::IssuancePolicy>(),
     erase::<agents::Secret>(),
     erase::<agents::Source>(),
     erase::<agents::Agent>(),
-    erase::<agents::Relationship>(),
+    erase::<auth::Relationship>(),
     erase::<agents::Version>(),
     erase::<access::Key>(),
     erase::<access::Token>(),
+    erase::<people::Offboarding>(),
     erase::<replicas::Replica>(),
     erase::<agents::Preview>(),
 ];

@@ -9,6 +9,7 @@ mod error;
 mod http;
 mod kinds;
 mod model;
+mod people;
 mod plane;
 mod replicas;
 mod upkeep;

@@ -110,6 +110,8 @@ impl ControlPlane {
         let mut writer = Writer::for_system(&plane).await?;
         access::Namespace::seed(&mut writer).await?;
         agents::Policy::seed(&mut writer).await?;
+        crate::people::IssuancePolicy::seed(&mut writer).await?;
+        agents::ownership::seed(&mut writer).await?;
         // No other server uses this database, so whoever holds a lease in it is dead.
         writer.tx.release_all_leases().await?;
         writer.tx.commit().await?;
@@ -126,7 +128,9 @@ impl ControlPlane {
     }
 
     pub async fn knows_token(&self, secret: &str) -> bool {
-        auth::authenticate(&self.0, secret).await.is_ok_and(|caller| caller.role != auth::Role::User)
+        auth::authenticate(&self.0, secret).await.is_ok_and(|caller| {
+            caller.role == auth::Role::Replica || caller.has(auth::Right::Admin, auth::Place::Anywhere)
+        })
     }
 
     pub async fn is_ready(&self) -> bool {

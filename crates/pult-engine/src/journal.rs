@@ -18,11 +18,21 @@ pub struct Request {
     /// What users see, such as `key.revoke`.
     pub type_name: String,
     pub resource: Address,
+    /// The namespace that the resource is for, where it lives in the installation.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub home: Option<String>,
     pub requester: String,
     /// Names and numbers only: never a secret or an address.
     pub input: Value,
     /// It cancels the earlier operations on the resource, does not wait for them, and is irrevocable.
     pub is_withdrawal: bool,
+}
+
+impl Request {
+    /// Empty for the installation.
+    pub fn namespace(&self) -> &str {
+        self.home.as_deref().unwrap_or(&self.resource.namespace)
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

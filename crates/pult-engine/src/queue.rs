@@ -21,6 +21,8 @@ pub async fn enqueue(tx: &mut Transaction, journal: &Journal) -> Result<()> {
     tx.insert_operation(NewOperation {
         id: &journal.id,
         resource: &request.resource,
+        namespace: request.namespace(),
+        requester: &request.requester,
         skips_queue: request.is_withdrawal,
         document: &document,
     })

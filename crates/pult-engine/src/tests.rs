@@ -66,6 +66,7 @@ fn journal(is_withdrawal: bool) -> Journal {
         resource,
         requester: "t".into(),
         input: Value::Null,
+        home: None,
         is_withdrawal,
     };
     Journal::new(&program(), request)

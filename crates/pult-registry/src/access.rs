@@ -42,10 +42,20 @@ impl<'a> Caller<'a> {
         match credential.grant() {
             Grant::Key(key) => key.has_agent(id) && self.tier(view).is_some(),
             Grant::Token { namespace } => reaches(namespace),
-            Grant::User { subject, namespace } => {
-                let invoker = InvokerEntry { agent: id.into(), subject: subject.clone() };
-                let is_related =
-                    agent.owner.as_ref() == Some(subject) || view.catalog().invokers.contains(&invoker);
+            Grant::User { subject, groups, namespace } => {
+                let agents = [
+                    id.into(),
+                    InvokerEntry::every_agent(Some(&agent.namespace)),
+                    InvokerEntry::every_agent(None),
+                ];
+                let invokes = |subject: String| {
+                    let entry =
+                        |agent: &String| InvokerEntry { agent: agent.clone(), subject: subject.clone() };
+                    agents.iter().any(|agent| view.catalog().invokers.contains_key(&entry(agent)))
+                };
+                let is_related = agent.owner.as_ref() == Some(subject)
+                    || invokes(subject.clone())
+                    || groups.iter().any(|group| invokes(format!("group:{group}")));
                 reaches(namespace) && is_related
             }
         }

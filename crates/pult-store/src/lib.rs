@@ -21,7 +21,7 @@ pub use address::Address;
 pub use changes::RecordChange;
 pub use connection::{Reader, Store, Transaction};
 pub use idempotency::Remembered;
-pub use operations::{NewOperation, OperationRow};
+pub use operations::{NewOperation, OperationFilter, OperationRow};
 pub use resources::{Filter, Index, Record};
 pub use snapshot::SnapshotRow;
 pub use usage::{UsageGroup, UsageQuery, UsageSlot};

@@ -11,8 +11,11 @@ pub(crate) struct Migration {
     pub readable_from: i64,
 }
 
-pub(crate) const SQLITE: &[Migration] =
-    &[Migration { statements: include_str!("../migrations/sqlite/0001_core.sql"), readable_from: 1 }];
+pub(crate) const SQLITE: &[Migration] = &[
+    Migration { statements: include_str!("../migrations/sqlite/0001_core.sql"), readable_from: 1 },
+    // An earlier version would store keys without their audience, and offboarding would miss them.
+    Migration { statements: include_str!("../migrations/sqlite/0002_permissions.sql"), readable_from: 2 },
+];
 
 /// The write transaction is the lock: others wait for it, and then find nothing left to do.
 pub(crate) async fn run(store: &Store, migrations: &[Migration]) -> Result<()> {

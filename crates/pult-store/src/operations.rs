@@ -1,15 +1,27 @@
 //! The journal of operations: their order, their leases, and a document that is the engine's.
 
 use pult_api::time::Time;
+use sqlx::AssertSqlSafe;
 
 use crate::{Address, Reader, Result, Transaction, Wake, signed};
 
 pub struct NewOperation<'a> {
     pub id: &'a str,
     pub resource: &'a Address,
+    /// Whose admins see it.
+    pub namespace: &'a str,
+    pub requester: &'a str,
     /// It may run while earlier operations on its resource are still open.
     pub skips_queue: bool,
     pub document: &'a str,
+}
+
+/// What is left out matches everything.
+#[derive(Clone, Debug, Default)]
+pub struct OperationFilter {
+    pub namespace: Option<String>,
+    pub requester: Option<String>,
+    pub resource: Option<Address>,
 }
 
 #[derive(Clone, Debug)]
@@ -30,24 +42,28 @@ impl Reader {
         Ok(rows(query.fetch_all(self.sql()).await?).pop())
     }
 
-    /// Newest first. `None` looks in every namespace and the installation.
+    /// Newest first.
     pub async fn operations(
         &mut self,
-        namespace: Option<&str>,
+        filter: &OperationFilter,
         before: i64,
         limit: usize,
     ) -> Result<Vec<OperationRow>> {
-        let query = sqlx::query_as(match namespace {
-            Some(_) => {
-                "SELECT sequence, fence, document FROM operations WHERE sequence < $1 AND namespace = $3 ORDER BY sequence DESC LIMIT $2"
-            }
-            None => {
-                "SELECT sequence, fence, document FROM operations WHERE sequence < $1 ORDER BY sequence DESC LIMIT $2"
-            }
-        });
-        let query = namespace
-            .into_iter()
-            .fold(query.bind(before).bind(signed(limit)), |query, name| query.bind(name));
+        let OperationFilter { namespace, requester, resource } = filter.clone();
+        let wanted = [
+            ("namespace", namespace),
+            ("requester", requester),
+            ("resource", resource.as_ref().map(Address::path)),
+        ];
+        let (columns, values): (Vec<_>, Vec<_>) =
+            wanted.into_iter().filter_map(|(column, value)| Some((column, value?))).unzip();
+        let conditions: String =
+            (3..).zip(columns).map(|(place, column)| format!(" AND {column} = ${place}")).collect();
+        let query = sqlx::query_as(AssertSqlSafe(format!(
+            "SELECT sequence, fence, document FROM operations WHERE sequence < $1{conditions} ORDER BY sequence DESC LIMIT $2"
+        )));
+        let query =
+            values.into_iter().fold(query.bind(before).bind(signed(limit)), |query, value| query.bind(value));
         Ok(rows(query.fetch_all(self.sql()).await?))
     }
 
@@ -73,15 +89,16 @@ impl Reader {
 impl Transaction {
     pub async fn insert_operation(&mut self, operation: NewOperation<'_>) -> Result<()> {
         sqlx::query(
-            "INSERT INTO operations (id, resource, namespace, ended, skips_queue, document, at)
-             VALUES ($1, $2, $3, 0, $4, $5, $6)",
+            "INSERT INTO operations (id, resource, namespace, ended, skips_queue, document, at, requester)
+             VALUES ($1, $2, $3, 0, $4, $5, $6, $7)",
         )
         .bind(operation.id)
         .bind(operation.resource.path())
-        .bind(&operation.resource.namespace)
+        .bind(operation.namespace)
         .bind(i64::from(operation.skips_queue))
         .bind(operation.document)
         .bind(Time::now().millis())
+        .bind(operation.requester)
         .execute(self.sql())
         .await?;
         self.wake(Wake::Queue);

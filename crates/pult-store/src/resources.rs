@@ -40,6 +40,8 @@ pub struct Index {
     pub references: Vec<Address>,
     /// Values that name this resource alone. The caller checks that they are free.
     pub claims: Vec<String>,
+    /// Who may see it, in terms that the store does not read.
+    pub audiences: Vec<String>,
     /// When the resource next needs attention, as at its expiry.
     pub due_at: Option<Time>,
 }
@@ -52,6 +54,8 @@ pub struct Filter {
     pub labels: Selector,
     pub phase: Option<Phase>,
     pub parent: Option<Address>,
+    /// Only resources that were stored for at least one of these.
+    pub audiences: Option<Vec<String>>,
 }
 
 impl Filter {
@@ -59,6 +63,7 @@ impl Filter {
         Self { collection: collection.into(), ..Self::default() }
     }
 
+    /// Audiences are no part of a record, so they are left to the caller.
     pub fn matches(&self, record: &Record) -> bool {
         record.address.collection == self.collection
             && self.namespace.as_ref().is_none_or(|namespace| *namespace == record.address.namespace)
@@ -84,6 +89,10 @@ fn label_term(name: &str, value: &str) -> String {
 
 fn reference_term(target: &Address) -> String {
     format!("uses:{}", target.path())
+}
+
+fn audience_term(audience: &str) -> String {
+    format!("for:{audience}")
 }
 
 fn claim_term(claim: &str) -> String {
@@ -124,9 +133,15 @@ impl Reader {
             values.push(value);
             format!("${}", values.len() + 2)
         };
-        let mut labels = filter.labels.terms().iter().map(|(name, value)| label_term(name, value));
-        // Walking the first label's terms makes a page cost the same however rare the label is.
-        let (mut sql, path) = match labels.next() {
+        let labels = filter.labels.terms().iter().map(|(name, value)| label_term(name, value));
+        let (only_audience, audiences) = match filter.audiences.as_deref() {
+            Some([]) => return Ok(Vec::new()),
+            Some([only]) => (Some(audience_term(only)), None),
+            several => (None, several),
+        };
+        let mut terms = only_audience.into_iter().chain(labels);
+        // Walking the first term makes a page cost the same however rare the term is.
+        let (mut sql, path) = match terms.next() {
             Some(term) => (
                 format!(
                     "terms t CROSS JOIN resources r WHERE r.path = t.path AND t.term = {} AND",
@@ -137,7 +152,14 @@ impl Reader {
             None => ("resources r WHERE".to_owned(), "r.path"),
         };
         sql += &format!(" r.change <= $1 AND {path} > $3 AND {path} < $4");
-        for term in labels {
+        if let Some(audiences) = audiences {
+            let any: Vec<_> = audiences.iter().map(|audience| bind(audience_term(audience))).collect();
+            sql += &format!(
+                " AND r.path IN (SELECT path FROM terms WHERE term IN ({}) AND path > $3 AND path < $4)",
+                any.join(", ")
+            );
+        }
+        for term in terms {
             sql += &format!(
                 " AND EXISTS (SELECT 1 FROM terms WHERE term = {} AND terms.path = r.path)",
                 bind(term)
@@ -217,7 +239,9 @@ impl Transaction {
         let labels = record.labels.iter().map(|(name, value)| label_term(name, value));
         let references = index.references.iter().map(reference_term);
         let claims = index.claims.iter().map(|claim| claim_term(claim));
-        self.set_terms(&record.address, labels.chain(references).chain(claims).collect()).await
+        let audiences = index.audiences.iter().map(|audience| audience_term(audience));
+        self.set_terms(&record.address, labels.chain(references).chain(claims).chain(audiences).collect())
+            .await
     }
 
     /// Stores a change that nothing is found by and that watchers are spared, such as a heartbeat.

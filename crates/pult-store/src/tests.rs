@@ -91,6 +91,7 @@ async fn lists_agree_with_the_filter_in_memory() {
             for (phase, parent) in [(None, None), (Some(Phase::Ready), None), (None, Some(parent.clone()))] {
                 let labels = labels.parse().unwrap();
                 let filter = Filter {
+                    audiences: None,
                     namespace: namespace.clone(),
                     labels,
                     phase,
@@ -119,6 +120,7 @@ async fn indexes_follow_the_record() {
     let (key, tier) = (record("keys", "a", "1", &[]), Address::new("tiers", "", "t"));
     let mut tx = store.write().await.unwrap();
     let index = Index {
+        audiences: Vec::new(),
         references: vec![tier.clone()],
         claims: vec!["old".into()],
         due_at: Some(Time::from_millis(5)),
@@ -179,9 +181,16 @@ async fn operations_on_a_resource_take_turns_unless_they_skip_the_queue() {
     let (now, resource) = (Time::now(), Address::new("keys", "a", "1"));
     let mut tx = store.write().await.unwrap();
     for (id, skips_queue) in [("first", false), ("second", false), ("urgent", true)] {
-        tx.insert_operation(NewOperation { id, resource: &resource, skips_queue, document: "" })
-            .await
-            .unwrap();
+        tx.insert_operation(NewOperation {
+            id,
+            resource: &resource,
+            namespace: "a",
+            requester: "",
+            skips_queue,
+            document: "",
+        })
+        .await
+        .unwrap();
     }
     assert_eq!(tx.ready_operations(now, 9).await.unwrap(), ["first", "urgent"]);
     let until = now + Duration::from_secs(5);

@@ -13,11 +13,11 @@ use serde::{Deserialize, Serialize};
 
 use super::{Tier, key_commands, offer, tidy_ids, tidy_name};
 use crate::agents::Agent;
-use crate::auth::{Subject, SubjectType};
+use crate::auth::{Audience, Right, Subject, SubjectType};
 use crate::error::{Error, Findings, Result};
 use crate::http::Endpoint;
 use crate::model::programs::Attempt;
-use crate::model::{About, Claim, Creation, Enforced, Kind, Reference, Scope, Typed};
+use crate::model::{About, Claim, Creation, Enforced, Kind, Reference, Rights, Scope, Typed};
 use crate::plane::Plane;
 use crate::usage::budgets;
 
@@ -61,6 +61,11 @@ impl CredentialState {
     pub fn end(&mut self, ending: Ending) {
         self.ended.get_or_insert(ending);
         self.ended_at.get_or_insert(Time::now());
+    }
+
+    pub fn audience(&self, holder: &Subject) -> Vec<Audience> {
+        let held = self.ended.is_none().then(|| Audience::HeldBy(holder.to_string()));
+        [Audience::Of(holder.to_string())].into_iter().chain(held).collect()
     }
 
     /// Whether it works at this moment, even if its expiry has yet to be recorded.
@@ -134,6 +139,7 @@ impl Key {
 
 impl Kind for Key {
     const ABOUT: About = About {
+        rights: Rights::of(Scope::Namespace).seen_by(Right::SignedIn),
         creation: Creation::WithSecret(KEY_PREFIX),
         immutable: &["owner"],
         table: Some(Table::Key),
@@ -190,6 +196,10 @@ impl Kind for Key {
 
     fn guard_deletion(key: &Typed<Self>) -> Result<()> {
         if key.state.ended.is_some() { Ok(()) } else { Self::guard_owner(key) }
+    }
+
+    fn audience(key: &Typed<Self>) -> Vec<Audience> {
+        key.state.audience(&key.spec.owner)
     }
 
     fn derived(key: &Typed<Self>) -> KeyFacts {

@@ -14,20 +14,22 @@ use serde::{Deserialize, Serialize};
 
 use super::key::KnownSecret;
 use super::{Ending, Key};
-use crate::auth::Right;
+use crate::auth::{Place, Right};
 use crate::error::{Error, Result};
 use crate::http::{self, Command, Confirmation, Endpoint, Request};
 use crate::model::programs::{self, Attempt, HANDOVER, Issue};
-use crate::model::{Claim, Nothing, Started, commands, erase, find, save, typed, untyped};
+use crate::model::{Claim, Nothing, Started, Writer, commands, erase, find, save, typed, untyped};
 use crate::plane::Plane;
 
 const LONGEST_GRACE: u64 = 365 * 24 * 3600;
 const MOST_IN_GRACE: usize = 16;
 const MOST_RETIRED: usize = 16;
 
+pub const ROTATION: Confirmation = Confirmation { status: StatusCode::OK, on_handover: swap_secrets };
+
 #[derive(Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-struct RotateRequest {
+pub struct RotateRequest {
     /// How long the old secret goes on working.
     #[serde(default)]
     #[schemars(range(max = LONGEST_GRACE))]
@@ -53,12 +55,12 @@ pub fn endpoints() -> Vec<Endpoint> {
         Endpoint::command("POST /keys/{id}:rotate", Right::Admin, |command| Box::pin(rotate(command)))
             .summary("Give a key a new secret")
             .takes::<RotateRequest>()
-            .confirmed(Confirmation { status: StatusCode::OK, on_handover: swap_secrets }),
+            .confirmed(ROTATION),
         Endpoint::command("POST /keys/{id}:revoke", Right::Admin, |command| Box::pin(revoke(command)))
             .summary("Revoke a key. After a 200, no replica accepts it again")
             .confirmed(Confirmation::WITHDRAWAL),
         Endpoint::query("POST /keys:lookup", Right::Admin, |request| Box::pin(lookup(request)))
-            .summary("Find the key that a secret belongs to, in any namespace that the caller can see")
+            .summary("Find the key that a secret belongs to, in any namespace that the caller is an admin of")
             .takes::<LookupRequest>()
             .shows(erase::<Key>()),
     ]
@@ -73,7 +75,7 @@ pub fn rotation() -> Program<Plane> {
     Program { name: "rotate", version: 1, steps }
 }
 
-async fn rotate(command: &mut Command) -> Result<Started> {
+pub async fn rotate(command: &mut Command) -> Result<Started> {
     let before = command.target().await?;
     commands::guard_change(&before)?;
     let RotateRequest { grace_seconds } = command.request.body_as()?;
@@ -136,21 +138,25 @@ async fn drop_incoming(attempt: Attempt) -> StepResult {
     programs::confirm_grant(attempt).await
 }
 
-async fn revoke(command: &mut Command) -> Result<Started> {
+pub async fn revoke(command: &mut Command) -> Result<Started> {
     let before = command.target().await?;
     let Nothing {} = command.request.body_as()?;
-    let mut key = typed::<Key>(&before)?;
+    start_revocation(&mut command.writer, &before).await
+}
+
+pub async fn start_revocation(writer: &mut Writer, before: &Record) -> Result<Started> {
+    let mut key = typed::<Key>(before)?;
     Key::guard_owner(&key)?;
     key.revision += i64::from(key.state.ended.is_none());
     key.state.end(Ending::Revoked);
-    command.writer.withdraw("revoke", &before, &untyped::<Key>(&key)?).await
+    writer.withdraw("revoke", before, &untyped::<Key>(&key)?).await
 }
 
 async fn lookup(request: Request) -> Result<Response> {
     let LookupRequest { secret } = request.body_as()?;
     let claim = Claim::of_secret::<Key>(Sha256::of(secret.trim()));
     let key = request.plane.store.read().await?.claimant(&claim.value).await?;
-    let key = key.filter(|key| request.caller.can_see(&key.address.namespace));
+    let key = key.filter(|key| request.caller.has(Right::Admin, Place::of(&key.address.namespace)));
     http::show(&request, &key.ok_or_else(|| Error::new(404, "not_found", "no key has this secret"))?.address)
         .await
 }

@@ -2,7 +2,7 @@
 
 pub mod health;
 mod key;
-mod key_commands;
+pub mod key_commands;
 mod model;
 mod namespace;
 pub mod offer;

@@ -1,6 +1,6 @@
 //! What models and routes have in common: callers name either, and a grant names either.
 
-use pult_store::Reader;
+use pult_store::{Reader, Record};
 
 use super::{Model, Route};
 use crate::error::{Findings, Result};
@@ -36,11 +36,15 @@ pub async fn id_of_name(reader: &mut Reader, gateway_name: &str) -> Result<Optio
     Ok(reader.claimant(&name_claim(gateway_name).value).await?.map(|offer| offer.address.id))
 }
 
+pub async fn by_id(reader: &mut Reader, id: &str) -> Result<Option<Record>> {
+    Ok(reader.claimant(&id_claim(id).value).await?)
+}
+
 /// The names of those that exist.
 pub async fn gateway_names(reader: &mut Reader, ids: &[String]) -> Result<Vec<String>> {
     let mut names = Vec::new();
     for id in ids {
-        let offer = reader.claimant(&id_claim(id).value).await?;
+        let offer = by_id(reader, id).await?;
         names.extend(offer.and_then(|offer| offer.spec["gatewayName"].as_str().map(String::from)));
     }
     Ok(names)

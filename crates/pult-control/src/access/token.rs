@@ -2,22 +2,23 @@ use pult_api::resource::Phase;
 use pult_api::secret::{Sha256, TOKEN_PREFIX, random_id};
 use pult_api::snapshot::{Entry, Table, TokenEntry, UserTokenEntry};
 use pult_api::time::Time;
-use pult_store::{Address, Reader};
+use pult_store::{Address, Reader, Record};
 use schemars::JsonSchema;
 use secrecy::SecretString;
 use serde::{Deserialize, Serialize};
 
 use super::key::{CredentialState, KnownSecret};
-use super::{Ending, Namespace};
-use crate::auth::{Caller, Right, Role, Subject, SubjectType};
+use super::{Ending, Namespace, tidy_ids};
+use crate::auth::{Audience, Caller, Credential, Place, Right, Role, Subject, SubjectType};
 use crate::error::{Error, Findings, Result};
 use crate::http::{Command, Confirmation, Endpoint};
 use crate::model::{
-    About, Claim, Creation, Enforced, Kind, Nothing, Reference, Scope, Started, Typed, Writer, blank,
+    About, Claim, Creation, Enforced, Kind, Nothing, Reference, Rights, Scope, Started, Typed, Writer, blank,
     programs, typed, untyped,
 };
 use crate::plane::Plane;
 
+const MOST_GROUPS: usize = 1024;
 const FIRST_ADMIN: &str = "admin";
 /// Outlives the first token, so that a restart does not bring a deleted one back from its file.
 const SEEDED: &str = "admin_seeded";
@@ -29,9 +30,12 @@ pub struct Token;
 #[serde(rename_all = "camelCase")]
 pub struct TokenSpec {
     role: Role,
-    /// Who acts with it. Left out, it is the service named by the token's id.
+    /// Who acts with it. Left out, it is the service named by the token's id, or the user who makes it.
     subject: Option<Subject>,
-    /// Binds an admin or a user to one namespace.
+    /// The groups that its subject counts as a member of. A user's own token has the user's.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    groups: Vec<String>,
+    /// Binds an admin or a user to one namespace. Left out, it is that of the token that makes it.
     namespace: Option<String>,
     /// Left out, it is when the token that makes it expires.
     expires_at: Option<Time>,
@@ -57,16 +61,19 @@ impl Token {
             .map(typed::<Self>)
             .transpose()?;
         Ok(token.filter(|token| token.phase == Phase::Ready && Self::is_user(token)).and_then(|token| {
-            let TokenSpec { role, subject, namespace, expires_at } = token.spec;
-            Some(Caller {
-                token: token.address.id,
-                secret_hash: hash,
-                expires_at,
-                subject: subject?.to_string(),
-                role,
-                namespace,
-            })
+            let TokenSpec { role, subject, groups, namespace, expires_at } = token.spec;
+            let mut caller =
+                Caller::new(Credential::Token { id: token.address.id, hash }, subject?.to_string(), role);
+            (caller.groups, caller.namespace, caller.expires_at) = (groups, namespace, expires_at);
+            Some(caller)
         }))
+    }
+
+    pub async fn start_revocation(writer: &mut Writer, before: &Record) -> Result<Started> {
+        let mut token = typed::<Self>(before)?;
+        token.revision += i64::from(token.state.ended.is_none());
+        token.state.end(Ending::Revoked);
+        writer.withdraw("revoke", before, &untyped::<Self>(&token)?).await
     }
 
     pub async fn was_seeded(plane: &Plane) -> Result<bool> {
@@ -80,8 +87,10 @@ impl Token {
             address.id = random_id(FIRST_ADMIN);
         }
         let subject = Some(Subject { category: SubjectType::Service, id: FIRST_ADMIN.into() });
-        let mut token: Typed<Self> =
-            blank(address, TokenSpec { role: Role::Admin, subject, namespace: None, expires_at: None });
+        let mut token: Typed<Self> = blank(
+            address,
+            TokenSpec { role: Role::Admin, subject, groups: Vec::new(), namespace: None, expires_at: None },
+        );
         token.phase = Phase::Ready;
         Self::accept_secret(&mut token, secret);
         writer
@@ -94,6 +103,7 @@ impl Token {
 
 impl Kind for Token {
     const ABOUT: About = About {
+        rights: Rights::BY_RECORD,
         creation: Creation::WithSecret(TOKEN_PREFIX),
         changeable: false,
         table: Some(Table::Token),
@@ -119,6 +129,8 @@ impl Kind for Token {
             .subject
             .get_or_insert_with(|| Subject { category: SubjectType::Service, id: token.address.id.clone() });
         subject.validate_individual("subject", findings);
+        tidy_ids(&mut spec.groups, "groups", MOST_GROUPS, findings);
+        spec.groups.iter().for_each(|group| findings.require_line(group, "groups"));
         findings.require(
             spec.role != Role::Replica || spec.namespace.is_none(),
             "namespace",
@@ -132,14 +144,60 @@ impl Kind for Token {
     }
 
     fn bound_by(token: &mut Typed<Self>, creator: &Caller) -> Result<()> {
-        match creator.expires_at {
-            Some(end) if *token.spec.expires_at.get_or_insert(end) > end => Err(Error::new(
-                403,
-                "forbidden",
-                format!("a token cannot outlast the one that makes it, which expires at {end}"),
-            )),
+        let forbidden = |detail: String| Err(Error::new(403, "forbidden", detail));
+        let spec = &mut token.spec;
+        if spec.role == Role::Replica {
+            creator.authorize(Right::ChangeInstallation, "")?;
+        }
+        spec.namespace = spec.namespace.take().or(creator.namespace.clone());
+        let is_admin = is_administered_by(spec, creator);
+        if !is_admin {
+            let subject = spec.subject.get_or_insert(creator.subject.parse().map_err(Error::internal)?);
+            let is_own = spec.role == Role::User
+                && subject.to_string() == creator.subject
+                && spec.groups.iter().all(|group| creator.groups.contains(group))
+                && spec.namespace.as_ref().is_none_or(|namespace| creator.can_see(namespace));
+            if !is_own {
+                return forbidden("a token holds no more than its maker; this one needs an admin of its namespace, or of the installation".into());
+            }
+            if spec.groups.is_empty() {
+                spec.groups.clone_from(&creator.groups);
+            }
+        }
+        // A sign-in runs out within the hour, and an admin's right does not.
+        match creator.expires_at.filter(|_| !(is_admin && creator.is_signed_in())) {
+            Some(end) if *spec.expires_at.get_or_insert(end) > end => {
+                forbidden(format!("a token cannot outlast the one that makes it, which expires at {end}"))
+            }
             _ => Ok(()),
         }
+    }
+
+    /// A user may revoke a token of their own, and no admin's or replica's that has their name.
+    fn authorize(token: &Typed<Self>, caller: &Caller) -> Result<()> {
+        if token.spec.role == Role::User || is_administered_by(&token.spec, caller) {
+            return Ok(());
+        }
+        Err(Error::new(
+            403,
+            "forbidden",
+            "this needs an admin of the token's namespace, or of the installation",
+        ))
+    }
+
+    fn audience(token: &Typed<Self>) -> Vec<Audience> {
+        let Some(subject) = &token.spec.subject else { return Vec::new() };
+        let bound = |namespace: &String| {
+            [
+                Audience::OfWithin(subject.to_string(), namespace.clone()),
+                Audience::AdminsOf(namespace.clone()),
+            ]
+        };
+        token.state.audience(subject).into_iter().chain(token.spec.namespace.iter().flat_map(bound)).collect()
+    }
+
+    fn home(token: &Typed<Self>) -> Option<String> {
+        token.spec.namespace.clone()
     }
 
     fn derived(token: &Typed<Self>) -> TokenFacts {
@@ -169,13 +227,18 @@ impl Kind for Token {
 
     /// Only the control plane ever sees a replica's token.
     fn enforced(token: &Typed<Self>) -> Option<Enforced> {
-        let TokenSpec { role, subject, namespace, expires_at } = &token.spec;
+        let TokenSpec { role, subject, groups, namespace, expires_at } = &token.spec;
         let (hash, namespace) = (token.private.secret.as_ref()?.hash, namespace.clone());
         let token = TokenEntry { hash, namespace, expires_at: *expires_at };
         match role {
             Role::Admin => Some(Entry::Token(token).into()),
             Role::User => Some(
-                Entry::UserToken(UserTokenEntry { token, subject: subject.as_ref()?.to_string() }).into(),
+                Entry::UserToken(UserTokenEntry {
+                    token,
+                    subject: subject.as_ref()?.to_string(),
+                    groups: groups.clone(),
+                })
+                .into(),
             ),
             Role::Replica => None,
         }
@@ -195,7 +258,7 @@ impl Kind for Token {
 
     fn endpoints() -> Vec<Endpoint> {
         vec![
-            Endpoint::command("POST /tokens/{id}:revoke", Right::ChangeInstallation, |command| {
+            Endpoint::command("POST /tokens/{id}:revoke", Right::SignedIn, |command| {
                 Box::pin(revoke(command))
             })
             .summary("Revoke a token")
@@ -207,8 +270,9 @@ impl Kind for Token {
 async fn revoke(command: &mut Command) -> Result<Started> {
     let before = command.target().await?;
     let Nothing {} = command.request.body_as()?;
-    let mut token = typed::<Token>(&before)?;
-    token.revision += i64::from(token.state.ended.is_none());
-    token.state.end(Ending::Revoked);
-    command.writer.withdraw("revoke", &before, &untyped::<Token>(&token)?).await
+    Token::start_revocation(&mut command.writer, &before).await
+}
+
+fn is_administered_by(spec: &TokenSpec, caller: &Caller) -> bool {
+    caller.has(Right::Admin, spec.namespace.as_deref().map_or(Place::Installation, Place::Namespace))
 }

@@ -1,5 +1,6 @@
 //! The kind. Its commands are in `commands`.
 
+use futures_util::future::BoxFuture;
 use pult_api::agent::PublicationState;
 use pult_api::snapshot::{AgentEntry, Entry, Table};
 use pult_engine::Program;
@@ -8,12 +9,12 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::deployment::{Deployment, Publication};
-use super::{Secret, Source, commands, logs, publish, unpublish, version, watch};
+use super::{Secret, Source, commands, logs, ownership, publish, unpublish, version, watch};
 use crate::access::tidy_name;
-use crate::auth::Subject;
-use crate::error::{Findings, Result};
+use crate::auth::{Audience, Caller, Place, Right, Subject};
+use crate::error::{Error, Findings, Result};
 use crate::http::Endpoint;
-use crate::model::{About, Claim, Enforced, Kind, Nothing, Reference, Scope, Typed, save};
+use crate::model::{About, Claim, Enforced, Kind, Nothing, Reference, Rights, Scope, Typed, Writer, save};
 use crate::plane::Plane;
 
 const LONGEST_DESCRIPTION: usize = 4096;
@@ -32,7 +33,8 @@ pub struct AgentSpec {
     display_name: String,
     #[serde(default)]
     description: String,
-    /// It may call the agent, and decides which secrets the agent gets. `:transfer-owner` changes it.
+    /// It may call and manage the agent, and decides which secrets the agent gets. A publisher's agent
+    /// is their own. `:transfer-owner` changes it.
     pub owner: Option<Subject>,
 }
 
@@ -61,6 +63,7 @@ impl Agent {
 
 impl Kind for Agent {
     const ABOUT: About = About {
+        rights: Rights { see: Right::SignedIn, create: Right::Publish, change: Right::OwnAgent },
         deletable: false,
         takes_parent: false,
         immutable: &["owner"],
@@ -91,6 +94,26 @@ impl Kind for Agent {
         if let Some(owner) = &spec.owner {
             owner.validate_individual("owner", findings);
         }
+    }
+
+    /// An agent gets its owner's secrets, so only an admin may make one for somebody else.
+    fn bound_by(agent: &mut Typed<Self>, creator: &Caller) -> Result<()> {
+        if creator.has(Right::Admin, Place::of(&agent.address.namespace)) {
+            return Ok(());
+        }
+        let own: Subject = creator.subject.parse().map_err(Error::internal)?;
+        if *agent.spec.owner.get_or_insert(own.clone()) == own {
+            return Ok(());
+        }
+        Err(Error::new(403, "forbidden", "only an admin may make an agent for another owner"))
+    }
+
+    fn audience(agent: &Typed<Self>) -> Vec<Audience> {
+        vec![Audience::CallersOf(agent.address.id.clone())]
+    }
+
+    fn accompany<'a>(writer: &'a mut Writer, agent: &'a Typed<Self>, _: bool) -> BoxFuture<'a, Result<()>> {
+        Box::pin(ownership::follow_agent(writer, agent))
     }
 
     fn references(agent: &Typed<Self>) -> Vec<Reference> {

@@ -12,7 +12,7 @@ use super::deployment::Stage;
 use super::gates::Gates;
 use super::publish::{self, Publish};
 use super::unpublish::{self, Reason, Unpublish};
-use super::{Agent, Secret, Version, watch, workload};
+use super::{Agent, Secret, Version, ownership, watch, workload};
 use crate::auth::{Right, Subject};
 use crate::error::{Error, Findings, Result};
 use crate::http::{Command, Endpoint, Request};
@@ -53,28 +53,32 @@ struct TransferRequest {
 
 pub fn endpoints() -> Vec<Endpoint> {
     vec![
-        Endpoint::command("POST /agents/{id}:publish", Right::Admin, |command| Box::pin(publish(command)))
-            .summary("Publish a version. The old one serves until the new one is selected")
-            .takes::<Publish>(),
-        Endpoint::command("POST /agents/{id}:rollback", Right::Admin, |command| Box::pin(rollback(command)))
-            .summary("Publish an earlier version again")
-            .takes::<RollbackRequest>(),
-        Endpoint::command("POST /agents/{id}:unpublish", Right::Admin, |command| {
+        Endpoint::command("POST /agents/{id}:publish", Right::PublishAgent, |command| {
+            Box::pin(publish(command))
+        })
+        .summary("Publish a version. The old one serves until the new one is selected")
+        .takes::<Publish>(),
+        Endpoint::command("POST /agents/{id}:rollback", Right::PublishAgent, |command| {
+            Box::pin(rollback(command))
+        })
+        .summary("Publish an earlier version again")
+        .takes::<RollbackRequest>(),
+        Endpoint::command("POST /agents/{id}:unpublish", Right::OwnAgent, |command| {
             Box::pin(unpublish(command))
         })
         .summary("Withdraw an agent's route, key and workload")
         .takes::<UnpublishRequest>(),
-        Endpoint::command("POST /agents/{id}:revalidate", Right::Admin, |command| {
+        Endpoint::command("POST /agents/{id}:revalidate", Right::PublishAgent, |command| {
             Box::pin(revalidate(command))
         })
         .summary("Observe every gate again, and end a suspension if they pass")
         .takes::<RevalidateRequest>(),
-        Endpoint::command("POST /agents/{id}:transfer-owner", Right::Admin, |command| {
+        Endpoint::command("POST /agents/{id}:transfer-owner", Right::OwnAgent, |command| {
             Box::pin(transfer(command))
         })
         .summary("Give an agent another owner, or none")
         .takes::<TransferRequest>(),
-        Endpoint::query("GET /agents/{id}/status", Right::Admin, |request| Box::pin(status(request)))
+        Endpoint::query("GET /agents/{id}/status", Right::OwnAgent, |request| Box::pin(status(request)))
             .summary("Read an agent's publication state and gates")
             .answers::<AgentStatus>(200),
     ]
@@ -178,27 +182,14 @@ async fn revalidate(command: &mut Command) -> Result<Started> {
     start_job(command, "revalidate", (before, agent), &watch::revalidation(), input).await
 }
 
-/// It takes the old owner's rights away, and so is a withdrawal.
 async fn transfer(command: &mut Command) -> Result<Started> {
-    let (before, mut agent) = target(command).await?;
+    let (_, agent) = target(command).await?;
     let TransferRequest { owner } = command.request.body_as()?;
     let mut findings = Findings::default();
     findings.require(command.request.body.contains_key("owner"), "owner", "is required; null means none");
     owner.iter().for_each(|owner| owner.validate_individual("owner", &mut findings));
     findings.into_result()?;
-    for deployment in agent.private.deployments.iter().filter(|it| it.stage != Stage::Retiring) {
-        let refusal =
-            Secret::refusal(&mut command.writer.tx, &agent.address, owner.as_ref(), &deployment.secret_ids);
-        if let Some(reason) = refusal.await? {
-            return Err(Error::conflict(
-                "secret_not_granted",
-                format!("{reason}; or unpublish the agent first"),
-            ));
-        }
-    }
-    agent.revision += i64::from(agent.spec.owner != owner);
-    agent.spec.owner = owner;
-    command.writer.withdraw("transfer_owner", &before, &untyped::<Agent>(&agent)?).await
+    ownership::transfer(&mut command.writer, agent, owner).await
 }
 
 async fn status(request: Request) -> Result<Response> {

@@ -65,7 +65,7 @@ impl Log {
 }
 
 pub fn endpoint() -> Endpoint {
-    Endpoint::query("GET /agents/{id}/logs", Right::Admin, |request| Box::pin(lines(request)))
+    Endpoint::query("GET /agents/{id}/logs", Right::OwnAgent, |request| Box::pin(lines(request)))
         .summary("Read the latest lines of an agent's workload")
         .parameter(
             "cursor",

@@ -5,10 +5,11 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::access::{DesiredState, Tier, offer, tidy_ids};
+use crate::auth::Right;
 use crate::error::{Findings, Result};
 use crate::model::{
-    About, Creation, Enforced, Kind, Nothing, Reference, SINGLETON_ID, Scope, Typed, Writer, blank, programs,
-    untyped,
+    About, Creation, Enforced, Kind, Nothing, Reference, Rights, SINGLETON_ID, Scope, Typed, Writer, blank,
+    programs, untyped,
 };
 
 const MOST_MODELS: usize = 256;
@@ -69,6 +70,7 @@ impl Policy {
 
 impl Kind for Policy {
     const ABOUT: About = About {
+        rights: Rights::of(Scope::Shared).seen_by(Right::Publish),
         creation: Creation::Singleton,
         deletable: false,
         takes_parent: false,

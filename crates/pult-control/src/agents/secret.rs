@@ -7,9 +7,8 @@ use schemars::JsonSchema;
 use secrecy::SecretString;
 use serde::{Deserialize, Serialize};
 
-use super::relationship::{Relation, Relationship};
 use super::watch;
-use crate::auth::Subject;
+use crate::auth::{Relation, Relationship, RelationshipSpec, Subject};
 use crate::error::{Findings, Result};
 use crate::model::programs::Attempt;
 use crate::model::{About, Kind, Nothing, Scope, Typed, admission, fetch, write_only};
@@ -55,7 +54,12 @@ impl Secret {
             let Some(owner) = owner else {
                 return Ok(Some(format!("{agent} needs {secret}, and has no owner who could use it")));
             };
-            if !Relationship::holds(reader, &secret, Relation::User, owner).await? {
+            let wanted = RelationshipSpec {
+                resource: format!("secret:{id}"),
+                relation: Relation::User,
+                subject: owner.to_string(),
+            };
+            if Relationship::find(reader, &agent.namespace, &wanted).await?.is_none() {
                 let cure = format!("{{resource: \"secret:{id}\", relation: user, subject: \"{owner}\"}}");
                 return Ok(Some(format!("{owner} may not use {secret}; that takes the relationship {cure}")));
             }

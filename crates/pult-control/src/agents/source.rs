@@ -1,15 +1,19 @@
+use std::collections::BTreeSet;
+
 use pult_api::problem::FieldError;
 use pult_api::secret::Sha256;
 use pult_flow::{Engine, Finding, Flow, VariableUse};
-use pult_store::{Address, Record};
+use pult_store::Address;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::auth::Right;
+use crate::auth::{Audience, Place, Right};
 use crate::error::{Error, Findings, Result};
 use crate::http::{Command, Endpoint, Request};
-use crate::model::{About, Creation, Kind, Nothing, Scope, Started, admission, blank, commands};
+use crate::model::{
+    About, Creation, Kind, Nothing, Rights, Scope, Started, Typed, admission, blank, commands, typed, untyped,
+};
 
 pub struct Source;
 
@@ -43,6 +47,13 @@ pub struct ModelNode {
     pub model: Option<String>,
 }
 
+#[derive(Default, Serialize, Deserialize)]
+pub struct Uploads {
+    /// Those who sent it and are no admins.
+    #[serde(default)]
+    publishers: BTreeSet<String>,
+}
+
 impl Source {
     pub fn address(namespace: &str, id: &str) -> Address {
         Address::new(Self::ABOUT.collection, namespace, id)
@@ -55,6 +66,7 @@ impl Source {
 
 impl Kind for Source {
     const ABOUT: About = About {
+        rights: Rights::of(Scope::Namespace).seen_by(Right::Publish),
         creation: Creation::Special,
         changeable: false,
         columns: &[("NAME", "/name"), ("ENGINE", "/engine"), ("BYTES", "/size")],
@@ -63,12 +75,16 @@ impl Kind for Source {
 
     type Spec = SourceSpec;
     type State = Nothing;
-    type Private = Nothing;
+    type Private = Uploads;
     type Derived = Nothing;
+
+    fn audience(source: &Typed<Self>) -> Vec<Audience> {
+        source.private.publishers.iter().cloned().map(Audience::Of).collect()
+    }
 
     fn endpoints() -> Vec<Endpoint> {
         vec![
-            Endpoint::command("POST /sources", Right::Admin, |command| Box::pin(upload(command)))
+            Endpoint::command("POST /sources", Right::Publish, |command| Box::pin(upload(command)))
                 .summary("Upload a flow, as Langflow exports it")
                 .takes_shape(Box::new(|_| json!({"type": "object"})))
                 .limited_to(|limits| limits.flow_bytes)
@@ -129,12 +145,16 @@ async fn upload(Command { request, writer }: &mut Command) -> Result<Started> {
     }
     // Uploading it again also mends a stored copy that has been damaged.
     writer.tx.put_content(&address, &request.content).await?;
+    let publisher = Some(request.caller.subject.clone())
+        .filter(|_| !request.caller.has(Right::Admin, Place::of(&request.namespace)));
     if let Some(known) = known {
         // A later release may run natively what needed lfx before.
-        let again = Record { spec: serde_json::to_value(spec)?, ..known.clone() };
-        return commands::start_change(writer, "create", &known, again).await;
+        let mut again = Typed::<Source> { spec, ..typed::<Source>(&known)? };
+        again.private.publishers.extend(publisher);
+        return commands::start_change(writer, "create", &known, untyped::<Source>(&again)?).await;
     }
-    let record = Record { state: json!({}), ..blank(address, serde_json::to_value(spec)?) };
+    let private = Uploads { publishers: publisher.into_iter().collect() };
+    let record = untyped::<Source>(&Typed::<Source> { private, ..blank::<_, _, Uploads>(address, spec) })?;
     admission::admit(&mut writer.tx, &record, None, Findings::default()).await?;
     commands::start_creation(writer, &record).await
 }

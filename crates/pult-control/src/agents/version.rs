@@ -9,12 +9,12 @@ use super::source::Variable;
 use super::{Agent, Policy, Secret, Source};
 use crate::access::offer::{self, gateway_names};
 use crate::access::{DesiredState, Tier};
-use crate::auth::Right;
+use crate::auth::{Audience, Place, Right};
 use crate::error::{Error, Findings, Result};
 use crate::http::{self, Command, Endpoint, Request};
 use crate::model::{
-    About, Creation, Kind, Nothing, Reference, Scope, Started, Typed, admission, blank, commands, document,
-    erase, fetch, untyped,
+    About, Creation, Kind, Nothing, Reference, Rights, Scope, Started, Typed, admission, blank, commands,
+    document, erase, fetch, untyped,
 };
 
 const AGENT_LABEL: &str = "pult.dev/agent";
@@ -72,7 +72,7 @@ impl Version {
         if version.private.engine == Engine::Native {
             return Ok(());
         }
-        if request.caller.authorize(Right::ChangeInstallation).is_err() {
+        if !request.caller.has(Right::ChangeInstallation, Place::Installation) {
             let detail = "this flow runs on lfx, which only an admin who is bound to no namespace may start";
             return Err(Error::new(403, "forbidden", detail));
         }
@@ -106,6 +106,7 @@ impl Version {
 
 impl Kind for Version {
     const ABOUT: About = About {
+        rights: Rights::of(Scope::Namespace).seen_by(Right::SignedIn),
         creation: Creation::Special,
         changeable: false,
         deletable: false,
@@ -123,6 +124,10 @@ impl Kind for Version {
     type State = Nothing;
     type Private = Frozen;
     type Derived = Frozen;
+
+    fn audience(version: &Typed<Self>) -> Vec<Audience> {
+        vec![Audience::OwnerOf(version.spec.agent_id.clone())]
+    }
 
     fn derived(version: &Typed<Self>) -> Frozen {
         version.private.clone()
@@ -145,13 +150,15 @@ impl Kind for Version {
 /// They stand under their agent's path.
 pub fn endpoints() -> Vec<Endpoint> {
     vec![
-        Endpoint::command("POST /agents/{id}/versions", Right::Admin, |command| Box::pin(create(command)))
-            .summary("Make a version of an agent from a source")
-            .takes::<VersionRequest>(),
-        Endpoint::query("GET /agents/{id}/versions", Right::Admin, |request| Box::pin(list(request)))
+        Endpoint::command("POST /agents/{id}/versions", Right::PublishAgent, |command| {
+            Box::pin(create(command))
+        })
+        .summary("Make a version of an agent from a source")
+        .takes::<VersionRequest>(),
+        Endpoint::query("GET /agents/{id}/versions", Right::OwnAgent, |request| Box::pin(list(request)))
             .summary("List an agent's versions")
             .lists(erase::<Version>()),
-        Endpoint::query("GET /agents/{id}/versions/{version}", Right::Admin, |request| {
+        Endpoint::query("GET /agents/{id}/versions/{version}", Right::OwnAgent, |request| {
             Box::pin(get(request))
         })
         .summary("Read one version of an agent")
@@ -161,7 +168,7 @@ pub fn endpoints() -> Vec<Endpoint> {
 
 async fn list(request: Request) -> Result<Response> {
     let agent = fetch::<Agent>(&mut request.plane.store.read().await?, &request.address()?).await?;
-    http::list_matching(request, Version::ABOUT.collection, Some((AGENT_LABEL, &agent.address.id))).await
+    http::list_matching(request, erase::<Version>(), Some(Audience::OwnerOf(agent.address.id))).await
 }
 
 async fn get(request: Request) -> Result<Response> {

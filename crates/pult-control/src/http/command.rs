@@ -12,7 +12,6 @@ use serde::{Deserialize, Serialize};
 
 use super::endpoint::CommandFn;
 use super::{Confirmation, Endpoint, Request, body, confirmed};
-use crate::auth;
 use crate::error::{Error, Result};
 use crate::model::{Writer, view};
 use crate::plane::Plane;
@@ -24,10 +23,12 @@ pub struct Command {
 }
 
 impl Command {
-    /// The resource that the path names.
+    /// The resource that the path names, if the caller may see and change it.
     pub async fn target(&mut self) -> Result<Record> {
         let address = self.request.address()?;
-        self.writer.tx.get(&address).await?.ok_or_else(|| Error::not_found(&address))
+        let record = self.request.caller.reveal(&address, self.writer.tx.get(&address).await?)?;
+        self.request.kind()?.authorize(&record, &self.request.caller)?;
+        Ok(record)
     }
 }
 
@@ -108,11 +109,11 @@ async fn commit(endpoint: &Endpoint, handler: CommandFn, mut request: Request) -
             .map_err(Error::internal)??;
     }
 
-    // A token's id can be used again after it is deleted. Its hash cannot.
-    let memo = Memo { caller: format!("token:{:.32}", request.caller.secret_hash), key, digest };
+    let memo = Memo { caller: request.caller.fingerprint(), key, digest };
     let mut writer = Writer::for_caller(&request.plane, &request.caller).await?;
-    // The token may have been revoked while the body was arriving.
-    auth::confirm(&mut writer.tx, &request.caller).await?;
+    // The token or a right may have been withdrawn while the body was arriving.
+    request.caller = request.caller.as_of(&mut writer.tx).await?;
+    endpoint.admit(&request.caller, &request.namespace, request.path.first().map(String::as_str))?;
     if let Some(first) = writer.tx.remembered(&memo.caller, &memo.key).await? {
         if first.request != memo.digest {
             return Err(Error::conflict(

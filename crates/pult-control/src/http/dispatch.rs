@@ -15,69 +15,78 @@ use pult_api::API_ROOT;
 use pult_api::selector::{ID_RULE, is_id};
 
 use super::endpoint::Handler;
-use super::{Endpoint, Request, body, command, docs, openapi};
+use super::{ENDPOINTS, Endpoint, Request, body, command, docs, openapi};
 use crate::auth;
 use crate::error::{Error, Result};
+use crate::model::document::Fields;
 use crate::plane::Plane;
 
-struct Api {
-    plane: Arc<Plane>,
-    endpoints: Vec<Endpoint>,
-}
-
 pub fn router(plane: Arc<Plane>) -> Router {
-    let endpoints = super::endpoints();
-    let document = Bytes::from(openapi::document(&endpoints).to_string());
+    let document = Bytes::from(openapi::document(&ENDPOINTS).to_string());
     Router::new()
         .route(
             &format!("{API_ROOT}/openapi.json"),
             get(|| async { ([(header::CONTENT_TYPE, "application/json")], document) }),
         )
         .route(&format!("{API_ROOT}/{{*path}}"), any(handle))
-        .with_state(Arc::new(Api { plane, endpoints }))
+        .with_state(plane)
         .merge(docs::router())
 }
 
-async fn handle(State(api): State<Arc<Api>>, request: axum::extract::Request) -> Response {
+async fn handle(State(plane): State<Arc<Plane>>, request: axum::extract::Request) -> Response {
     let (parts, mut incoming) = request.into_parts();
-    let mut response = dispatch(&api, parts, &mut incoming).await.into_response();
+    let mut response = dispatch(&plane, parts, &mut incoming).await.into_response();
     pult_net::discard_body(incoming);
     response.headers_mut().insert(header::CACHE_CONTROL, HeaderValue::from_static("no-store"));
     response
 }
 
-async fn dispatch(api: &Api, parts: Parts, incoming: &mut Body) -> Result<Response> {
+async fn dispatch(plane: &Arc<Plane>, parts: Parts, incoming: &mut Body) -> Result<Response> {
     let secret =
         pult_api::secret::bearer(parts.headers.get(header::AUTHORIZATION).map(HeaderValue::as_bytes));
     let secret = secret
         .ok_or_else(|| Error::new(401, "unauthenticated", "send a token as `Authorization: Bearer cpt_…`"))?;
-    let caller = auth::authenticate(&api.plane, secret).await?;
+    let caller = auth::authenticate(plane, secret).await?;
 
     // Many clients escape the colon before a verb.
     let path =
         parts.uri.path().strip_prefix(API_ROOT).unwrap_or_default().replace("%3A", ":").replace("%3a", ":");
     let candidates: Vec<_> =
-        api.endpoints.iter().filter_map(|endpoint| Some((endpoint, endpoint.capture(&path)?))).collect();
+        ENDPOINTS.iter().filter_map(|endpoint| Some((endpoint, endpoint.capture(&path)?))).collect();
     let Some((endpoint, values)) =
         candidates.iter().find(|(endpoint, _)| endpoint.method == parts.method.as_str())
     else {
         return Ok(unrouted(candidates.iter().map(|(endpoint, _)| endpoint.method.as_str()).collect()));
     };
-    caller.authorize(endpoint.right)?;
-
-    let limits = &api.plane.settings.limits;
-    let content = body::read(incoming, (endpoint.body_limit)(limits)).await?;
     let mut request = Request {
-        plane: Arc::clone(&api.plane),
+        plane: Arc::clone(plane),
         namespace: String::new(),
         path: values.iter().map(|value| percent_decode_str(value).decode_utf8_lossy().into_owned()).collect(),
-        query: query_of(endpoint, parts.uri.query().unwrap_or_default())?,
+        query: form_urlencoded::parse(parts.uri.query().unwrap_or_default().as_bytes())
+            .into_owned()
+            .collect(),
         headers: parts.headers,
-        body: body::parse(if endpoint.is_for_replicas { b"" } else { &content }, limits.json_depth)?,
-        content,
+        body: Fields::new(),
+        content: Bytes::new(),
         kind: endpoint.kind,
         caller,
     };
+    let located = locate(endpoint, &mut request);
+    // The handler takes the request, and a refusal must still say whose it was.
+    let asked = request.clone();
+    match async {
+        located?;
+        serve(endpoint, request, incoming).await
+    }
+    .await
+    {
+        Err(error) => Err(refused(endpoint, &asked, error).await),
+        answer => answer,
+    }
+}
+
+/// Checks the names in the address, and enters its namespace.
+fn locate(endpoint: &Endpoint, request: &mut Request) -> Result<()> {
     if request.path.first().is_some_and(|id| !is_id(id)) {
         return Err(Error::new(404, "not_found", format!("nothing has this id: an id {ID_RULE}")));
     }
@@ -87,29 +96,42 @@ async fn dispatch(api: &Api, parts: Parts, incoming: &mut Body) -> Result<Respon
     if endpoint.in_namespace {
         request.namespace = request.caller.enter(request.parameter("namespace"))?;
     }
+    Ok(())
+}
+
+async fn serve(endpoint: &Endpoint, mut request: Request, incoming: &mut Body) -> Result<Response> {
+    endpoint.admit(&request.caller, &request.namespace, request.path.first().map(String::as_str))?;
+    check_query(endpoint, &request.query)?;
+    let limits = request.plane.settings.limits;
+    request.content = body::read(incoming, (endpoint.body_limit)(&limits)).await?;
+    request.body =
+        body::parse(if endpoint.is_for_replicas { b"" } else { &request.content }, limits.json_depth)?;
     match endpoint.handler {
         Handler::Query(handler) => handler(request).await,
         Handler::Command(handler) => command::execute(endpoint, handler, request).await,
     }
 }
 
+/// Every error of a known route passes here. `asked` has no body, and its path may be any text.
+async fn refused(_endpoint: &Endpoint, _asked: &Request, error: Error) -> Error {
+    error
+}
+
 /// A misspelt filter would silently match everything, so an unknown parameter is refused.
-fn query_of(endpoint: &Endpoint, query: &str) -> Result<Vec<(String, String)>> {
+fn check_query(endpoint: &Endpoint, query: &[(String, String)]) -> Result<()> {
     let known: Vec<_> = endpoint.parameters.iter().map(|&(name, _)| name).chain(["namespace"]).collect();
-    let mut pairs: Vec<(String, String)> = Vec::new();
-    for (name, value) in form_urlencoded::parse(query.as_bytes()).into_owned() {
+    for (index, (name, _)) in query.iter().enumerate() {
         if !known.contains(&name.as_str()) {
             return Err(Error::invalid(
                 &format!("{name:.100}"),
                 format!("unknown parameter; this route takes {}", known.join(", ")),
             ));
         }
-        if pairs.iter().any(|(earlier, _)| *earlier == name) {
-            return Err(Error::invalid(&name, "is given twice; put commas between several values"));
+        if query[..index].iter().any(|(earlier, _)| earlier == name) {
+            return Err(Error::invalid(name, "is given twice; put commas between several values"));
         }
-        pairs.push((name, value));
     }
-    Ok(pairs)
+    Ok(())
 }
 
 fn unrouted(methods: Vec<&str>) -> Response {
@@ -130,6 +152,6 @@ impl IntoResponse for Error {
         if status == StatusCode::UNAUTHORIZED {
             headers.insert(header::WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
         }
-        (status, headers, axum::Json(self.0)).into_response()
+        (status, headers, axum::Json(self.into_problem())).into_response()
     }
 }

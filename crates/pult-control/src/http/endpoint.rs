@@ -3,12 +3,13 @@
 use axum::response::Response;
 use futures_util::future::BoxFuture;
 use pult_api::resource::Accepted;
+use pult_store::Address;
 use schemars::{JsonSchema, SchemaGenerator};
 use serde_json::Value;
 
 use super::{Command, Confirmation, Request};
-use crate::auth::Right;
-use crate::error::Result;
+use crate::auth::{Caller, Place, Right, Role};
+use crate::error::{Error, Result};
 use crate::model::{AnyKind, Started};
 use crate::plane::Limits;
 
@@ -152,6 +153,20 @@ impl Endpoint {
 
     pub fn shows(self, kind: &'static dyn AnyKind) -> Self {
         Self { answer: (200, Some(Box::new(move |_| super::schemas::resource_of(kind)))), ..self }
+    }
+
+    /// Why the caller may use the route, or else the refusal.
+    pub(super) fn admit(&self, caller: &Caller, namespace: &str, id: Option<&str>) -> Result<String> {
+        let place = if self.in_namespace { Place::Namespace(namespace) } else { Place::Anywhere };
+        caller.decide(self.right, place, id).map_err(|refusal| match self.kind.zip(id) {
+            // What the caller may not see is not there.
+            Some((kind, id))
+                if self.method == "GET" && caller.role != Role::Replica && self.right != Right::OwnAgent =>
+            {
+                Error::hidden(&Address::new(kind.about().collection, namespace, id))
+            }
+            _ => refusal,
+        })
     }
 
     /// The values of the path's placeholders, if this is the endpoint's path.

@@ -8,31 +8,37 @@ use pult_api::operation::Operation;
 use pult_api::resource::Page;
 use pult_api::time::Time;
 use pult_engine::Journal;
+use pult_store::{Address, OperationFilter};
 use tokio::time::Instant;
 
 use super::paging::Paging;
 use super::{Command, Endpoint, Request};
-use crate::auth::Right;
+use crate::agents::Agent;
+use crate::auth::{Caller, Place, Right};
 use crate::error::{Error, Result};
+use crate::model::Kind as _;
 use crate::model::programs::Change;
-use crate::model::{AuditEntry, Started, view};
+use crate::model::{AuditEntry, Started, commands, view};
 
 const LONGEST_WAIT: f64 = 300.0;
 
 pub fn endpoints() -> Vec<Endpoint> {
     vec![
-        Endpoint::query("GET /operations", Right::Admin, |request| Box::pin(list(request)))
-            .summary("List operations, newest first")
+        Endpoint::query("GET /operations", Right::SignedIn, |request| Box::pin(list(request)))
+            .summary("List operations, newest first. Anyone but an admin sees those that they requested")
+            .parameter("resource", "Only those on `<collection>/<id>`. An agent's owner sees all of its own.")
             .paged()
             .answers::<Page<Operation>>(200),
-        Endpoint::query("GET /operations/{id}", Right::Admin, |request| Box::pin(get(request)))
+        Endpoint::query("GET /operations/{id}", Right::SignedIn, |request| Box::pin(get(request)))
             .summary("Read an operation, or wait for it")
             .parameter("wait", "Seconds to wait for its end. More than 300 count as 300.")
             .parameter("changedSince", "With `wait`: answer as soon as `updatedAt` is later than this.")
             .answers::<Operation>(200),
-        Endpoint::command("POST /operations/{id}:cancel", Right::Admin, |command| Box::pin(cancel(command)))
-            .summary("Cancel an operation, which then undoes its steps"),
-        Endpoint::query("GET /audit", Right::Admin, |request| Box::pin(audit(request)))
+        Endpoint::command("POST /operations/{id}:cancel", Right::SignedIn, |command| {
+            Box::pin(cancel(command))
+        })
+        .summary("Cancel an operation, which then undoes its steps"),
+        Endpoint::query("GET /audit", Right::ReadAudit, |request| Box::pin(audit(request)))
             .summary("List commands, newest first")
             .paged()
             .answers::<Page<AuditEntry>>(200),
@@ -56,23 +62,43 @@ fn present(journal: Journal) -> Operation {
     }
 }
 
-/// History spans the installation, unless the request or the token names a namespace.
-fn scope(request: &Request) -> Result<Option<String>> {
-    let asked = request.parameter("namespace").or(request.caller.namespace.as_deref());
-    asked.map(|namespace| request.caller.enter(Some(namespace))).transpose()
+/// Whether the caller sees what anyone does to this resource.
+fn oversees(caller: &Caller, namespace: &str, resource: Option<&Address>) -> bool {
+    let agent = resource.filter(|resource| resource.collection == Agent::ABOUT.collection);
+    caller.decide(Right::OwnAgent, Place::of(namespace), agent.map(|agent| agent.id.as_str())).is_ok()
+}
+
+fn sees(caller: &Caller, Journal { request, .. }: &Journal) -> bool {
+    let is_requester = request.requester == caller.subject && caller.can_see(request.namespace());
+    is_requester || oversees(caller, request.namespace(), Some(&request.resource))
 }
 
 fn visible(request: &Request, journal: Option<Journal>) -> Result<Journal> {
-    let journal = journal.filter(|journal| request.caller.can_see(&journal.request.resource.namespace));
-    journal
-        .ok_or_else(|| Error::new(404, "not_found", format!("operations/{} does not exist", request.path[0])))
+    let address = Address::new("operations", "", &request.path[0]);
+    let journal = journal.ok_or_else(|| Error::not_found(&address))?;
+    if sees(&request.caller, &journal) { Ok(journal) } else { Err(Error::hidden(&address)) }
 }
 
+/// It spans the installation, unless the request or the token names a namespace.
 async fn list(request: Request) -> Result<Response> {
-    let (paging, scope) = (Paging::<i64>::of(&request)?, scope(&request)?);
+    let (paging, named) = (Paging::<i64>::of(&request)?, request.named_namespace()?);
+    let entered = request.caller.enter(named.as_deref())?;
+    let resource = request.parameter_with("resource", |text| {
+        commands::parse_parent(text, &entered).ok_or("must be <collection>/<id>")
+    })?;
+    let namespace = match &resource {
+        Some(resource) if !resource.namespace.is_empty() => Some(entered),
+        Some(_) => request.caller.namespace.clone(),
+        None => named,
+    };
+    let sees_all = oversees(&request.caller, namespace.as_deref().unwrap_or_default(), resource.as_ref());
+    let filter = OperationFilter {
+        namespace,
+        resource,
+        requester: (!sees_all).then(|| request.caller.subject.clone()),
+    };
     let before = paging.after.unwrap_or(i64::MAX);
-    let rows =
-        request.plane.store.read().await?.operations(scope.as_deref(), before, paging.to_fetch()).await?;
+    let rows = request.plane.store.read().await?.operations(&filter, before, paging.to_fetch()).await?;
     Ok(Json(paging.page(&rows, |row| row.sequence, |row| Ok(present(pult_engine::parse(row)?)))?)
         .into_response())
 }
@@ -86,9 +112,7 @@ async fn get(request: Request) -> Result<Response> {
     let since = request.parameter_with("changedSince", str::parse::<Time>)?.unwrap_or(Time::NEVER);
     let (plane, id) = (&request.plane, &request.path[0]);
     let is_due = |journal: &Journal| {
-        journal.updated_at > since
-            || plane.draining.is_cancelled()
-            || !request.caller.can_see(&journal.request.resource.namespace)
+        journal.updated_at > since || plane.draining.is_cancelled() || !sees(&request.caller, journal)
     };
     let journal = pult_engine::wait_for(&plane.store, id, Instant::now() + wait, is_due).await?;
     Ok(Json(present(visible(&request, journal)?)).into_response())
@@ -97,6 +121,10 @@ async fn get(request: Request) -> Result<Response> {
 async fn cancel(Command { request, writer }: &mut Command) -> Result<Started> {
     let mut journal = visible(request, pult_engine::load(&mut writer.tx, &request.path[0]).await?)?;
     let address = journal.request.resource.clone();
+    // An undo changes the resource, whoever asked for what it undoes.
+    if let Some(record) = writer.tx.get(&address).await? {
+        request.caller.authorize_change(&record)?;
+    }
     if journal.request.is_withdrawal {
         return Err(Error::conflict(
             "withdrawal_not_cancellable",
@@ -124,7 +152,7 @@ async fn cancel(Command { request, writer }: &mut Command) -> Result<Started> {
 }
 
 async fn audit(request: Request) -> Result<Response> {
-    let (paging, scope) = (Paging::<i64>::of(&request)?, scope(&request)?);
+    let (paging, scope) = (Paging::<i64>::of(&request)?, request.reach(Right::ReadAudit)?);
     let before = paging.after.unwrap_or(i64::MAX);
     let rows = request.plane.store.read().await?.audit(scope.as_deref(), before, paging.to_fetch()).await?;
     let entry = |(sequence, document): &(i64, String)| {

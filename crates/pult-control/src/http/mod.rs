@@ -6,6 +6,7 @@ mod confirmed;
 mod dispatch;
 mod docs;
 mod endpoint;
+mod explain;
 mod history;
 mod openapi;
 mod paging;
@@ -20,12 +21,15 @@ pub use confirmed::Confirmation;
 pub use dispatch::router;
 pub use endpoint::Endpoint;
 pub use request::Request;
-pub use resources::{list_matching, right_to_change, show};
+pub use resources::{list_matching, show};
+
+static ENDPOINTS: std::sync::LazyLock<Vec<Endpoint>> = std::sync::LazyLock::new(endpoints);
 
 fn endpoints() -> Vec<Endpoint> {
     let mut endpoints: Vec<_> =
         crate::kinds::ALL.iter().flat_map(|&kind| resources::endpoints(kind)).collect();
-    endpoints.extend([resources::kinds_endpoint(), plans::endpoint()]);
+    endpoints.extend([resources::kinds_endpoint(), plans::endpoint(), explain::endpoint()]);
+    endpoints.extend(crate::people::endpoints());
     endpoints.extend(history::endpoints());
     endpoints.extend(crate::agents::recovery_endpoints());
     endpoints.extend(crate::usage::endpoints());

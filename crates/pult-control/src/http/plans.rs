@@ -14,7 +14,6 @@ use pult_api::selector::{ID_RULE, is_id};
 use pult_store::{Address, Record};
 use serde_json::Value;
 
-use super::resources::right_to_change;
 use super::{Endpoint, Request};
 use crate::auth::Right;
 use crate::error::{Error, Result};
@@ -26,7 +25,7 @@ use crate::model::{AnyKind, Creation, SINGLETON_ID, Writer, admission, commands,
 const MOST_DOCUMENTS: usize = 1_000;
 
 pub fn endpoint() -> Endpoint {
-    Endpoint::query("POST /plans", Right::Admin, |request| Box::pin(plan(request)))
+    Endpoint::query("POST /plans", Right::Publish, |request| Box::pin(plan(request)))
         .summary("Check documents together, and list the commands that would apply them")
         .takes::<PlanRequest>()
         .answers::<Plan>(200)
@@ -41,7 +40,7 @@ struct Document {
     fields: Fields,
 }
 
-async fn plan(request: Request) -> Result<Response> {
+async fn plan(mut request: Request) -> Result<Response> {
     let PlanRequest { documents } = request.body_as()?;
     if documents.len() > MOST_DOCUMENTS {
         return Err(Error::new(
@@ -66,6 +65,7 @@ async fn plan(request: Request) -> Result<Response> {
     pending.sort_by_key(|document| document.rank);
 
     let mut writer = Writer::for_caller(&request.plane, &request.caller).await?;
+    request.caller = request.caller.as_of(&mut writer.tx).await?;
     let mut items = Vec::new();
     // A parent may be of any kind and anywhere, so a document that misses another waits for it.
     let mut missing: HashSet<_> = seen.into_iter().map(|address| admission::absence(&address)).collect();
@@ -105,7 +105,6 @@ fn identify(request: &Request, position: usize, mut fields: Fields) -> Result<Do
         ));
     };
     let about = kind.about();
-    request.caller.authorize(right_to_change(about))?;
     let name_in = |field: &str| match fields.get(field) {
         None | Some(Value::Null) => Ok(None),
         Some(name) => {
@@ -130,6 +129,13 @@ fn identify(request: &Request, position: usize, mut fields: Fields) -> Result<Do
 async fn plan_one(request: &Request, writer: &mut Writer, document: &Document) -> Result<PlanItem> {
     let Document { address, kind, fields, .. } = document;
     let before = writer.tx.get(address).await?;
+    // What the caller may not see, they are trying to create.
+    let before = match before {
+        Some(before) if request.caller.sees(&before)? => {
+            request.caller.authorize_change(&before).map(|()| Some(before))?
+        }
+        _ => request.caller.authorize(kind.about().rights.create, &address.namespace).map(|()| None)?,
+    };
     let mut command = match &before {
         Some(before) => plan_change(writer, before, fields.clone()).await?,
         None if kind.about().creation == Creation::Special => {

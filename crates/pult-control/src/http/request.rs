@@ -9,12 +9,13 @@ use pult_store::Address;
 use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 
-use crate::auth::Caller;
+use crate::auth::{Caller, Right};
 use crate::error::{Error, Findings, Result};
 use crate::model::AnyKind;
 use crate::model::document::{Fields, parse};
 use crate::plane::Plane;
 
+#[derive(Clone)]
 pub struct Request {
     pub plane: Arc<Plane>,
     pub caller: Caller,
@@ -39,6 +40,19 @@ impl Request {
     pub fn address(&self) -> Result<Address> {
         let id = self.path.first().map_or(crate::model::SINGLETON_ID, String::as_str);
         Ok(Address::new(self.kind()?.about().collection, &self.namespace, id))
+    }
+
+    /// For a log that spans namespaces: the one that was asked for or that the caller is bound to,
+    /// or `None` for all of them and the installation.
+    pub fn reach(&self, right: Right) -> Result<Option<String>> {
+        let namespace = self.named_namespace()?;
+        self.caller.authorize(right, namespace.as_deref().unwrap_or_default())?;
+        Ok(namespace)
+    }
+
+    pub(super) fn named_namespace(&self) -> Result<Option<String>> {
+        let named = self.parameter("namespace").or(self.caller.namespace.as_deref());
+        named.map(|namespace| self.caller.enter(Some(namespace))).transpose()
     }
 
     pub fn header(&self, name: &str) -> Option<&str> {

@@ -15,31 +15,24 @@ use serde_json::Value;
 use super::paging::Paging;
 use super::{Command, Confirmation, Endpoint, Request, schemas, watch};
 use crate::access::Namespace;
-use crate::auth::Right;
+use crate::auth::{Audience, Place, Right};
 use crate::error::{Error, Result};
-use crate::model::{About, AnyKind, Creation, Scope, Started, commands, view};
-
-pub fn right_to_see(about: &About) -> Right {
-    if about.scope == Scope::Installation { Right::SeeInstallation } else { Right::Admin }
-}
-
-pub fn right_to_change(about: &About) -> Right {
-    if about.is_namespaced() { Right::Admin } else { Right::ChangeInstallation }
-}
+use crate::model::{About, AnyKind, Creation, Rights, Started, commands, view};
 
 pub fn endpoints(kind: &'static dyn AnyKind) -> Vec<Endpoint> {
     let about @ About { collection, noun, .. } = kind.about();
-    let (see, change) = (right_to_see(about), right_to_change(about));
+    let Rights { see, change, .. } = about.rights;
     let one = if about.is_singleton() { format!("/{collection}") } else { format!("/{collection}/{{id}}") };
     let mut endpoints = Vec::new();
     if !about.is_singleton() {
         let list = Endpoint::query(&format!("GET /{collection}"), see, |request| Box::pin(list(request)));
         endpoints.push(list.summary(format!("List or watch {collection}")).lists(kind));
     }
-    let create =
-        Endpoint::command(&format!("POST /{collection}"), change, |command| Box::pin(create(command)))
-            .summary(format!("Create one {noun}"))
-            .takes_shape(Box::new(move |_| schemas::creation_of(kind)));
+    let create = Endpoint::command(&format!("POST /{collection}"), about.rights.create, |command| {
+        Box::pin(create(command))
+    })
+    .summary(format!("Create one {noun}"))
+    .takes_shape(Box::new(move |_| schemas::creation_of(kind)));
     match about.creation {
         Creation::Plain => endpoints.push(create),
         Creation::WithSecret(_) => endpoints.push(create.confirmed(Confirmation::CREATION)),
@@ -85,38 +78,49 @@ pub fn kinds_endpoint() -> Endpoint {
         let items = crate::kinds::ALL.iter().map(|kind| info(kind.about())).collect();
         Box::pin(std::future::ready(Ok(Json(Page { items, next_cursor: None }).into_response()))) as _
     };
-    Endpoint::query("GET /kinds", Right::Admin, describe)
+    Endpoint::query("GET /kinds", Right::SignedIn, describe)
         .summary("List the kinds of resources")
         .answers::<Page<KindInfo>>(200)
 }
 
 async fn list(request: Request) -> Result<Response> {
-    let collection = request.kind()?.about().collection;
-    list_matching(request, collection, None).await
+    let kind = request.kind()?;
+    list_matching(request, kind, None).await
 }
 
-/// A page or a watch of a collection, narrowed by the request's filters and by one more label.
-pub async fn list_matching(
-    request: Request,
-    collection: &str,
-    label: Option<(&str, &str)>,
-) -> Result<Response> {
-    let namespace = Namespace::address(&request.namespace);
-    if !namespace.id.is_empty() && request.plane.store.read().await?.get(&namespace).await?.is_none() {
+/// What the request asks for of a kind, as far as the caller may see it.
+async fn filter_of(request: &Request, kind: &dyn AnyKind, only_for: Option<Audience>) -> Result<Filter> {
+    let (caller, namespace) = (&request.caller, Namespace::address(&request.namespace));
+    // To anyone else, a namespace that is missing looks like one that holds nothing of theirs.
+    if !namespace.id.is_empty()
+        && caller.has(Right::Admin, Place::of(&namespace.id))
+        && request.plane.store.read().await?.get(&namespace).await?.is_none()
+    {
         return Err(Error::not_found(&namespace));
     }
-    let labels = request.parameter_with("labels", str::parse::<Selector>)?.unwrap_or_default();
-    let filter = Filter {
-        collection: collection.into(),
+    let audiences =
+        only_for.map(|only| vec![only]).or_else(|| caller.audiences(kind.about(), &request.namespace));
+    Ok(Filter {
+        collection: kind.about().collection.into(),
         namespace: Some(request.namespace.clone()),
-        labels: label.into_iter().fold(labels, |labels, (name, value)| labels.and(name, value)),
+        labels: request.parameter_with("labels", str::parse::<Selector>)?.unwrap_or_default(),
         phase: request.parameter_with("phase", |text| Phase::deserialize(Value::from(text)))?,
         parent: request.parameter_with("parent", |text| {
             commands::parse_parent(text, &request.namespace).ok_or("must be <collection>/<id>")
         })?,
-    };
+        audiences: audiences.map(|audiences| audiences.iter().map(ToString::to_string).collect()),
+    })
+}
+
+/// A page or a watch. `only_for` narrows it to one audience, whose records the caller must be allowed to see.
+pub async fn list_matching(
+    request: Request,
+    kind: &dyn AnyKind,
+    only_for: Option<Audience>,
+) -> Result<Response> {
+    let filter = filter_of(&request, kind, only_for.clone()).await?;
     if request.parameter_with("watch", |text| text.to_ascii_lowercase().parse::<bool>())? == Some(true) {
-        return watch::stream(request, filter).await;
+        return watch::stream(request, filter, only_for).await;
     }
     let paging = Paging::<Address>::of(&request)?;
     let records =
@@ -129,8 +133,7 @@ async fn get(request: Request) -> Result<Response> {
 }
 
 pub async fn show(request: &Request, address: &Address) -> Result<Response> {
-    let record =
-        request.plane.store.read().await?.get(address).await?.ok_or_else(|| Error::not_found(address))?;
+    let record = request.caller.reveal(address, request.plane.store.read().await?.get(address).await?)?;
     Ok((StatusCode::OK, [(header::ETAG, etag(record.revision))], Json(view::resource(&record)?))
         .into_response())
 }

@@ -6,25 +6,26 @@ use axum::response::sse::{Event, KeepAlive, Sse};
 use axum::response::{IntoResponse as _, Response};
 use futures_util::stream;
 use pult_api::resource::{Change, Phase, WatchEvent};
-use pult_store::{Address, Filter, Record, RecordChange, Wake};
+use pult_store::{Address, Filter, Reader, Record, RecordChange, Wake};
 use tokio::sync::mpsc;
 
 use super::Request;
-use crate::auth;
+use crate::auth::Audience;
 use crate::error::{Error, Result};
-use crate::model::view;
+use crate::model::{kind_of, view};
 
 const BATCH: usize = 200;
 
 struct Watch {
     request: Request,
     filter: Filter,
+    only_for: Option<Audience>,
     /// The number of the last change that has been dealt with.
     position: i64,
     events: mpsc::Sender<Event>,
 }
 
-pub async fn stream(request: Request, filter: Filter) -> Result<Response> {
+pub async fn stream(request: Request, filter: Filter, only_for: Option<Audience>) -> Result<Response> {
     let (oldest, newest) = request.plane.store.read().await?.change_range().await?;
     let resumed = request.header("last-event-id").map(str::parse::<i64>).transpose();
     let resumed = resumed.map_err(|_| Error::invalid("Last-Event-ID", "must be the id of an event"))?;
@@ -37,7 +38,7 @@ pub async fn stream(request: Request, filter: Filter) -> Result<Response> {
     // Bounded, so that a slow reader holds the watch back and nothing piles up.
     let (events, mut receiver) = mpsc::channel(16);
     let (closed, draining) = (events.clone(), request.plane.draining.clone());
-    let watch = Watch { request, filter, position: resumed.unwrap_or(newest), events };
+    let watch = Watch { request, filter, only_for, position: resumed.unwrap_or(newest), events };
     tokio::spawn(async move {
         // On an error the stream just ends, and the client resumes from its last event.
         tokio::select! {
@@ -61,8 +62,7 @@ impl Watch {
         }
         loop {
             let mut reader = plane.store.read().await?;
-            // In the same view as the changes, so that a revoked token sees none that came after.
-            auth::confirm(&mut reader, &self.request.caller).await?;
+            self.refresh_caller(&mut reader).await?;
             let (oldest, newest) = reader.change_range().await?;
             if self.position < oldest - 1 {
                 return Ok(());
@@ -83,20 +83,36 @@ impl Watch {
         }
     }
 
+    /// In the same view as what is read next, so that the caller sees nothing from after a right has gone.
+    async fn refresh_caller(&mut self, reader: &mut Reader) -> Result<()> {
+        self.request.caller = self.request.caller.as_of(reader).await?;
+        Ok(())
+    }
+
+    fn shows(&self, record: &Record) -> Result<bool> {
+        if !self.filter.matches(record) || !self.request.caller.sees(record)? {
+            return Ok(false);
+        }
+        let Some(wanted) = &self.only_for else { return Ok(true) };
+        let audience = kind_of(&record.address)?.facts(record)?.audience;
+        Ok(audience.contains(wanted))
+    }
+
     /// What changes while this pages is left to the changes that follow, so nothing goes back in time.
-    async fn send_existing(&self) -> Result<()> {
+    async fn send_existing(&mut self) -> Result<()> {
         let mut after: Option<Address> = None;
         loop {
-            let store = &self.request.plane.store;
-            let page = store
-                .read()
-                .await?
-                .list_unchanged_since(&self.filter, after.as_ref(), BATCH, self.position)
-                .await?;
+            let mut reader = self.request.plane.store.read().await?;
+            self.refresh_caller(&mut reader).await?;
+            let page =
+                reader.list_unchanged_since(&self.filter, after.as_ref(), BATCH, self.position).await?;
+            drop(reader);
             let Some(last) = page.last() else { break };
             after = Some(last.address.clone());
             for record in &page {
-                self.send(event(Change::Added, record)?).await;
+                if self.shows(record)? {
+                    self.send(event(Change::Added, record)?).await;
+                }
             }
         }
         // Only a client that has seen all of them can resume.
@@ -105,8 +121,8 @@ impl Watch {
     }
 
     async fn send_change(&self, RecordChange { before, after }: RecordChange) -> Result<()> {
-        let matches = |side: &Option<Record>| side.as_ref().is_some_and(|record| self.filter.matches(record));
-        let change = match (matches(&before), matches(&after)) {
+        let shows = |side: &Option<Record>| side.as_ref().map_or(Ok(false), |record| self.shows(record));
+        let change = match (shows(&before)?, shows(&after)?) {
             (false, false) => return Ok(()),
             (false, true) => Change::Added,
             (true, true) => Change::Modified,

@@ -8,6 +8,7 @@ use super::{Kind as _, Reference, kind_of};
 use crate::access::{Model, Namespace, offer};
 use crate::error::{Error, Findings, Result};
 use crate::kinds;
+use crate::people::Offboarding;
 
 /// A reference stays within the referrer's namespace, or goes to the installation.
 pub fn targets(from: &Address, reference: &Reference) -> impl Iterator<Item = Address> {
@@ -102,6 +103,9 @@ pub async fn admit(
 
     if before.is_none() && reader.get(&record.address).await?.is_some() {
         return Err(Error::conflict("already_exists", format!("{} already exists", record.address)));
+    }
+    if before.is_none() {
+        Offboarding::guard(reader, &facts.audience).await?;
     }
     for claim in facts.claims {
         if let Some(holder) =

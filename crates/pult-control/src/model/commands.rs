@@ -11,7 +11,7 @@ use serde_json::Value;
 use super::document::Fields;
 use super::programs::{self, Change, Issue, Previous};
 use super::{AnyKind, Creation, Started, Writer, admission, blank, kind_of, view, write_only};
-use crate::auth::Caller;
+use crate::auth::{Caller, Place};
 use crate::error::{Error, Findings, Result};
 use crate::kinds;
 
@@ -41,10 +41,10 @@ pub async fn create(
     let record = Record { labels, parent, ..blank(address, kind.read_spec(body, findings)?) };
 
     let mut findings = Findings::default();
-    let mut record = kind.validate(record, None, &mut findings)?;
+    let mut record = kind.validate(kind.bound_by(record, caller)?, None, &mut findings)?;
+    kind.authorize(&record, caller)?;
     write_only::conceal(&writer.plane.vault, &mut record, &mut findings)?;
     kind.guard_change(&record)?;
-    record = kind.bound_by(record, caller)?;
     admission::admit(&mut writer.tx, &record, None, findings).await?;
     let Creation::WithSecret(prefix) = about.creation else {
         return start_creation(writer, &record).await;
@@ -58,8 +58,12 @@ pub async fn create(
 
 /// Stores a new record that has been admitted.
 pub async fn start_creation(writer: &mut Writer, record: &Record) -> Result<Started> {
+    let kind = kind_of(&record.address)?;
+    if kind.facts(record)?.is_irrevocable {
+        return writer.start("create", (None, record), &programs::withdraw(), (), true).await;
+    }
     // Where no data plane has anything to confirm, there is nothing that could fail.
-    if !kind_of(&record.address)?.about().verified {
+    if !kind.about().verified {
         let record = Record { phase: Phase::Ready, ..record.clone() };
         return writer.start("create", (None, &record), &programs::confirm_only(), (), false).await;
     }
@@ -254,7 +258,11 @@ async fn take_parent(
             "must be <collection>/<id> of a resource in the same namespace or of the installation",
         ),
         Some(parent) => {
-            caller.authorize(crate::http::right_to_change(kind_of(parent)?.about()))?;
+            let right = kind_of(parent)?.about().rights.change;
+            caller.decide(right, Place::of(&parent.namespace), Some(&parent.id))?;
+            if let Some(record) = reader.get(parent).await? {
+                caller.authorize_change(&record)?;
+            }
             if let Some(reason) = admission::unavailability(reader, parent).await? {
                 findings.add("parent", reason);
             }

@@ -14,8 +14,8 @@ use serde_json::{Map, Value};
 
 use super::document::{field_names, parse};
 use super::programs::Attempt;
-use super::{About, Claim, Enforced, Kind, Reference, Typed, typed, untyped};
-use crate::auth::Caller;
+use super::{About, Claim, Enforced, Kind, Reference, Typed, Writer, typed, untyped};
+use crate::auth::{Audience, Caller};
 use crate::error::{Error, Findings, Result};
 use crate::http::Endpoint;
 use crate::kinds;
@@ -29,6 +29,13 @@ pub trait AnyKind: Sync {
     fn validate(&self, record: Record, before: Option<&Record>, findings: &mut Findings) -> Result<Record>;
     fn guard_change(&self, record: &Record) -> Result<()>;
     fn bound_by(&self, record: Record, creator: &Caller) -> Result<Record>;
+    fn authorize(&self, record: &Record, caller: &Caller) -> Result<()>;
+    fn accompany<'a>(
+        &self,
+        writer: &'a mut Writer,
+        record: &'a Record,
+        is_new: bool,
+    ) -> BoxFuture<'a, Result<()>>;
     fn guard_deletion(&self, record: &Record) -> Result<()>;
     fn facts(&self, record: &Record) -> Result<Facts>;
     fn derived(&self, record: &Record) -> Result<Value>;
@@ -47,6 +54,9 @@ pub struct Facts {
     pub references: Vec<Reference>,
     pub is_user: bool,
     pub claims: Vec<Claim>,
+    pub audience: Vec<Audience>,
+    pub home: Option<String>,
+    pub is_irrevocable: bool,
     pub is_enabled: bool,
     pub is_degraded: bool,
     pub enforced: Option<Enforced>,
@@ -105,6 +115,19 @@ impl<K: Kind> AnyKind for Erased<K> {
         untyped::<K>(&record)
     }
 
+    fn authorize(&self, record: &Record, caller: &Caller) -> Result<()> {
+        K::authorize(&typed::<K>(record)?, caller)
+    }
+
+    fn accompany<'a>(
+        &self,
+        writer: &'a mut Writer,
+        record: &'a Record,
+        is_new: bool,
+    ) -> BoxFuture<'a, Result<()>> {
+        Box::pin(async move { K::accompany(writer, &typed::<K>(record)?, is_new).await })
+    }
+
     fn guard_deletion(&self, record: &Record) -> Result<()> {
         K::guard_deletion(&typed::<K>(record)?)
     }
@@ -116,6 +139,9 @@ impl<K: Kind> AnyKind for Erased<K> {
             references: K::references(record),
             is_user: record.phase != Phase::Deleting && K::is_user(record),
             claims: K::claims(record),
+            audience: K::audience(record),
+            home: K::home(record),
+            is_irrevocable: K::is_irrevocable(record),
             is_enabled,
             is_degraded: K::is_degraded(record),
             enforced: K::enforced(record).filter(|_| is_enabled || K::ENFORCED_WHILE_DISABLED),

@@ -11,8 +11,9 @@ use secrecy::SecretString;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use super::Writer;
 use super::programs::Attempt;
-use crate::auth::Caller;
+use crate::auth::{Audience, Caller, Right};
 use crate::error::{Findings, Result};
 use crate::http::Endpoint;
 use crate::plane::Plane;
@@ -47,7 +48,22 @@ pub trait Kind: Sized + 'static {
         Ok(())
     }
 
-    /// Keeps a new resource from giving more than its creator holds.
+    /// Refuses a caller who has the route's right, but may not make, change or delete this record.
+    fn authorize(_record: &Typed<Self>, _caller: &Caller) -> Result<()> {
+        Ok(())
+    }
+
+    /// Who sees it apart from admins.
+    fn audience(_record: &Typed<Self>) -> Vec<Audience> {
+        Vec::new()
+    }
+
+    /// The namespace whose history it is part of, where it lives in the installation.
+    fn home(_record: &Typed<Self>) -> Option<String> {
+        None
+    }
+
+    /// Fills in what a new resource takes from its creator, and keeps it from giving more than they hold.
     fn bound_by(_record: &mut Typed<Self>, _creator: &Caller) -> Result<()> {
         Ok(())
     }
@@ -84,8 +100,23 @@ pub trait Kind: Sized + 'static {
         false
     }
 
-    /// Tells the data planes whatever else they must know before a change counts as confirmed. The
-    /// one method that is not pure: it runs within a step.
+    /// Its creation is a withdrawal: it waits for every replica, and is never undone.
+    fn is_irrevocable(_record: &Typed<Self>) -> bool {
+        false
+    }
+
+    /// Changes other records along with this one, which a command has just stored. It is not pure:
+    /// it runs within the command's transaction.
+    fn accompany<'a>(
+        _writer: &'a mut Writer,
+        _record: &'a Typed<Self>,
+        _is_new: bool,
+    ) -> BoxFuture<'a, Result<()>> {
+        Box::pin(std::future::ready(Ok(())))
+    }
+
+    /// Tells the data planes whatever else they must know before a change counts as confirmed. It is
+    /// not pure: it runs within a step.
     fn brief<'a>(_attempt: &'a Attempt, _record: &'a Typed<Self>) -> BoxFuture<'a, StepResult> {
         Box::pin(std::future::ready(Ok(())))
     }
@@ -129,6 +160,7 @@ pub struct About {
     /// One of them, as in operation types and generated ids: `key`.
     pub noun: &'static str,
     pub scope: Scope,
+    pub rights: Rights,
     pub creation: Creation,
     pub changeable: bool,
     pub deletable: bool,
@@ -155,6 +187,7 @@ impl About {
             collection,
             noun,
             scope,
+            rights: Rights::of(scope),
             creation: Creation::Plain,
             changeable: true,
             deletable: true,
@@ -174,6 +207,34 @@ impl About {
 
     pub fn is_singleton(&self) -> bool {
         self.creation == Creation::Singleton
+    }
+}
+
+/// What the routes that every kind gets ask of their caller.
+#[derive(Clone, Copy)]
+pub struct Rights {
+    pub see: Right,
+    pub create: Right,
+    /// Also to delete.
+    pub change: Right,
+}
+
+impl Rights {
+    /// [`Kind::audience`] and [`Kind::authorize`] decide.
+    pub const BY_RECORD: Self =
+        Self { see: Right::SignedIn, create: Right::SignedIn, change: Right::SignedIn };
+
+    pub const fn of(scope: Scope) -> Self {
+        let (see, change) = match scope {
+            Scope::Namespace => (Right::Admin, Right::Admin),
+            Scope::Shared => (Right::Admin, Right::ChangeInstallation),
+            Scope::Installation => (Right::SeeInstallation, Right::ChangeInstallation),
+        };
+        Self { see, create: change, change }
+    }
+
+    pub const fn seen_by(self, see: Right) -> Self {
+        Self { see, ..self }
     }
 }
 

@@ -12,6 +12,8 @@ pub mod write_only;
 mod writer;
 
 pub use erased::{AnyKind, Schemas, erase, kind_of};
-pub use kind::{About, Claim, Creation, Enforced, Kind, Nothing, Reference, SINGLETON_ID, Scope, Typed};
+pub use kind::{
+    About, Claim, Creation, Enforced, Kind, Nothing, Reference, Rights, SINGLETON_ID, Scope, Typed,
+};
 pub use records::{blank, entry_id, fetch, find, put, save, typed, untyped};
 pub use writer::{AuditEntry, Started, Writer};

@@ -107,6 +107,7 @@ pub async fn put(tx: &mut Transaction, mut record: Record) -> Result<()> {
     }
     let mut index = Index { due_at: facts.expires_at, ..Index::default() };
     index.claims.extend(facts.claims.into_iter().map(|claim| claim.value));
+    index.audiences.extend(facts.audience.iter().map(ToString::to_string));
     if facts.is_user {
         index
             .references

@@ -64,7 +64,7 @@ impl Writer {
     pub async fn for_caller(plane: &Arc<Plane>, caller: &crate::auth::Caller) -> Result<Self> {
         Ok(Self {
             actor: caller.subject.clone(),
-            token: Some(caller.token.clone()),
+            token: caller.token_id().map(String::from),
             ..Self::for_system(plane).await?
         })
     }
@@ -79,16 +79,18 @@ impl Writer {
         is_withdrawal: bool,
     ) -> Result<Started> {
         let address = after.address.clone();
-        let type_name = format!("{}.{verb}", kind_of(&address)?.about().noun);
+        let kind = kind_of(&address)?;
+        let (type_name, home) = (format!("{}.{verb}", kind.about().noun), kind.facts(after)?.home);
         let (requester, input) = (self.actor.clone(), serde_json::to_value(input)?);
         let journal = Journal::new(
             program,
-            Request { type_name, resource: address.clone(), requester, input, is_withdrawal },
+            Request { type_name, resource: address.clone(), home, requester, input, is_withdrawal },
         );
         put(&mut self.tx, after.clone()).await?;
         pult_engine::enqueue(&mut self.tx, &journal).await?;
-        let after = Some(after).filter(|after| after.phase != pult_api::resource::Phase::Deleting);
-        self.audit(&journal.request.type_name, &journal, before, after).await?;
+        let remaining = Some(after).filter(|after| after.phase != pult_api::resource::Phase::Deleting);
+        self.audit(&journal.request.type_name, &journal, before, remaining).await?;
+        kind.accompany(self, after, before.is_none()).await?;
         Ok(Started { address, operation_id: journal.id, secret: None })
     }
 

@@ -25,7 +25,7 @@ pub fn endpoints() -> Vec<Endpoint> {
         Endpoint::query("POST /replication/usage", Right::Replicate, |request| Box::pin(record(request)))
             .limited_to(|_| BATCH_BYTES)
             .for_replicas(),
-        Endpoint::query("GET /usage", Right::Admin, |request| Box::pin(report(request)))
+        Endpoint::query("GET /usage", Right::ReadUsage, |request| Box::pin(report(request)))
             .summary("Sum requests, tokens and cost")
             .in_namespace()
             .parameter("from", "An RFC 3339 time or a date in UTC; 30 days before `to` by default. Usage is kept by the minute.")

@@ -73,6 +73,7 @@ pub enum Grant {
     /// Any other person's or service's token.
     User {
         subject: String,
+        groups: Vec<String>,
         namespace: Option<String>,
     },
 }

@@ -3,7 +3,7 @@
 
 mod credentials;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
@@ -48,8 +48,8 @@ pub struct Catalog {
     pub agents: BTreeMap<Arc<str>, Arc<WithSecret<AgentEntry>>>,
     /// The id of the tier that limits callers who bring a token to an agent.
     pub token_tier_id: Option<String>,
-    /// No two entries are equal, so each leaves the set with its id.
-    pub invokers: BTreeSet<InvokerEntry>,
+    /// Each with the number of relationships that say so.
+    pub invokers: BTreeMap<InvokerEntry, usize>,
     invoker_ids: HashMap<Arc<str>, InvokerEntry>,
 }
 
@@ -128,15 +128,17 @@ impl Editor {
                 grant: self.share(Grant::Token { namespace: token.namespace }),
                 account: account(Payer::default()),
             }),
-            Entry::UserToken(UserTokenEntry { token, subject }) => draft.credentials.insert(Credential {
-                secret: token.hash,
-                until: token.expires_at.unwrap_or(Time::NEVER),
-                grant: self.share(Grant::User { subject, namespace: token.namespace }),
-                account: account(Payer::default()),
-            }),
+            Entry::UserToken(UserTokenEntry { token, subject, groups }) => {
+                draft.credentials.insert(Credential {
+                    secret: token.hash,
+                    until: token.expires_at.unwrap_or(Time::NEVER),
+                    grant: self.share(Grant::User { subject, groups, namespace: token.namespace }),
+                    account: account(Payer::default()),
+                })
+            }
             Entry::Invoker(invoker) => {
                 let catalog = Arc::make_mut(catalog);
-                catalog.invokers.insert(invoker.clone());
+                *catalog.invokers.entry(invoker.clone()).or_default() += 1;
                 catalog.invoker_ids.insert(name.into(), invoker);
             }
             Entry::Tier(tier) => _ = Arc::make_mut(catalog).tiers.insert(name.into(), tier),
@@ -173,8 +175,11 @@ fn withdraw(draft: &mut Snapshot, id: &EntryId) {
         Table::Route => _ = Arc::make_mut(catalog).routes.remove(name),
         Table::Spend => {}
         Table::Invoker => {
-            if let Some(invoker) = Arc::make_mut(catalog).invoker_ids.remove(name) {
-                Arc::make_mut(catalog).invokers.remove(&invoker);
+            let catalog = Arc::make_mut(catalog);
+            if let Some(invoker) = catalog.invoker_ids.remove(name)
+                && let Some(others @ 2..) = catalog.invokers.remove(&invoker)
+            {
+                catalog.invokers.insert(invoker, others - 1);
             }
         }
         Table::Agent => _ = Arc::make_mut(catalog).agents.remove(name),

@@ -1,0 +1,42 @@
+//! Who, apart from admins, may see a record. The store indexes it, so such a list scans nothing else.
+
+use std::fmt;
+
+/// Its text is stored.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Audience {
+    /// The subject whom the record belongs to.
+    Of(String),
+    /// The same while it is a credential that works, so that those can be counted.
+    HeldBy(String),
+    /// The subject, even when bound to this namespace, of a record of the installation.
+    OfWithin(String, String),
+    /// The admins of a namespace, of a record of the installation.
+    AdminsOf(String),
+    /// The owner and the invokers of an agent.
+    CallersOf(String),
+    OwnerOf(String),
+}
+
+impl fmt::Display for Audience {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Of(subject) => write!(formatter, "of:{subject}"),
+            Self::HeldBy(subject) => write!(formatter, "held:{subject}"),
+            Self::OfWithin(subject, namespace) => write!(formatter, "within:{namespace}:{subject}"),
+            Self::AdminsOf(namespace) => write!(formatter, "admins:{namespace}"),
+            Self::CallersOf(agent) => write!(formatter, "callers:{agent}"),
+            Self::OwnerOf(agent) => write!(formatter, "owner:{agent}"),
+        }
+    }
+}
+
+impl Audience {
+    /// Finds a collection's records for this audience, in every namespace.
+    pub fn filter(&self, collection: &str) -> pult_store::Filter {
+        pult_store::Filter {
+            audiences: Some(vec![self.to_string()]),
+            ..pult_store::Filter::collection(collection)
+        }
+    }
+}

@@ -1,0 +1,167 @@
+//! From a credential to a caller, with the relationships that the caller holds.
+
+use pult_api::resource::DEFAULT_NAMESPACE;
+use pult_api::secret::{KEY_PREFIX, Sha256};
+use pult_api::time::Time;
+use pult_store::Reader;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::relationship::Held;
+use super::{Identity, Relationship, signed_in};
+use crate::access::{Namespace, Token};
+use crate::error::{Error, Result};
+use crate::people::Offboarding;
+use crate::plane::Plane;
+
+/// The requester of what pult does by itself.
+pub const SYSTEM: &str = "system:pult";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Role {
+    Admin,
+    /// May do what the relationships of its subject and its groups allow.
+    User,
+    Replica,
+}
+
+#[derive(Clone, Debug)]
+pub enum Credential {
+    Token {
+        id: String,
+        hash: Sha256,
+    },
+    /// The identity provider's word.
+    SignIn,
+    /// Of the replicas inside this process.
+    Local,
+}
+
+#[derive(Clone, Debug)]
+pub struct Caller {
+    pub credential: Credential,
+    pub expires_at: Option<Time>,
+    pub subject: String,
+    pub groups: Vec<String>,
+    pub role: Role,
+    /// The one namespace that the caller is bound to.
+    pub namespace: Option<String>,
+    /// Filled in by [`Caller::as_of`]. Without it, a user has no right.
+    pub(super) held: Vec<Held>,
+}
+
+pub async fn authenticate(plane: &Plane, secret: &str) -> Result<Caller> {
+    let hash = Sha256::of(secret);
+    if hash == plane.settings.local_replica_token {
+        return Ok(Caller::new(Credential::Local, SYSTEM.into(), Role::Replica));
+    }
+    if secret.starts_with(KEY_PREFIX) {
+        return Err(refusal("this is a key for models and agents; the management API takes a token (cpt_…)"));
+    }
+    // A JWT has three parts, and a token has no dot.
+    if secret.contains('.') {
+        let caller = Caller::from(signed_in(plane, secret).await?);
+        return caller.as_of(&mut plane.store.read().await?).await;
+    }
+    by_token(&mut plane.store.read().await?, hash).await
+}
+
+async fn by_token(reader: &mut Reader, hash: Sha256) -> Result<Caller> {
+    let caller = Token::caller(reader, hash).await?;
+    caller
+        .ok_or_else(|| refusal("the token is unknown, expired or revoked"))?
+        .with_relationships(reader)
+        .await
+}
+
+fn refusal(detail: &str) -> Error {
+    Error::new(401, "unauthenticated", detail)
+}
+
+impl From<Identity> for Caller {
+    fn from(Identity { subject, groups, expires_at }: Identity) -> Self {
+        Self {
+            groups,
+            expires_at: Some(expires_at),
+            ..Self::new(Credential::SignIn, subject.to_string(), Role::User)
+        }
+    }
+}
+
+impl Caller {
+    pub const fn new(credential: Credential, subject: String, role: Role) -> Self {
+        Self {
+            credential,
+            expires_at: None,
+            subject,
+            groups: Vec::new(),
+            role,
+            namespace: None,
+            held: Vec::new(),
+        }
+    }
+
+    /// The same caller in this view of the store, where their credential or a right may be gone.
+    pub async fn as_of(&self, reader: &mut Reader) -> Result<Self> {
+        match self.credential {
+            Credential::Local => Ok(self.clone()),
+            Credential::Token { hash, .. } => by_token(reader, hash).await,
+            Credential::SignIn if self.expires_at.is_some_and(|end| end <= Time::now()) => {
+                Err(refusal("the sign-in has expired"))
+            }
+            Credential::SignIn if Offboarding::of(reader, &self.subject).await?.is_some() => {
+                Err(refusal(&format!("{} has been offboarded", self.subject)))
+            }
+            Credential::SignIn => self.clone().with_relationships(reader).await,
+        }
+    }
+
+    async fn with_relationships(mut self, reader: &mut Reader) -> Result<Self> {
+        if self.role == Role::User {
+            self.held = Relationship::held_by(reader, self.names()).await?;
+            let bound = self.namespace.clone();
+            self.held.retain(|held| held.matters_within(bound.as_deref()));
+        }
+        Ok(self)
+    }
+
+    /// The subjects that the caller answers to.
+    pub(super) fn names(&self) -> impl Iterator<Item = String> {
+        [self.subject.clone()].into_iter().chain(self.groups.iter().map(|group| format!("group:{group}")))
+    }
+
+    pub fn token_id(&self) -> Option<&str> {
+        match &self.credential {
+            Credential::Token { id, .. } => Some(id),
+            Credential::SignIn | Credential::Local => None,
+        }
+    }
+
+    pub const fn is_signed_in(&self) -> bool {
+        matches!(self.credential, Credential::SignIn)
+    }
+
+    /// Whose idempotency keys they are. A token's id can be used again, and a sign-in is renewed.
+    pub fn fingerprint(&self) -> String {
+        match &self.credential {
+            Credential::Token { hash, .. } => format!("token:{hash:.32}"),
+            Credential::SignIn | Credential::Local => self.subject.clone(),
+        }
+    }
+
+    /// Whether the credential's namespace, if it has one, is this one.
+    pub fn can_see(&self, namespace: &str) -> bool {
+        self.namespace.as_ref().is_none_or(|own| own == namespace)
+    }
+
+    /// The namespace that a request is about.
+    pub fn enter(&self, asked: Option<&str>) -> Result<String> {
+        let namespace = asked.or(self.namespace.as_deref()).unwrap_or(DEFAULT_NAMESPACE);
+        if self.can_see(namespace) {
+            Ok(namespace.into())
+        } else {
+            Err(Error::hidden(&Namespace::address(namespace)))
+        }
+    }
+}

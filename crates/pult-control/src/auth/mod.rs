@@ -1,0 +1,15 @@
+//! Who is calling, and what they may do. Every route is decided in `decide`, and the default is no.
+
+mod audience;
+mod caller;
+mod decide;
+mod relationship;
+mod sign_in;
+mod subject;
+
+pub use audience::Audience;
+pub use caller::{Caller, Credential, Role, SYSTEM, authenticate};
+pub use decide::{Place, Right};
+pub use relationship::{Object, Relation, Relationship, RelationshipSpec};
+pub use sign_in::{Identity, signed_in};
+pub use subject::{Subject, SubjectType};

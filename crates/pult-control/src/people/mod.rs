@@ -1,0 +1,15 @@
+//! What people do for themselves, and how they leave.
+
+mod issuance;
+mod me;
+mod offboarding;
+mod own_keys;
+
+pub use issuance::IssuancePolicy;
+pub use offboarding::Offboarding;
+
+use crate::http::Endpoint;
+
+pub fn endpoints() -> Vec<Endpoint> {
+    me::endpoints().into_iter().chain(own_keys::endpoints()).collect()
+}
