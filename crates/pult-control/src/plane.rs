@@ -133,6 +133,11 @@ impl ControlPlane {
         })
     }
 
+    /// By which the gateway in this process knows the control plane.
+    pub fn gateway_pass(&self) -> Sha256 {
+        Sha256::of_secret(&access::gateway_pass(&self.0))
+    }
+
     pub async fn is_ready(&self) -> bool {
         async { self.0.store.read().await?.snapshot_head().await }.await.is_ok()
     }

@@ -49,6 +49,8 @@ pub struct GatewaySettings {
     pub upstream_no_proxy: Vec<String>,
     /// For an answer's start and for a pause within it, unless a route or a provider says otherwise.
     pub upstream_timeout: Duration,
+    /// What the control plane in the same process shows, to ask a provider for its models.
+    pub control_plane_pass: Option<Sha256>,
 }
 
 impl Default for GatewaySettings {
@@ -60,6 +62,7 @@ impl Default for GatewaySettings {
             upstream_proxy: None,
             upstream_no_proxy: Vec::new(),
             upstream_timeout: Duration::from_secs(600),
+            control_plane_pass: None,
         }
     }
 }

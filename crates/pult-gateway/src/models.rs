@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use http::StatusCode;
 use pult_api::secret::Sha256;
-use pult_replica::{Credential, Grant};
+
 use pult_upstream::Offer;
 use serde_json::{Value, json};
 
@@ -43,21 +43,16 @@ impl Gateway {
         })
     }
 
-    /// For an admin of the whole installation.
+    /// For the control plane, which has decided that its caller may know.
     pub(crate) async fn list_provider_models(
         &self,
         secret: Option<Sha256>,
         id: &str,
     ) -> Result<Reply, Fault> {
-        let catalog = {
-            let view = self.replica.view().ok_or_else(Fault::no_lease)?;
-            let grant = secret.and_then(|secret| view.credential(&secret)).map(Credential::grant);
-            if !matches!(grant, Some(Grant::Token { namespace: None })) {
-                let message = "this takes the token of an admin of the whole installation";
-                return Err(Fault::new(StatusCode::UNAUTHORIZED, "invalid_api_key", message));
-            }
-            Arc::clone(view.catalog())
-        };
+        if secret.is_none() || secret != self.settings.control_plane_pass {
+            return Err(Fault::bad_key());
+        }
+        let catalog = Arc::clone(self.replica.view().ok_or_else(Fault::no_lease)?.catalog());
         let unknown =
             || Fault::new(StatusCode::NOT_FOUND, "unknown_provider", "the gateway does not have it yet");
         let names =

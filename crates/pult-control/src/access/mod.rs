@@ -16,6 +16,7 @@ pub use key::{Ending, Key, KeySpec};
 pub use model::Model;
 pub use namespace::Namespace;
 pub use provider::Provider;
+pub use provider_models::gateway_pass;
 use pult_api::snapshot::Timeouts;
 pub use route::Route;
 use schemars::JsonSchema;

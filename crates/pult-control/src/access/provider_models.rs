@@ -5,7 +5,9 @@ use std::time::Duration;
 use axum::Json;
 use axum::response::{IntoResponse as _, Response};
 use pult_api::resource::Page;
+use pult_api::secret::TOKEN_PREFIX;
 use schemars::JsonSchema;
+use secrecy::{ExposeSecret as _, SecretString};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -14,6 +16,7 @@ use crate::auth::Right;
 use crate::error::{Error, Result};
 use crate::http::{Endpoint, Request};
 use crate::model::{Kind as _, fetch};
+use crate::plane::Plane;
 
 const TIMEOUT: Duration = Duration::from_secs(25);
 
@@ -33,6 +36,10 @@ pub fn endpoint() -> Endpoint {
         .answers::<Page<UpstreamModel>>(200)
 }
 
+pub fn gateway_pass(plane: &Plane) -> SecretString {
+    plane.vault.derive(TOKEN_PREFIX, "gateway-pass")
+}
+
 async fn list(request: Request) -> Result<Response> {
     let (plane, address) = (&request.plane, request.address()?);
     if !Provider::is_enabled(&fetch::<Provider>(&mut plane.store.read().await?, &address).await?) {
@@ -45,8 +52,7 @@ async fn list(request: Request) -> Result<Response> {
         Error::new(502, "upstream_error", format!("cannot list the models of {address}: {cause}"))
     };
     let call = plane.probes.get(format!("{}/v1/providers/{}/models", plane.settings.local_url, address.id));
-    let call =
-        call.header("authorization", request.header("authorization").unwrap_or_default()).timeout(TIMEOUT);
+    let call = call.bearer_auth(gateway_pass(plane).expose_secret()).timeout(TIMEOUT);
     let answer: Value =
         async { call.send().await?.json().await }.await.map_err(|_| failed("it did not answer in time"))?;
     if let Some(cause) = answer["error"]["message"].as_str() {

@@ -1,4 +1,5 @@
-use pult_api::resource::Phase;
+use futures_util::future::BoxFuture;
+use pult_api::resource::{Phase, VerifiedState};
 use pult_api::secret::{Sha256, TOKEN_PREFIX, random_id};
 use pult_api::snapshot::{Entry, Table, TokenEntry, UserTokenEntry};
 use pult_api::time::Time;
@@ -18,6 +19,7 @@ use crate::model::{
 };
 use crate::plane::Plane;
 
+const MOST_OWN: usize = 100;
 const MOST_GROUPS: usize = 1024;
 const FIRST_ADMIN: &str = "admin";
 /// Outlives the first token, so that a restart does not bring a deleted one back from its file.
@@ -44,6 +46,9 @@ pub struct TokenSpec {
 #[derive(Default, Serialize, Deserialize)]
 pub struct TokenPrivate {
     secret: Option<KnownSecret>,
+    /// A user made it for themselves, so it is not kept for long once it has ended.
+    #[serde(default)]
+    is_own: bool,
 }
 
 #[derive(Default, Serialize, JsonSchema)]
@@ -160,6 +165,7 @@ impl Kind for Token {
             if !is_own {
                 return forbidden("a token holds no more than its maker; this one needs an admin of its namespace, or of the installation".into());
             }
+            token.private.is_own = true;
             if spec.groups.is_empty() {
                 spec.groups.clone_from(&creator.groups);
             }
@@ -194,6 +200,16 @@ impl Kind for Token {
             ]
         };
         token.state.audience(subject).into_iter().chain(token.spec.namespace.iter().flat_map(bound)).collect()
+    }
+
+    fn accompany<'a>(
+        writer: &'a mut Writer,
+        token: &'a Typed<Self>,
+        is_new: bool,
+    ) -> BoxFuture<'a, Result<()>> {
+        Box::pin(async move {
+            if is_new && token.private.is_own { make_room(writer, token).await } else { Ok(()) }
+        })
     }
 
     fn home(token: &Typed<Self>) -> Option<String> {
@@ -271,6 +287,31 @@ async fn revoke(command: &mut Command) -> Result<Started> {
     let before = command.target().await?;
     let Nothing {} = command.request.body_as()?;
     Token::start_revocation(&mut command.writer, &before).await
+}
+
+/// Bounds what a user can add to the snapshot and to the list of tokens.
+async fn make_room(writer: &mut Writer, new: &Typed<Token>) -> Result<()> {
+    let subject = new.spec.subject.as_ref().map(ToString::to_string).unwrap_or_default();
+    let mut working = 0;
+    for record in
+        writer.tx.list(&Audience::Of(subject).filter(Token::ABOUT.collection), None, usize::MAX).await?
+    {
+        let token = typed::<Token>(&record)?;
+        if token.private.is_own
+            && token.verified_state == Some(VerifiedState::Disabled)
+            && writer.tx.children(&token.address).await?.is_empty()
+        {
+            writer.tx.remove(&token.address).await?;
+        }
+        working += usize::from(token.private.is_own && Token::is_user(&token));
+    }
+    if working > MOST_OWN {
+        return Err(Error::conflict(
+            "token_limit_reached",
+            format!("you have {MOST_OWN} working tokens of your own; revoke one first"),
+        ));
+    }
+    Ok(())
 }
 
 fn is_administered_by(spec: &TokenSpec, caller: &Caller) -> bool {

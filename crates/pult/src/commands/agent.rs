@@ -131,7 +131,8 @@ pub async fn run(session: &Session, command: Command) -> anyhow::Result<()> {
         return Ok(());
     }
     if verb == "transfer-owner" {
-        let agent: Resource = session.client.get(&session.link("agents").join(&id)).await?;
+        // Its last owner no longer sees it.
+        let agent: Option<Resource> = session.client.find(&session.link("agents").join(&id)).await?;
         return session
             .conclude(&agent, &ui::line(&format!("{id} now belongs to {}", ui::cell(&body["owner"]))));
     }

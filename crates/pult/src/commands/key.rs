@@ -7,9 +7,11 @@ use std::time::Duration;
 use console::Term;
 use pult_api::resource::{Resource, VerifiedState};
 use pult_api::secret::{KEY_PREFIX, TOKEN_PREFIX};
+use pult_client::Link;
 use serde::Serialize;
 use serde_json::json;
 
+use super::me::Me;
 use super::secret::{self, Issue, Subject, confirm, hand_over};
 use super::session::Session;
 use super::{get, kinds, parse_id};
@@ -18,7 +20,7 @@ use crate::{text, ui};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
-    /// Create a key, and print its secret once
+    /// Create a key, and print its secret once; without --owner it is your own, within the key issuance policy
     Create(NewKey),
     /// Give a key a new secret, and withdraw the old one
     Rotate {
@@ -44,21 +46,25 @@ pub enum Command {
 
 #[derive(clap::Args, Serialize)]
 #[serde(rename_all = "camelCase")]
-#[command(group = clap::ArgGroup::new("grants").required(true).multiple(true))]
+#[command(group = clap::ArgGroup::new("grants").multiple(true))]
 pub struct NewKey {
     /// What the key is for
     name: String,
     /// Whom it belongs to: service:ID, human:ID or group:ID
-    #[arg(long, value_name = "TYPE:ID")]
-    owner: Subject,
+    #[arg(long, value_name = "TYPE:ID", requires_all = ["tier_id", "grants"])]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    owner: Option<Subject>,
     /// The tier whose limits it has
-    #[arg(long = "tier", value_name = "ID")]
-    tier_id: String,
+    #[arg(long = "tier", value_name = "ID", requires = "owner")]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    tier_id: Option<String>,
     /// The models that it may use
     #[arg(long = "model", value_name = "ID", num_args = 1.., value_delimiter = ',', group = "grants")]
+    #[serde(skip_serializing_if = "Vec::is_empty")]
     model_ids: Vec<String>,
     /// The agents that it may call
-    #[arg(long = "agent", value_name = "ID", num_args = 1.., value_delimiter = ',', group = "grants")]
+    #[arg(long = "agent", value_name = "ID", num_args = 1.., value_delimiter = ',', group = "grants", requires = "owner")]
+    #[serde(skip_serializing_if = "Vec::is_empty")]
     agent_ids: Vec<String>,
     #[command(flatten)]
     #[serde(flatten)]
@@ -69,13 +75,14 @@ pub async fn run(session: &Session, command: Command) -> anyhow::Result<()> {
     let keys = session.link("keys");
     match command {
         Command::Create(key) => {
+            let keys = if key.owner.is_some() { keys } else { session.link("me").join("keys") };
             let created = confirm(session, keys, &serde_json::to_value(key)?).await?;
             hand_over(session, &created, &format!("{} is created and confirmed", title(&created.resource)))
         }
         Command::Rotate { key, grace } => {
             let key = resolve(session, &key).await?;
             let body = json!({"graceSeconds": grace.as_secs()});
-            let rotated = confirm(session, keys.join(&key.id).verb("rotate"), &body).await?;
+            let rotated = confirm(session, managed(session, &key).await?.verb("rotate"), &body).await?;
             let old = match rotated.unconfirmed_replicas.as_deref() {
                 Some(replicas @ [_, ..]) => {
                     ui::warn(&format!(
@@ -91,7 +98,7 @@ pub async fn run(session: &Session, command: Command) -> anyhow::Result<()> {
         }
         Command::Revoke { key } => {
             let key = resolve(session, &key).await?;
-            let revoked = confirm(session, keys.join(&key.id).verb("revoke"), &json!({})).await?;
+            let revoked = confirm(session, managed(session, &key).await?.verb("revoke"), &json!({})).await?;
             session
                 .conclude(&revoked, &format!("{} is revoked: no replica will accept it again", title(&key)))
         }
@@ -102,6 +109,13 @@ pub async fn run(session: &Session, command: Command) -> anyhow::Result<()> {
             session.print(&key, || get::describe(&key))
         }
     }
+}
+
+/// Where the caller may rotate and revoke the key.
+async fn managed(session: &Session, key: &Resource) -> anyhow::Result<Link> {
+    let me: Me = session.client.get(&session.link("me")).await?;
+    let keys = if me.has("admin") { session.link("keys") } else { session.link("me").join("keys") };
+    Ok(keys.join(&key.id))
 }
 
 fn read_secret() -> anyhow::Result<String> {

@@ -2,6 +2,7 @@
 
 pub mod agent;
 pub mod apply;
+mod auth;
 mod check;
 mod delete;
 mod diff;
@@ -9,6 +10,8 @@ mod get;
 mod key;
 mod kinds;
 mod logs;
+mod me;
+mod offboard;
 mod operation;
 mod provider;
 mod recover;
@@ -38,6 +41,12 @@ pub enum Command {
     Key(Group<key::Command>),
     /// Create and revoke tokens for the control plane
     Token(Group<token::Command>),
+    /// Say who you are, what you may do, and which models you can issue a key for
+    Me(Options),
+    /// Grant and revoke rights, and explain a decision
+    Auth(Group<auth::Command>),
+    /// Revoke every key and token of a person or service, and keep them from signing in
+    Offboard(Connected<offboard::Args>),
     /// Publish, inspect and call agents
     Agent(Group<agent::Command>),
     /// Compare the routes, keys and workloads of agents with their records, and repair what you confirm
@@ -77,6 +86,9 @@ pub fn run(command: Command) -> anyhow::Result<ExitCode> {
             Command::Delete(it) => delete::run(&Session::open(it.options)?, it.args).await?,
             Command::Key(it) => key::run(&Session::open(it.options)?, it.command).await?,
             Command::Token(it) => token::run(&Session::open(it.options)?, it.command).await?,
+            Command::Me(options) => me::run(&Session::open(options)?).await?,
+            Command::Auth(it) => return auth::run(&Session::open(it.options)?, it.command).await,
+            Command::Offboard(it) => offboard::run(&Session::open(it.options)?, it.args).await?,
             Command::Agent(Group { command: agent::Command::Check(args), options }) => {
                 return check::run(&args, options.format()?);
             }

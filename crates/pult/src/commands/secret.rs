@@ -31,6 +31,12 @@ impl std::str::FromStr for Subject {
     }
 }
 
+impl std::fmt::Display for Subject {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(formatter, "{}:{}", self.r#type, self.id)
+    }
+}
+
 /// The flags that both `create` commands have.
 #[derive(clap::Args, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -45,7 +51,7 @@ pub struct Issue {
     id: Option<String>,
     /// A label to find it by; may be repeated
     #[arg(long = "label", short, value_name = "KEY=VALUE", value_parser = parse_label)]
-    #[serde(serialize_with = "as_map")]
+    #[serde(serialize_with = "as_map", skip_serializing_if = "Vec::is_empty")]
     labels: Vec<(String, String)>,
 }
 

@@ -21,13 +21,16 @@ pub enum Command {
 
 #[derive(clap::Args, Serialize)]
 pub struct NewToken {
-    /// `admin` to manage, `user` to call agents, `replica` for `pult gateway` and `pult registry`
+    /// `admin` to manage, `user` for what its subject's relationships allow, `replica` for `pult gateway` and `pult registry`
     #[arg(long, value_parser = ["admin", "user", "replica"])]
     role: String,
     /// Whom it stands for in the audit log, such as human:ada
     #[arg(long, value_name = "TYPE:ID")]
     #[serde(skip_serializing_if = "Option::is_none")]
     subject: Option<Subject>,
+    /// A group that its subject counts as a member of; may be repeated
+    #[arg(long = "group", value_name = "NAME")]
+    groups: Vec<String>,
     #[command(flatten)]
     #[serde(flatten)]
     issue: Issue,

@@ -129,6 +129,7 @@ impl GatewayOptions {
             upstream_proxy: self.upstream_proxy.clone(),
             upstream_no_proxy: self.upstream_no_proxy.iter().cloned().collect(),
             upstream_timeout: self.upstream_timeout,
+            control_plane_pass: None,
         }
     }
 }

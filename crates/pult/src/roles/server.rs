@@ -15,7 +15,7 @@ use pult_api::secret::{Sha256, TOKEN_PREFIX, random_secret};
 use pult_api::snapshot::ReplicaRole;
 use pult_client::{Client, Connection};
 use pult_control::{ControlPlane, Limits, OpenError, Settings};
-use pult_gateway::Gateway;
+use pult_gateway::{Gateway, GatewaySettings};
 use pult_net::Listener;
 use pult_replica::{Replica, ReplicaSettings};
 use pult_telemetry::Telemetry;
@@ -110,7 +110,13 @@ impl Server {
             metrics: telemetry.metrics(),
         };
         let routes = Routes::new(
-            Some(Gateway::new(Arc::clone(&replicas[0]), args.gateway.settings())?),
+            Some(Gateway::new(
+                Arc::clone(&replicas[0]),
+                GatewaySettings {
+                    control_plane_pass: Some(control.gateway_pass()),
+                    ..args.gateway.settings()
+                },
+            )?),
             router,
             vitals,
         );

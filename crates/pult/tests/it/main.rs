@@ -10,6 +10,8 @@ mod crashes;
 mod demo;
 mod harness;
 mod lifecycle;
+mod people;
+mod permissions;
 mod recovery;
 mod replicas;
 mod resources;

@@ -13,67 +13,184 @@ fn routes(document: &Value) -> Vec<(String, String)> {
         .collect()
 }
 
-#[test]
-fn every_route_refuses_strangers_replicas_and_admins_of_a_namespace_as_it_should() {
+/// Who may call each route, apart from the admins of the installation. Ids are those of `set_up`.
+#[rustfmt::skip]
+const RIGHTS: &[(&str, &[&str])] = &[
+    (
+        "",
+        &[
+            "POST /tiers", "PATCH /tiers/{id}", "DELETE /tiers/{id}",
+            "GET /providers", "POST /providers", "GET /providers/{id}", "PATCH /providers/{id}", "DELETE /providers/{id}",
+            "PUT /providers/{id}/credential", "GET /providers/{id}/models",
+            "POST /models", "PATCH /models/{id}", "DELETE /models/{id}",
+            "POST /routes", "PATCH /routes/{id}", "DELETE /routes/{id}",
+            "GET /namespaces", "POST /namespaces", "GET /namespaces/{id}", "PATCH /namespaces/{id}", "DELETE /namespaces/{id}",
+            "PUT /agent-publication-policy", "PATCH /agent-publication-policy",
+            "PUT /key-issuance-policy", "PATCH /key-issuance-policy",
+            "GET /offboardings", "POST /offboardings", "GET /offboardings/{id}", "PATCH /offboardings/{id}", "DELETE /offboardings/{id}",
+            "GET /replicas", "GET /replicas/{id}", "DELETE /replicas/{id}",
+            "GET /recovery-previews", "GET /recovery-previews/{id}", "DELETE /recovery-previews/{id}",
+            "POST /recovery/previews", "POST /recovery/previews/{id}:execute",
+        ],
+    ),
+    (
+        "local_admin other_admin",
+        &[
+            "GET /tiers", "GET /tiers/{id}", "GET /models", "GET /models/{id}", "GET /routes", "GET /routes/{id}",
+            "GET /key-issuance-policy",
+        ],
+    ),
+    (
+        "local_admin",
+        &[
+            "POST /keys", "PATCH /keys/{id}", "DELETE /keys/{id}", "POST /keys/{id}:rotate", "POST /keys/{id}:revoke", "POST /keys:lookup",
+            "GET /secrets", "POST /secrets", "GET /secrets/{id}", "PATCH /secrets/{id}", "DELETE /secrets/{id}",
+            "GET /sources/{id}", "DELETE /sources/{id}",
+            "GET /operations/{id}", "POST /operations/{id}:cancel",
+        ],
+    ),
+    ("local_admin other_admin publisher publishing_owner", &["GET /agent-publication-policy"]),
+    ("local_admin publisher publishing_owner", &["GET /sources", "POST /sources", "POST /agents"]),
+    ("local_admin other_admin publisher publishing_owner", &["POST /plans"]),
+    (
+        "local_admin publishing_owner",
+        &["POST /agents/{id}/versions", "POST /agents/{id}:publish", "POST /agents/{id}:rollback", "POST /agents/{id}:revalidate"],
+    ),
+    (
+        "local_admin owner publishing_owner",
+        &[
+            "PATCH /agents/{id}", "POST /agents/{id}:unpublish", "POST /agents/{id}:transfer-owner",
+            "GET /agents/{id}/status", "GET /agents/{id}/logs", "GET /agents/{id}/versions", "GET /agents/{id}/versions/{version}",
+            "GET /agent-versions/{id}", "PATCH /relationships/{id}", "DELETE /relationships/{id}",
+        ],
+    ),
+    ("local_admin owner publishing_owner invoker", &["GET /agents/{id}", "GET /relationships/{id}"]),
+    ("local_admin user", &["GET /keys/{id}"]),
+    ("user", &["GET /tokens/{id}", "DELETE /tokens/{id}", "POST /tokens/{id}:revoke"]),
+    ("only user", &["GET /me/keys/{id}", "POST /me/keys/{id}:rotate", "POST /me/keys/{id}:revoke"]),
+    ("local_admin usage_reader", &["GET /usage"]),
+    ("local_admin auditor", &["GET /audit"]),
+    // What these answer is narrowed to the caller, which other tests show.
+    (
+        "locals",
+        &[
+            "GET /keys", "GET /agents", "GET /agent-versions", "GET /relationships", "POST /relationships", "GET /operations",
+            "GET /me", "GET /me/models", "GET /me/keys", "POST /me/keys", "GET /auth/can",
+        ],
+    ),
+    ("locals other_admin", &["GET /kinds", "GET /tokens", "POST /tokens"]),
+];
+
+struct Stage {
+    server: Server,
+    actors: Vec<(&'static str, Api)>,
+    /// For each route's first segment.
+    ids: Value,
+}
+
+fn set_up() -> Stage {
     let server = Server::start();
     server.set_up_models();
+    server.set_up_agent(&["1.0.0"]);
+    server.done(server.post("agents/a:transfer-owner", json!({"owner": {"type": "human", "id": "owner"}})));
+    server.enable_self_service(json!({}));
     server.create("namespaces", json!({"id": "team"}));
-    let (key, replica) = (server.key("k", json!({})), server.issue("tokens", json!({"role": "replica"})));
-    let bound = server.issue("tokens", json!({"role": "admin", "namespace": "team"}));
+    server.create("routes", json!({"id": "r", "gatewayName": "any", "targets": [{"modelId": "m"}]}));
+    let secret = server.create("secrets", json!({"id": "s", "value": "v"}));
+    server.create("offboardings", json!({"id": "o", "subject": {"type": "human", "id": "gone"}}));
+    server.key("k", json!({"owner": {"type": "human", "id": "user"}}));
+    let invoker = server.grant("human:invoker", "invoker", "agent:a");
+    let mut actors = vec![
+        ("admin", server.with(&server.credential)),
+        ("related_admin", server.user("sso", &["admins"])),
+        ("local_admin", server.issue("tokens", json!({"role": "admin", "namespace": "default"}))),
+        ("other_admin", server.issue("tokens", json!({"role": "admin", "namespace": "team"}))),
+        ("replica", server.issue("tokens", json!({"role": "replica"}))),
+        ("publishing_owner", server.user("owner", &["publisher"])),
+    ];
+    server.grant("group:admins", "admin", "control_plane:main");
+    for relation in ["publisher", "usage_reader", "activity_reader", "auditor"] {
+        server.grant(&format!("group:{relation}"), relation, "control_plane:main");
+        actors.push((relation, server.user(relation, &[relation])));
+    }
+    actors.extend(["user", "owner", "invoker"].map(|name| (name, server.user(name, &[]))));
+    let ids = json!({
+        "tiers": "t", "providers": "p", "models": "m", "routes": "r", "namespaces": "team", "secrets": "s",
+        "agents": "a", "keys": "k", "me": "k", "offboardings": "o",
+        "relationships": invoker["resourceId"],
+        "operations": secret["operationId"],
+        "tokens": actors.iter().find(|(name, _)| *name == "user").unwrap().1.read("me")["tokenId"],
+        "sources": server.ids("sources")[0],
+        "agent-versions": server.ids("agent-versions")[0],
+        "replicas": server.ids("replicas")[0],
+        "recovery": server.post("recovery/previews", json!({})).is(201)["id"],
+        "recovery-previews": server.ids("recovery-previews")[0],
+    });
+    Stage { server, actors, ids }
+}
+
+#[test]
+fn every_route_lets_in_exactly_those_that_the_table_names() {
+    let Stage { server, actors, ids } = set_up();
+    let key = server.key("for-models", json!({}));
     let routes = routes(&server.with("").read("openapi.json"));
-    assert!(routes.len() > 50, "{routes:?}");
-    for (method, path) in routes {
-        let status = |api: &Api, query: &str| {
-            Answer::of(
-                api.request(&method, &(path.replace("{id}", "x").replace("{version}", "1.0.0") + query)),
-            )
-            .status
+    let mut faults = Vec::new();
+    for (method, template) in &routes {
+        let route = format!("{method} /{template}");
+        let row = RIGHTS.iter().find(|(_, routes)| routes.contains(&route.as_str()));
+        let Some((allowed, _)) = row else {
+            faults.push(format!("{route} has no row"));
+            continue;
         };
-        assert_eq!(
-            [&server.with(""), &server.with("cpt_wrong"), &key, &replica].map(|api| status(api, "")),
-            [401, 401, 401, 403],
-            "{method} {path}"
-        );
-        let collection = path.split(['/', ':']).next().unwrap();
-        match (collection, method.as_str()) {
-            ("providers" | "tokens" | "replicas" | "namespaces" | "recovery-previews", "GET") => {
-                assert_eq!(status(&bound, ""), 404, "{path}")
+        let allowed: Vec<_> = allowed.split(' ').collect();
+        let id = ids[template.split('/').next().unwrap()].as_str().unwrap_or_default();
+        let path = template.replace("{id}", id).replace("{version}", "1.0.0");
+        // A stale ETag or an unknown field stops a command just after it has been allowed.
+        let call = |api: &Api| {
+            let request = api.command(method, &format!("{path}?namespace=default"));
+            let request =
+                if path.starts_with("me/") { request } else { request.header("if-match", "\"r0\"") };
+            Answer::of(if method == "GET" { request } else { request.json(&json!({"unknown": 1})) })
+        };
+        for stranger in [&server.with(""), &server.with("cpt_wrong"), &key] {
+            assert_eq!(call(stranger).status, 401, "{route}");
+        }
+        for (name, api) in &actors {
+            let is_expected = allowed.contains(name)
+                || ["admin", "related_admin"].contains(name) && !allowed.contains(&"only")
+                || !["other_admin", "replica"].contains(name) && allowed.contains(&"locals");
+            let status = call(api).status;
+            if status >= 500 || status == 401 || is_expected == [403, 404].contains(&status) {
+                faults.push(format!("{route} as {name}: {status}"));
             }
-            ("tiers" | "models" | "routes" | "agent-publication-policy" | "kinds", "GET") => {
-                assert_eq!(status(&bound, ""), status(&server, ""), "{path}")
+            // These are decided by their handlers, on more than a resource's record.
+            let has_own_rule = ["me/keys/", "operations", "audit", "activity", "bulk"]
+                .iter()
+                .any(|start| path.starts_with(start));
+            if !has_own_rule && !["other_admin", "replica"].contains(name) {
+                let decision = api.read(&format!("auth/can?method={method}&path=/{path}"));
+                if decision["allowed"] != is_expected {
+                    faults.push(format!("{route} as {name} is explained as {decision}"));
+                }
             }
-            (
-                "providers"
-                | "tokens"
-                | "replicas"
-                | "namespaces"
-                | "tiers"
-                | "models"
-                | "routes"
-                | "recovery"
-                | "recovery-previews"
-                | "agent-publication-policy",
-                _,
-            ) => {
-                assert_eq!(status(&bound, ""), 403, "{method} {path}");
-            }
-            (
-                "keys" | "secrets" | "relationships" | "sources" | "agents" | "agent-versions" | "usage"
-                | "audit",
-                _,
-            )
-            | ("operations", "GET") => {
-                assert_eq!(status(&bound, "?namespace=default"), 404, "{method} {path}");
-            }
-            ("plans" | "operations", _) => assert_eq!(status(&bound, ""), 400, "{path}"),
-            _ => panic!("{method} {path} has no expected rights"),
         }
     }
-    assert_eq!(server.post("replication/sync", json!({})).status, 403);
-    assert_eq!(
-        [server.with("").get("/metrics").status, key.get("/metrics").status, server.get("/metrics").status],
-        [401, 401, 200]
+    let is_gone = |row: &&&str| !routes.iter().any(|(method, path)| **row == format!("{method} /{path}"));
+    faults.extend(
+        RIGHTS.iter().flat_map(|(_, rows)| *rows).filter(is_gone).map(|row| format!("{row} is no route")),
     );
+    assert!(faults.is_empty(), "{}", faults.join("\n"));
+
+    for (name, api) in &actors {
+        let opens_metrics = name.ends_with("admin") || *name == "replica";
+        assert_eq!(api.get("/metrics").status, if opens_metrics { 200 } else { 401 }, "{name}");
+        assert_eq!(
+            api.post("replication/sync", json!({})).status,
+            if *name == "replica" { 400 } else { 403 },
+            "{name}"
+        );
+    }
+    assert_eq!([server.with("").get("/metrics").status, key.get("/metrics").status], [401, 401]);
 }
 
 #[test]
@@ -93,7 +210,13 @@ fn a_namespace_hides_its_own_and_grants_only_what_it_lists() {
     assert_eq!(bound.read("keys/k")["namespace"], "team");
     bound.get(text(&theirs["operationLink"])).problem(404, "not_found");
     bound.post("keys:lookup", json!({"secret": theirs["oneTimeSecret"]})).problem(404, "not_found");
-    assert_eq!((bound.items("operations").len(), bound.items("audit").len()), (1, 1));
+    let types = |items: Vec<Value>, field: &str| {
+        items.iter().map(|item| text(&item[field]).to_owned()).collect::<Vec<_>>()
+    };
+    assert_eq!(types(bound.items("operations"), "type"), ["key.create", "token.create"]);
+    assert!(
+        !bound.read("audit").to_string().contains(text(&theirs["operationLink"]).rsplit('/').next().unwrap())
+    );
     assert_eq!(
         bound.post("plans", json!({"documents": [{"kind": "Namespace", "id": "team"}]})).refused_fields(),
         ["documents[0]"]
@@ -125,6 +248,7 @@ fn the_openapi_document_is_whole_and_its_page_is_served() {
     server
         .create("relationships", json!({"resource": "secret:s", "relation": "user", "subject": "human:ada"}));
     server.post("recovery/previews", json!({})).is(201);
+    server.create("offboardings", json!({"subject": {"type": "human", "id": "gone"}}));
     for kind in server.items("kinds").iter().filter(|kind| kind["singleton"] == false) {
         let schema = &document["components"]["schemas"][text(&kind["kind"])];
         let item = server.items(text(&kind["collection"])).remove(0);

@@ -97,7 +97,7 @@ fn a_users_token_opens_the_agents_that_it_owns_or_may_invoke() {
     assert_eq!(statuses(), [404, 404]);
     assert_eq!(
         [ada.get("agents").status, ada.chat("chat").status, ada.get("/metrics").status],
-        [403, 401, 401]
+        [200, 401, 401]
     );
 
     server.create("agents/a:transfer-owner", json!({"owner": person("ada")}));
@@ -116,7 +116,7 @@ fn a_users_token_opens_the_agents_that_it_owns_or_may_invoke() {
             items.iter().filter(|item| text(&item["key"]).starts_with("token:") && item["agent"] == "a");
         of_tokens.map(|item| item["requests"].as_u64().unwrap()).sum::<u64>() == 5
     });
-    assert_eq!(relate(&server, "x", "agent:a", "owner", "ada").refused_fields(), ["relation", "subject"]);
+    assert_eq!(relate(&server, "x", "agent:a", "owner", "ada").refused_fields(), ["subject"]);
     assert_eq!(server.post("agents/a:transfer-owner", json!({})).refused_fields(), ["owner"]);
 }
 

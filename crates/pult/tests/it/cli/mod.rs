@@ -5,5 +5,6 @@ mod apply;
 mod get;
 mod keys;
 mod lossy;
+mod people;
 mod settings;
 pub mod shell;

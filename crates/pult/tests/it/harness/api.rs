@@ -184,6 +184,28 @@ impl Api {
         self.issue("keys", Self::key_body(id, extra))
     }
 
+    /// A client with a user's token for `human:NAME`.
+    #[track_caller]
+    pub fn user(&self, name: &str, groups: &[&str]) -> Self {
+        self.issue(
+            "tokens",
+            json!({"role": "user", "subject": {"type": "human", "id": name}, "groups": groups}),
+        )
+    }
+
+    #[track_caller]
+    pub fn grant(&self, subject: &str, relation: &str, resource: &str) -> Value {
+        let namespace = resource.strip_prefix("namespace:").unwrap_or_default();
+        let body = json!({"resource": resource, "relation": relation, "subject": subject});
+        self.create(&format!("relationships?namespace={namespace}"), body)
+    }
+
+    pub fn enable_self_service(&self, extra: Value) {
+        let mut policy = json!({"desiredState": "enabled", "tierId": "t", "modelIds": ["m"]});
+        json_patch::merge(&mut policy, &extra);
+        self.done(self.conditional("PUT", "key-issuance-policy", policy));
+    }
+
     pub fn chat(&self, model: &str) -> Answer {
         let body = json!({"model": model, "messages": [{"role": "user", "content": "hello there"}]});
         Answer::of(self.request("POST", "/v1/chat/completions").json(&body))
