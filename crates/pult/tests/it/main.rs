@@ -19,3 +19,4 @@ mod rights;
 mod routes;
 mod secrets;
 mod startup;
+mod upgrade;

@@ -24,11 +24,21 @@ impl Server {
 
     /// `faults` is `point=fault;…`, with the points and faults of the engine's fault injection.
     pub fn with_settings(args: &[&str], faults: &str) -> Self {
+        Self::launch(args, faults, |_| ())
+    }
+
+    /// `fill` gets the data folder before the first start.
+    pub fn on_data(fill: impl FnOnce(&Path)) -> Self {
+        Self::launch(&[], "", |data| fs::create_dir(data).map(|()| fill(data)).unwrap())
+    }
+
+    fn launch(args: &[&str], faults: &str, prepare: impl FnOnce(&Path)) -> Self {
         // On an address of its own, nothing takes the server's port while it restarts.
         static NEXT: AtomicU8 = AtomicU8::new(1);
         let listen = format!("127.1.{}.{}:0", std::process::id() % 250, NEXT.fetch_add(1, Ordering::Relaxed));
         let folder = TempDir::new().unwrap();
         let data = folder.path().join("data");
+        prepare(&data);
         let args: Vec<_> =
             ["serve", "--data", data.to_str().unwrap()].iter().chain(args).map(ToString::to_string).collect();
         let process = spawn(&args, &listen, faults);
