@@ -1,8 +1,10 @@
 //! What travels between pult's processes and its clients. Nothing here does I/O.
 
 pub mod agent;
+pub mod audit;
 pub mod auth;
 pub mod budget;
+pub mod bulk;
 pub mod csv;
 pub mod kind;
 pub mod money;

@@ -25,6 +25,7 @@ pub const ALL: &[&dyn AnyKind] = &[
     erase::<people::Offboarding>(),
     erase::<replicas::Replica>(),
     erase::<agents::Preview>(),
+    erase::<crate::bulk::Preview>(),
 ];
 
 pub fn by_collection(collection: &str) -> Option<&'static dyn AnyKind> {

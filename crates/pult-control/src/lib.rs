@@ -4,7 +4,9 @@
 
 mod access;
 mod agents;
+mod audit;
 mod auth;
+mod bulk;
 mod error;
 mod http;
 mod kinds;

@@ -35,6 +35,8 @@ pub struct Settings {
     pub environment: String,
     /// How long a key command waits for the replicas.
     pub verification_timeout: Duration,
+    /// How long audit entries are kept. `None` is for ever.
+    pub audit_retention: Option<Duration>,
     pub limits: Limits,
 }
 
@@ -74,6 +76,7 @@ pub struct Plane {
     pub settings: Settings,
     pub store: Store,
     pub vault: Vault,
+    pub refusals: crate::audit::Refusals,
     pub runtime: Processes,
     pub probes: reqwest::Client,
     /// Ends watches and long waits, which would otherwise hold up a drain.
@@ -101,6 +104,7 @@ impl ControlPlane {
             settings,
             store,
             vault,
+            refusals: crate::audit::Refusals::default(),
             runtime,
             probes,
             draining: CancellationToken::new(),
@@ -108,6 +112,7 @@ impl ControlPlane {
         });
 
         let mut writer = Writer::for_system(&plane).await?;
+        crate::audit::start(&mut writer.tx, &plane.vault).await?;
         access::Namespace::seed(&mut writer).await?;
         agents::Policy::seed(&mut writer).await?;
         crate::people::IssuancePolicy::seed(&mut writer).await?;
@@ -160,6 +165,8 @@ impl ControlPlane {
             stop.run_until_cancelled(agents::watch_over(plane)),
             stop.run_until_cancelled(usage::keep_folding(plane)),
             stop.run_until_cancelled(upkeep::run(plane)),
+            stop.run_until_cancelled(crate::audit::keep(plane)),
+            stop.run_until_cancelled(crate::bulk::keep_tidy(plane)),
         );
     }
 
@@ -175,6 +182,7 @@ impl ControlPlane {
     }
 
     pub async fn close(&self) {
+        crate::audit::record_folded(&self.0).await;
         self.0.store.close().await;
     }
 }

@@ -18,6 +18,7 @@ mod usage;
 mod wake;
 
 pub use address::Address;
+pub use audit::{AuditFilter, AuditRow};
 pub use changes::RecordChange;
 pub use connection::{Reader, Store, Transaction};
 pub use idempotency::Remembered;

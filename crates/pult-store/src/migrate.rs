@@ -15,6 +15,8 @@ pub(crate) const SQLITE: &[Migration] = &[
     Migration { statements: include_str!("../migrations/sqlite/0001_core.sql"), readable_from: 1 },
     // An earlier version would store keys without their audience, and offboarding would miss them.
     Migration { statements: include_str!("../migrations/sqlite/0002_permissions.sql"), readable_from: 2 },
+    // An earlier version would write audit entries outside the chain.
+    Migration { statements: include_str!("../migrations/sqlite/0003_audit.sql"), readable_from: 3 },
 ];
 
 /// The write transaction is the lock: others wait for it, and then find nothing left to do.

@@ -116,10 +116,7 @@ async fn commit(endpoint: &Endpoint, handler: CommandFn, mut request: Request) -
     endpoint.admit(&request.caller, &request.namespace, request.path.first().map(String::as_str))?;
     if let Some(first) = writer.tx.remembered(&memo.caller, &memo.key).await? {
         if first.request != memo.digest {
-            return Err(Error::conflict(
-                "idempotency_conflict",
-                "this Idempotency-Key was used for another request; take a new one",
-            ));
+            return Err(idempotency_conflict());
         }
         return Ok((serde_json::from_str(&first.answer)?, Commit::Replay));
     }
@@ -132,7 +129,14 @@ async fn commit(endpoint: &Endpoint, handler: CommandFn, mut request: Request) -
     Ok((receipt, Commit::First(memo, started.secret)))
 }
 
-fn idempotency_key(request: &Request) -> Result<String> {
+pub(super) fn idempotency_conflict() -> Error {
+    Error::conflict(
+        "idempotency_conflict",
+        "this Idempotency-Key was used for another request; take a new one",
+    )
+}
+
+pub(super) fn idempotency_key(request: &Request) -> Result<String> {
     let is_key = |key: &&str| {
         (16..=128).contains(&key.len())
             && key.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._~-".contains(&byte))

@@ -15,7 +15,7 @@ use pult_api::API_ROOT;
 use pult_api::selector::{ID_RULE, is_id};
 
 use super::endpoint::Handler;
-use super::{ENDPOINTS, Endpoint, Request, body, command, docs, openapi};
+use super::{ENDPOINTS, Endpoint, Request, body, command, docs, openapi, refusal};
 use crate::auth;
 use crate::error::{Error, Result};
 use crate::model::document::Fields;
@@ -42,20 +42,18 @@ async fn handle(State(plane): State<Arc<Plane>>, request: axum::extract::Request
 }
 
 async fn dispatch(plane: &Arc<Plane>, parts: Parts, incoming: &mut Body) -> Result<Response> {
-    let secret =
-        pult_api::secret::bearer(parts.headers.get(header::AUTHORIZATION).map(HeaderValue::as_bytes));
-    let secret = secret
-        .ok_or_else(|| Error::new(401, "unauthenticated", "send a token as `Authorization: Bearer cpt_…`"))?;
-    let caller = auth::authenticate(plane, secret).await?;
-
     // Many clients escape the colon before a verb.
     let path =
         parts.uri.path().strip_prefix(API_ROOT).unwrap_or_default().replace("%3A", ":").replace("%3a", ":");
     let candidates: Vec<_> =
         ENDPOINTS.iter().filter_map(|endpoint| Some((endpoint, endpoint.capture(&path)?))).collect();
-    let Some((endpoint, values)) =
-        candidates.iter().find(|(endpoint, _)| endpoint.method == parts.method.as_str())
-    else {
+    let route = candidates.iter().find(|(endpoint, _)| endpoint.method == parts.method.as_str());
+    let caller = authenticate(plane, &parts.headers).await;
+    if let (Err(error), Some((endpoint, _))) = (&caller, route) {
+        refusal::record(plane, endpoint, None, error).await;
+    }
+    let caller = caller?;
+    let Some((endpoint, values)) = route else {
         return Ok(unrouted(candidates.iter().map(|(endpoint, _)| endpoint.method.as_str()).collect()));
     };
     let mut request = Request {
@@ -83,6 +81,13 @@ async fn dispatch(plane: &Arc<Plane>, parts: Parts, incoming: &mut Body) -> Resu
         Err(error) => Err(refused(endpoint, &asked, error).await),
         answer => answer,
     }
+}
+
+async fn authenticate(plane: &Plane, headers: &HeaderMap) -> Result<auth::Caller> {
+    let secret = pult_api::secret::bearer(headers.get(header::AUTHORIZATION).map(HeaderValue::as_bytes));
+    let secret = secret
+        .ok_or_else(|| Error::new(401, "unauthenticated", "send a token as `Authorization: Bearer cpt_…`"))?;
+    auth::authenticate(plane, secret).await
 }
 
 /// Checks the names in the address, and enters its namespace.
@@ -113,7 +118,8 @@ async fn serve(endpoint: &Endpoint, mut request: Request, incoming: &mut Body) -
 }
 
 /// Every error of a known route passes here. `asked` has no body, and its path may be any text.
-async fn refused(_endpoint: &Endpoint, _asked: &Request, error: Error) -> Error {
+async fn refused(endpoint: &Endpoint, asked: &Request, error: Error) -> Error {
+    refusal::record(&asked.plane, endpoint, Some(asked), &error).await;
     error
 }
 

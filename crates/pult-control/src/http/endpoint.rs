@@ -36,6 +36,8 @@ pub struct Endpoint {
     pub(super) body_limit: fn(&Limits) -> usize,
     pub(super) prepare: Option<PrepareFn>,
     pub(super) confirmation: Option<Confirmation>,
+    /// It needs an idempotency key, and each refusal of it is audited.
+    pub(super) is_write: bool,
     pub(super) needs_if_match: bool,
     pub(super) is_for_replicas: bool,
     pub(super) summary: String,
@@ -55,7 +57,12 @@ impl Endpoint {
     }
 
     pub fn command(route: &str, right: Right, handler: CommandFn) -> Self {
-        Self::new(route, right, Handler::Command(handler)).answers::<Accepted>(202)
+        Self { is_write: true, ..Self::new(route, right, Handler::Command(handler)) }.answers::<Accepted>(202)
+    }
+
+    /// Its handler stores a preview, through [`super::Previewing`].
+    pub fn preview(route: &str, right: Right, handler: QueryFn) -> Self {
+        Self { is_write: true, ..Self::query(route, right, handler) }
     }
 
     fn new(route: &str, right: Right, handler: Handler) -> Self {
@@ -70,6 +77,7 @@ impl Endpoint {
             body_limit: |limits| limits.body_bytes,
             prepare: None,
             confirmation: None,
+            is_write: false,
             needs_if_match: false,
             is_for_replicas: false,
             summary: String::new(),

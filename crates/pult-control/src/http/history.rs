@@ -1,4 +1,4 @@
-//! Operations and the audit log.
+//! Operations.
 
 use std::time::Duration;
 
@@ -18,7 +18,7 @@ use crate::auth::{Caller, Place, Right};
 use crate::error::{Error, Result};
 use crate::model::Kind as _;
 use crate::model::programs::Change;
-use crate::model::{AuditEntry, Started, commands, view};
+use crate::model::{Started, commands, view};
 
 const LONGEST_WAIT: f64 = 300.0;
 
@@ -38,10 +38,6 @@ pub fn endpoints() -> Vec<Endpoint> {
             Box::pin(cancel(command))
         })
         .summary("Cancel an operation, which then undoes its steps"),
-        Endpoint::query("GET /audit", Right::ReadAudit, |request| Box::pin(audit(request)))
-            .summary("List commands, newest first")
-            .paged()
-            .answers::<Page<AuditEntry>>(200),
     ]
 }
 
@@ -149,14 +145,4 @@ async fn cancel(Command { request, writer }: &mut Command) -> Result<Started> {
     pult_engine::save(&mut writer.tx, &journal).await?;
     writer.audit("operation.cancel", &journal, None, None).await?;
     Ok(Started { address, operation_id: journal.id, secret: None })
-}
-
-async fn audit(request: Request) -> Result<Response> {
-    let (paging, scope) = (Paging::<i64>::of(&request)?, request.reach(Right::ReadAudit)?);
-    let before = paging.after.unwrap_or(i64::MAX);
-    let rows = request.plane.store.read().await?.audit(scope.as_deref(), before, paging.to_fetch()).await?;
-    let entry = |(sequence, document): &(i64, String)| {
-        Ok(AuditEntry { sequence: *sequence, ..serde_json::from_str(document)? })
-    };
-    Ok(Json(paging.page(&rows, |row| row.0, entry)?).into_response())
 }

@@ -11,6 +11,8 @@ mod history;
 mod openapi;
 mod paging;
 mod plans;
+mod previewing;
+mod refusal;
 mod request;
 mod resources;
 mod schemas;
@@ -20,6 +22,8 @@ pub use command::Command;
 pub use confirmed::Confirmation;
 pub use dispatch::router;
 pub use endpoint::Endpoint;
+pub use paging::Paging;
+pub use previewing::Previewing;
 pub use request::Request;
 pub use resources::{list_matching, show};
 
@@ -31,6 +35,7 @@ fn endpoints() -> Vec<Endpoint> {
     endpoints.extend([resources::kinds_endpoint(), plans::endpoint(), explain::endpoint()]);
     endpoints.extend(crate::people::endpoints());
     endpoints.extend(history::endpoints());
+    endpoints.extend(crate::audit::endpoints());
     endpoints.extend(crate::agents::recovery_endpoints());
     endpoints.extend(crate::usage::endpoints());
     endpoints

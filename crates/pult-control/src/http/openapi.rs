@@ -7,7 +7,6 @@ use schemars::SchemaGenerator;
 use schemars::generate::SchemaSettings;
 use serde_json::{Map, Value, json};
 
-use super::endpoint::Handler;
 use super::{Endpoint, schemas};
 use crate::kinds;
 
@@ -101,7 +100,7 @@ fn parameters(endpoint: &Endpoint) -> Vec<Value> {
             "Left out, it is the token's namespace, or else `default`.",
         ));
     }
-    if matches!(endpoint.handler, Handler::Command(_)) {
+    if endpoint.is_write {
         parameters.push(parameter(
             "Idempotency-Key",
             "header",

@@ -16,4 +16,4 @@ pub use kind::{
     About, Claim, Creation, Enforced, Kind, Nothing, Reference, Rights, SINGLETON_ID, Scope, Typed,
 };
 pub use records::{blank, entry_id, fetch, find, put, save, typed, untyped};
-pub use writer::{AuditEntry, Started, Writer};
+pub use writer::{Started, Writer};

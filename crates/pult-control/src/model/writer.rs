@@ -2,15 +2,14 @@
 
 use std::sync::Arc;
 
+use pult_api::audit::AuditEntry;
 use pult_api::time::Time;
 use pult_engine::{Journal, Program, Request};
 use pult_store::{Address, Record, Transaction};
-use schemars::JsonSchema;
 use secrecy::SecretString;
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 use serde_json::Value;
 
-use super::document::Fields;
 use super::{kind_of, programs, put, view};
 use crate::auth::SYSTEM;
 use crate::error::Result;
@@ -29,26 +28,6 @@ pub struct Started {
     pub operation_id: String,
     /// To be shown once, when the data planes have confirmed it.
     pub secret: Option<SecretString>,
-}
-
-#[derive(Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-pub struct AuditEntry {
-    #[serde(default)]
-    pub sequence: i64,
-    pub at: Time,
-    pub actor: String,
-    /// The id of the token that the actor used.
-    pub token_id: Option<String>,
-    /// Such as `key.revoke`.
-    pub action: String,
-    pub resource_link: String,
-    pub operation_id: String,
-    /// What the command was told, where that is no part of the resource.
-    pub input: Value,
-    /// The spec, labels and parent. Addresses of providers are left out.
-    pub before: Option<Fields>,
-    pub after: Option<Fields>,
 }
 
 impl Writer {
@@ -103,19 +82,7 @@ impl Writer {
     /// Records something that happened to the installation and is no command on a resource, such as
     /// `master_key.rotate`. `details` is shown to auditors, so it holds no secret and no address.
     pub async fn audit_event(&mut self, action: &str, details: Value) -> Result<()> {
-        let entry = AuditEntry {
-            sequence: 0,
-            at: Time::now(),
-            actor: self.actor.clone(),
-            token_id: self.token.clone(),
-            action: action.into(),
-            resource_link: String::new(),
-            operation_id: String::new(),
-            input: details,
-            before: None,
-            after: None,
-        };
-        Ok(self.tx.append_audit("", &serde_json::to_string(&entry)?).await?)
+        self.append(action, AuditEntry { input: details, ..AuditEntry::default() }).await
     }
 
     pub async fn audit(
@@ -134,20 +101,25 @@ impl Writer {
                 *value =
                     format!("(hidden {:.8})", self.plane.vault.digest(value.to_string().as_bytes())).into();
             }
+            // A revocation changes no field of the spec.
+            fields.extend(record.state["ended"].as_str().map(|ending| ("ended".into(), ending.into())));
             fields
         };
         let entry = AuditEntry {
-            sequence: 0,
-            at: Time::now(),
-            actor: self.actor.clone(),
-            token_id: self.token.clone(),
-            action: action.into(),
+            namespace: Some(address.namespace.clone()),
             resource_link: view::link(address),
             operation_id: journal.id.clone(),
             input: journal.request.input.clone(),
             before: before.map(describe),
             after: after.map(describe),
+            ..AuditEntry::default()
         };
-        Ok(self.tx.append_audit(&address.namespace, &serde_json::to_string(&entry)?).await?)
+        self.append(action, entry).await
+    }
+
+    async fn append(&mut self, action: &str, entry: AuditEntry) -> Result<()> {
+        let (actor, token_id) = (self.actor.clone(), self.token.clone());
+        let entry = AuditEntry { at: Time::now(), actor, token_id, action: action.into(), ..entry };
+        crate::audit::append(&mut self.tx, &self.plane.vault, &entry).await
     }
 }

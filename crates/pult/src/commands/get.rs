@@ -12,11 +12,11 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::session::Session;
-use super::{kinds, operation, parse_id, reports, usage};
+use super::{audit, kinds, operation, parse_id, usage};
 use crate::ui::{self, Table};
 
 /// How much of a log is shown unless more is asked for.
-const RECENT: usize = 50;
+pub const RECENT: usize = 50;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -49,7 +49,9 @@ pub async fn run(session: &Session, args: Args) -> anyhow::Result<()> {
         (None, ..) => resources(session, &kinds::find(session, name).await?, &args).await,
         (Some("operations"), Some(id), watch) => operation::show(session, id, watch).await,
         (Some("operations"), None, false) => operation::list(session, limit.unwrap_or(RECENT)).await,
-        (Some("audit"), None, false) => reports::audit(session, limit.unwrap_or(RECENT)).await,
+        (Some("audit"), None, false) => {
+            audit::list(session, audit::Filters { limit: args.limit, ..Default::default() }).await
+        }
         (Some("usage"), None, false) => {
             usage::run(session, usage::Args { by: args.by.clone(), ..usage::Args::default() }).await
         }

@@ -2,7 +2,9 @@
 
 pub mod agent;
 pub mod apply;
+mod audit;
 mod auth;
+mod bulk;
 mod check;
 mod delete;
 mod diff;
@@ -55,6 +57,10 @@ pub enum Command {
     Provider(Group<provider::Command>),
     /// Sum requests, tokens and cost
     Usage(Connected<usage::Args>),
+    /// List what was done and what was refused, or verify that log
+    Audit(Connected<audit::Args>),
+    /// Change many keys or models at once, after a preview
+    Bulk(Group<bulk::Command>),
     /// Cancel an operation
     Operation(Group<operation::Command>),
 }
@@ -96,6 +102,8 @@ pub fn run(command: Command) -> anyhow::Result<ExitCode> {
             Command::Recover(it) => return recover::run(&Session::open(it.options)?, it.args).await,
             Command::Provider(it) => provider::run(&Session::open(it.options)?, it.command).await?,
             Command::Usage(it) => usage::run(&Session::open_for_usage(it.options)?, it.args).await?,
+            Command::Audit(it) => audit::run(&Session::open_for_usage(it.options)?, it.args).await?,
+            Command::Bulk(it) => bulk::run(&Session::open(it.options)?, it.command).await?,
             Command::Operation(it) => operation::run(&Session::open(it.options)?, it.command).await?,
         }
         Ok(ExitCode::SUCCESS)

@@ -41,6 +41,9 @@ pub struct ServeArgs {
     /// Threads that serve requests [default: one for each core]
     #[arg(long, env = "PULT_THREADS", value_name = "N", value_parser = between(1, 1024))]
     pub threads: Option<usize>,
+    /// How long audit entries are kept, or `never` to remove none
+    #[arg(long, env = "PULT_AUDIT_RETENTION", value_name = "D", default_value = "never", value_parser = audit_retention)]
+    pub audit_retention: AuditRetention,
     /// The largest management request, in bytes
     #[arg(long, env = "PULT_MAX_BODY", value_name = "BYTES", default_value_t = 1 << 20, help_heading = "Limits", value_parser = size())]
     pub max_body: usize,
@@ -93,6 +96,9 @@ pub struct ReplicaArgs {
     #[command(flatten)]
     pub listening: Listening,
 }
+
+#[derive(Clone, Copy)]
+pub struct AuditRetention(pub Option<Duration>);
 
 #[derive(Clone, Copy)]
 pub struct Staleness(pub Option<Duration>);
@@ -209,6 +215,14 @@ fn timeout(text: &str) -> Result<Duration, &'static str> {
         .ok()
         .filter(|length| allowed.contains(length))
         .ok_or("expected a time from 1ms to 24h, such as 30s")
+}
+
+fn audit_retention(text: &str) -> Result<AuditRetention, &'static str> {
+    match humantime::parse_duration(text) {
+        _ if text == "never" => Ok(AuditRetention(None)),
+        Ok(length) if !length.is_zero() => Ok(AuditRetention(Some(length))),
+        _ => Err("expected a time such as 365d, or never"),
+    }
 }
 
 fn staleness(text: &str) -> Result<Staleness, &'static str> {

@@ -234,6 +234,7 @@ async fn open_control_plane(
         local_replica_token: Sha256::of_secret(replica_token),
         environment: args.environment.clone(),
         verification_timeout: args.verification_timeout,
+        audit_retention: args.audit_retention.0,
         limits: Limits {
             body_bytes: args.max_body,
             flow_bytes: args.max_flow,

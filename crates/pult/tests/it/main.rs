@@ -3,7 +3,9 @@
 
 mod access;
 mod agents;
+mod audit;
 mod budgets;
+mod bulk;
 mod chaos;
 mod cli;
 mod crashes;

@@ -59,7 +59,7 @@ fn a_resource_is_created_changed_and_deleted_under_its_etag() {
 fn bad_input_is_named_and_changes_nothing() {
     let server = Server::start();
     server.set_up_models();
-    let audit = server.read("audit");
+    let audit = server.read("audit?outcome=accepted");
     let create = |body| server.post("tiers", body).refused_fields();
     assert_eq!(
         create(json!({"id": "Bad Id", "requestsPerMinute": -1, "phase": "ready", "rpm": 1})),
@@ -121,7 +121,7 @@ fn bad_input_is_named_and_changes_nothing() {
     raw(" ".repeat((1 << 20) + 1)).problem(413, "too_large");
     Answer::of(server.command("DELETE", "agents/a")).problem(405, "method_not_allowed");
     server.get("nothing").problem(404, "unknown_route");
-    assert_eq!(server.read("audit"), audit);
+    assert_eq!(server.read("audit?outcome=accepted"), audit);
 
     server.done(raw(format!("\u{feff}{}\r\n", tier("saved-on-windows", json!({})))));
 }

@@ -70,6 +70,11 @@ const RIGHTS: &[(&str, &[&str])] = &[
     ("only user", &["GET /me/keys/{id}", "POST /me/keys/{id}:rotate", "POST /me/keys/{id}:revoke"]),
     ("local_admin usage_reader", &["GET /usage"]),
     ("local_admin auditor", &["GET /audit"]),
+    ("auditor", &["GET /audit:verify"]),
+    (
+        "local_admin",
+        &["POST /bulk/previews", "POST /bulk/previews/{id}:execute", "GET /bulk-previews", "GET /bulk-previews/{id}", "DELETE /bulk-previews/{id}"],
+    ),
     // What these answer is narrowed to the caller, which other tests show.
     (
         "locals",
@@ -125,6 +130,8 @@ fn set_up() -> Stage {
         "replicas": server.ids("replicas")[0],
         "recovery": server.post("recovery/previews", json!({})).is(201)["id"],
         "recovery-previews": server.ids("recovery-previews")[0],
+        "bulk": server.post("bulk/previews", json!({"action": "revoke_keys", "ids": ["k"]})).is(201)["id"],
+        "bulk-previews": server.ids("bulk-previews")[0],
     });
     Stage { server, actors, ids }
 }
@@ -248,6 +255,9 @@ fn the_openapi_document_is_whole_and_its_page_is_served() {
     server
         .create("relationships", json!({"resource": "secret:s", "relation": "user", "subject": "human:ada"}));
     server.post("recovery/previews", json!({})).is(201);
+    server
+        .post("bulk/previews", json!({"action": "set_model_state", "desiredState": "disabled", "ids": ["m"]}))
+        .is(201);
     server.create("offboardings", json!({"subject": {"type": "human", "id": "gone"}}));
     for kind in server.items("kinds").iter().filter(|kind| kind["singleton"] == false) {
         let schema = &document["components"]["schemas"][text(&kind["kind"])];

@@ -5,9 +5,7 @@ mod repair;
 
 use std::time::Duration;
 
-use axum::Json;
-use axum::http::StatusCode;
-use axum::response::{IntoResponse as _, Response};
+use axum::response::Response;
 use pult_api::recovery::{Classification, RecoveryItem, RecoveryReport};
 use pult_api::resource::Phase;
 use pult_api::secret::random_id;
@@ -20,7 +18,7 @@ use serde::{Deserialize, Serialize};
 use super::{Agent, watch};
 use crate::auth::Right;
 use crate::error::{Error, Findings, Result};
-use crate::http::{Command, Endpoint, Request};
+use crate::http::{Command, Endpoint, Previewing, Request};
 use crate::model::{About, Creation, Kind, Nothing, Scope, Started, Typed, blank, save, typed};
 use crate::plane::Plane;
 
@@ -68,7 +66,7 @@ struct ExecuteRequest {
 pub fn endpoints() -> Vec<Endpoint> {
     let right = Right::ChangeInstallation;
     vec![
-        Endpoint::query("POST /recovery/previews", right, |request| Box::pin(preview(request)))
+        Endpoint::preview("POST /recovery/previews", right, |request| Box::pin(preview(request)))
             .summary("Classify the routes, keys and workloads of agents, and change none")
             .takes::<PreviewRequest>()
             .answers::<RecoveryReport>(201),
@@ -81,6 +79,10 @@ pub fn endpoints() -> Vec<Endpoint> {
 }
 
 async fn preview(request: Request) -> Result<Response> {
+    let previewing = Previewing::of(&request, "recovery")?;
+    if let Some(first) = previewing.replay(&mut request.plane.store.read().await?).await? {
+        return Ok(first);
+    }
     let (plane, PreviewRequest { agent_ids }) = (&request.plane, request.body_as()?);
     let mut agents = watch::all_agents(plane).await?;
     if let Some(wanted) = &agent_ids {
@@ -104,9 +106,8 @@ async fn preview(request: Request) -> Result<Response> {
     }
     let record = Typed::<Preview> { phase: Phase::Ready, ..blank(address, PreviewSpec { items }) };
     save::<Preview>(&mut tx, &record).await?;
-    tx.commit().await?;
     let answer = RecoveryReport { id: record.address.id, items: record.spec.items };
-    Ok((StatusCode::CREATED, Json(answer)).into_response())
+    previewing.finish(tx, &answer).await
 }
 
 async fn execute(Command { request, writer }: &mut Command) -> Result<Started> {

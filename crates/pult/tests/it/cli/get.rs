@@ -32,7 +32,6 @@ fn operations_and_the_audit_log_show_what_was_done() {
     let operation = it.pult(&["delete", "tier", "spare", "--no-wait"]).ok();
     it.pult(&["get", "operations", operation.trim(), "--watch"]).exits(0).says("succeeded");
     it.pult(&["get", "tier", "spare"]).exits(1);
-    it.pult(&["operation", "cancel", operation.trim()]).exits(1);
     for log in ["operations", "audit"] {
         it.pult(&["get", log, "--limit", "1"])
             .exits(0)
@@ -40,6 +39,7 @@ fn operations_and_the_audit_log_show_what_was_done() {
             .prints("tiers/spare")
             .says("--limit");
     }
+    it.pult(&["operation", "cancel", operation.trim()]).exits(1);
 }
 
 #[test]
