@@ -43,7 +43,7 @@ fn a_resource_is_created_changed_and_deleted_under_its_etag() {
     server.done(server.delete("tiers/t"));
     server.get("tiers/t").problem(404, "not_found");
 
-    let audit = server.items("audit?limit=3");
+    let audit = server.items("audit?outcome=accepted&limit=3");
     let actions: Vec<_> = audit.iter().map(|entry| (text(&entry["action"]), text(&entry["actor"]))).collect();
     assert_eq!(
         actions,
