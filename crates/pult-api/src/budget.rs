@@ -30,6 +30,19 @@ pub struct Budget {
     pub scope: Scope,
 }
 
+/// What was spent before a key came to pult. It counts against the budget, and is no part of usage.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct PriorSpend {
+    pub amount: Amount,
+    /// It counts in each period that starts before this time. Left out, it counts in all.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub until: Option<Time>,
+    /// With `owner`, each of the owner's keys states the same total, which counts once.
+    #[serde(default)]
+    pub scope: Scope,
+}
+
 /// Whose spending counts: each key's own, or that of all the keys of its owner.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]

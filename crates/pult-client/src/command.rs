@@ -47,6 +47,10 @@ impl Command {
         Self { method: Method::PUT, ..Self::post(link, body) }
     }
 
+    pub fn patch(link: Link, revision: i64, body: &Value) -> Self {
+        Self { method: Method::PATCH, if_match: Some(etag(revision)), ..Self::post(link, body) }
+    }
+
     pub fn delete(link: Link, revision: i64) -> Self {
         Self { method: Method::DELETE, link, if_match: Some(etag(revision)), body: None }
     }

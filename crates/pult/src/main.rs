@@ -3,6 +3,7 @@
 mod commands;
 mod demo;
 mod failure;
+mod litellm;
 mod manifest;
 mod roles;
 mod settings;

@@ -11,9 +11,18 @@ const LIMIT_MIB: u64 = 64;
 
 /// Reads a file, or standard input for `-`.
 pub fn read(path: &Path) -> anyhow::Result<String> {
+    read_at_most(path, LIMIT_MIB)
+}
+
+/// Reads an exported table, which no request has to hold.
+pub fn read_table(path: &Path) -> anyhow::Result<String> {
+    read_at_most(path, 1024)
+}
+
+fn read_at_most(path: &Path, limit_mib: u64) -> anyhow::Result<String> {
     let text = match is_stdin(path) {
-        true => decode(io::stdin()),
-        false => File::open(path).map_err(Into::into).and_then(decode),
+        true => decode(io::stdin(), limit_mib),
+        false => File::open(path).map_err(Into::into).and_then(|file| decode(file, limit_mib)),
     };
     text.with_context(|| format!("cannot read {}", name(path)))
 }
@@ -27,10 +36,10 @@ pub fn is_stdin(path: &Path) -> bool {
     path.as_os_str() == "-"
 }
 
-fn decode(source: impl Read) -> anyhow::Result<String> {
+fn decode(source: impl Read, limit_mib: u64) -> anyhow::Result<String> {
     let mut bytes = Vec::new();
-    source.take((LIMIT_MIB << 20) + 1).read_to_end(&mut bytes)?;
-    ensure!(bytes.len() as u64 <= LIMIT_MIB << 20, "it is larger than {LIMIT_MIB} MiB");
+    source.take((limit_mib << 20) + 1).read_to_end(&mut bytes)?;
+    ensure!(bytes.len() as u64 <= limit_mib << 20, "it is larger than {limit_mib} MiB");
     let (text, _, malformed) = encoding_rs::UTF_8.decode(&bytes);
     ensure!(!malformed, "it is not UTF-8 text; save it as UTF-8");
     Ok(text.into_owned())

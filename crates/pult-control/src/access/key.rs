@@ -1,7 +1,9 @@
 //! The kind. Its own commands are in `key_commands`.
 
+use std::collections::BTreeSet;
+
 use futures_util::future::BoxFuture;
-use pult_api::budget::Payer;
+use pult_api::budget::{Payer, PriorSpend};
 use pult_api::secret::{KEY_PREFIX, Sha256};
 use pult_api::snapshot::{AcceptedSecret, Entry, KeyEntry, Table};
 use pult_api::time::Time;
@@ -11,13 +13,13 @@ use schemars::JsonSchema;
 use secrecy::{ExposeSecret as _, SecretString};
 use serde::{Deserialize, Serialize};
 
-use super::{Tier, key_commands, offer, tidy_ids, tidy_name};
+use super::{Tier, adoption, key_commands, offer, tidy_ids, tidy_name};
 use crate::agents::Agent;
-use crate::auth::{Audience, Right, Subject, SubjectType};
+use crate::auth::{Audience, Caller, Right, Subject, SubjectType};
 use crate::error::{Error, Findings, Result};
 use crate::http::Endpoint;
 use crate::model::programs::Attempt;
-use crate::model::{About, Claim, Creation, Enforced, Kind, Reference, Rights, Scope, Typed};
+use crate::model::{About, Claim, Creation, Enforced, Kind, Reference, Rights, Scope, Typed, Writer};
 use crate::plane::Plane;
 use crate::usage::budgets;
 
@@ -39,6 +41,17 @@ pub struct KeySpec {
     #[serde(default)]
     pub agent_ids: Vec<String>,
     pub expires_at: Option<Time>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub prior_spend: Option<PriorSpend>,
+    /// The SHA-256, in hex, of a secret that was made elsewhere and is to be this key's. Only an admin
+    /// of the installation may send it. It is never shown, and the answer has no `oneTimeSecret`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(extend("writeOnly" = true))]
+    pub secret_hash: Option<String>,
+    /// With `secretHash`: what `hint` is to show, such as `sk-...abcd`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(extend("writeOnly" = true))]
+    pub secret_hint: Option<String>,
 }
 
 /// Why a key or token no longer works. There is no way back from either.
@@ -100,6 +113,9 @@ pub struct KeyPrivate {
     /// The latest secrets that no longer work, so that a leaked one can still be traced.
     pub retired: Vec<Sha256>,
     pub last_used_at: Option<Time>,
+    /// The hash that it was created with, if its first secret was made elsewhere.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub secret_hash: Option<Sha256>,
 }
 
 impl KeyPrivate {
@@ -142,6 +158,7 @@ impl Kind for Key {
         rights: Rights::of(Scope::Namespace).seen_by(Right::SignedIn),
         creation: Creation::WithSecret(KEY_PREFIX),
         immutable: &["owner"],
+        write_only: Some("secretHash"),
         table: Some(Table::Key),
         verified: true,
         columns: &[
@@ -162,6 +179,7 @@ impl Kind for Key {
     type Derived = KeyFacts;
 
     fn validate(key: &mut Typed<Self>, before: Option<&Typed<Self>>, findings: &mut Findings) {
+        adoption::take_hash(key, before.is_none(), findings);
         let spec = &mut key.spec;
         tidy_name(&mut spec.name, &key.address.id, "name", findings);
         spec.owner.validate("owner", findings);
@@ -180,6 +198,18 @@ impl Kind for Key {
                 "must be in the future",
             );
         }
+    }
+
+    fn authorize(key: &Typed<Self>, caller: &Caller) -> Result<()> {
+        adoption::authorize(key, caller)
+    }
+
+    fn accompany<'a>(
+        writer: &'a mut Writer,
+        key: &'a Typed<Self>,
+        is_new: bool,
+    ) -> BoxFuture<'a, Result<()>> {
+        Box::pin(adoption::track(writer, key, is_new))
     }
 
     fn guard_change(key: &Typed<Self>) -> Result<()> {
@@ -223,7 +253,8 @@ impl Kind for Key {
     fn claims(key: &Typed<Self>) -> Vec<Claim> {
         let hashes =
             key.private.accepted().map(|secret| secret.hash).chain(key.private.retired.iter().copied());
-        hashes.map(Claim::of_secret::<Self>).collect()
+        let hashes: BTreeSet<_> = hashes.chain(key.private.secret_hash).collect();
+        hashes.into_iter().map(Claim::of_secret::<Self>).collect()
     }
 
     fn is_enabled(key: &Typed<Self>) -> bool {

@@ -1,5 +1,6 @@
 //! Who may call which model, and how much.
 
+mod adoption;
 pub mod health;
 mod key;
 pub mod key_commands;

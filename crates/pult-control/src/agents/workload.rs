@@ -82,6 +82,9 @@ impl<'a> Workload<'a> {
             model_ids: frozen.model_ids.clone(),
             agent_ids: Vec::new(),
             expires_at: None,
+            prior_spend: None,
+            secret_hash: None,
+            secret_hint: None,
         };
         let mut key = Typed::<Key> { phase: Phase::Ready, ..blank(address, spec) };
         Key::accept_secret(&mut key, &self.key()?);

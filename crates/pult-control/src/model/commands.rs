@@ -49,6 +49,11 @@ pub async fn create(
     let Creation::WithSecret(prefix) = about.creation else {
         return start_creation(writer, &record).await;
     };
+    // A secret that the creator brought needs no handing over, and so leaves nothing to undo.
+    if about.write_only.is_some_and(|field| !record.private[field].is_null()) {
+        let record = Record { phase: Phase::Ready, ..record };
+        return writer.start("create", (None, &record), &programs::confirm_only(), (), false).await;
+    }
     let secret = random_secret(prefix);
     record = kind.accept_secret(record, &secret)?;
     let input = Issue::starting_now(&writer.plane);

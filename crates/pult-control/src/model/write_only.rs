@@ -4,7 +4,7 @@ use pult_store::{Address, Record};
 use secrecy::{ExposeSecret as _, SecretString};
 use serde_json::Value;
 
-use super::kind_of;
+use super::{Creation, kind_of};
 use crate::error::{Findings, Result};
 use crate::vault::Vault;
 
@@ -14,7 +14,11 @@ fn owner(address: &Address) -> String {
 
 /// Moves the field from the spec into the private part. The same value again changes nothing.
 pub fn conceal(vault: &Vault, record: &mut Record, findings: &mut Findings) -> Result<()> {
-    let Some(field) = kind_of(&record.address)?.about().write_only else { return Ok(()) };
+    let about = kind_of(&record.address)?.about();
+    // What has a secret keeps only its hash, and sees to that itself.
+    let Some(field) = about.write_only.filter(|_| !matches!(about.creation, Creation::WithSecret(_))) else {
+        return Ok(());
+    };
     let sent = record.spec.as_object_mut().and_then(|spec| spec.shift_remove(field));
     let stored = record.private[field].as_str();
     let Some(Value::String(sent)) = sent else {

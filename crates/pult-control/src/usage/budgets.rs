@@ -49,11 +49,15 @@ impl Account<'_> {
     async fn sum(&self, reader: &mut Reader, period: Period) -> Result<Spent> {
         let (window, Address { namespace, id, .. }) = (period.window(Time::now()), &self.key.address);
         let name = if self.scope == Scope::Key { id.clone() } else { self.key.spec.owner.to_string() };
-        Ok(Spent {
-            period,
-            since: window.start,
-            amount: reader.cost(namespace, self.scope, &name, window).await?,
-        })
+        let (since, prior) = (window.start, self.prior(window.start));
+        let cost = reader.cost(namespace, self.scope, &name, window).await?;
+        Ok(Spent { period, since, amount: cost.saturating_add(prior.unwrap_or_default()) })
+    }
+
+    /// What was spent outside pult, and counts in the window that starts then.
+    fn prior(&self, start: Time) -> Option<Amount> {
+        let prior = self.key.spec.prior_spend.filter(|prior| prior.scope == self.scope)?;
+        prior.until.is_none_or(|until| start < until).then_some(prior.amount)
     }
 
     async fn publish(&self, tx: &mut Transaction, windows: Vec<Spent>) -> Result<()> {
@@ -98,10 +102,14 @@ pub async fn charge(tx: &mut Transaction, key: &Typed<Key>, row: &UsageRow) -> R
 async fn catch_up(tx: &mut Transaction, key: &Typed<Key>, budget: Budget) -> Result<Option<EntryId>> {
     let account = Account { key, scope: budget.scope };
     let mut windows = account.windows(tx).await?;
-    if windows.iter().any(|spent| spent.period == budget.period) {
+    let known = windows.extract_if(.., |spent| spent.period == budget.period).last();
+    if known.is_some() && account.prior(budget.period.window(Time::now()).start).is_none() {
         return Ok(Some(account.entry_id()));
     }
     let spent = account.sum(tx, budget.period).await?;
+    if known.is_some_and(|known| known.since == spent.since && known.amount >= spent.amount) {
+        return Ok(Some(account.entry_id()));
+    }
     if spent.amount == Amount::default() {
         return Ok(None);
     }

@@ -9,18 +9,26 @@ use http::header::AUTHORIZATION;
 use http::{HeaderMap, HeaderValue};
 use parking_lot::Mutex;
 use pult_api::budget::Payer;
-use pult_api::secret::{KEY_PREFIX, Sha256, bearer};
+use pult_api::secret::{KEY_PREFIX, Sha256, TOKEN_PREFIX, bearer};
 use pult_api::snapshot::{EntryId, Table};
 use pult_api::time::Time;
 
 use crate::limits::Spending;
 
-/// The hash of the secret that a request brings, as a bearer token or in `x-api-key`.
+/// The hash of the secret that a request brings: as a bearer token, or in `x-api-key`, `api-key` or
+/// `x-litellm-api-key`.
 pub fn presented_secret(headers: &HeaderMap) -> Option<Sha256> {
-    let bearer = bearer(headers.get(AUTHORIZATION).map(HeaderValue::as_bytes)).map(str::as_bytes);
-    // Some clients send both, with a placeholder or a proxy's own token in one of them.
-    let key = bearer.filter(|secret| secret.starts_with(KEY_PREFIX.as_bytes()));
-    key.or_else(|| headers.get("x-api-key").map(HeaderValue::as_bytes)).or(bearer).map(Sha256::of)
+    let header = |name: &str| headers.get(name).map(HeaderValue::as_bytes);
+    let token = bearer(headers.get(AUTHORIZATION).map(HeaderValue::as_bytes)).map(str::as_bytes);
+    // Some clients send several, with a placeholder or a proxy's own token in the others.
+    let starting = |prefix: &'static str| move |secret: &&[u8]| secret.starts_with(prefix.as_bytes());
+    if let Some(key) = token.filter(starting(KEY_PREFIX)) {
+        return Some(Sha256::of(key));
+    }
+    let plain = header("x-api-key").or_else(|| header("api-key"));
+    let ours = plain.filter(starting(KEY_PREFIX)).or(plain.filter(starting(TOKEN_PREFIX)));
+    let named = header("x-litellm-api-key").map(|value| bearer(Some(value)).map_or(value, str::as_bytes));
+    ours.or(named).or(token.filter(starting("sk-"))).or(plain).or(token).map(Sha256::of)
 }
 
 /// One accepted secret of a key or a token.

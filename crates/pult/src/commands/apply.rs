@@ -1,9 +1,12 @@
 //! `pult apply`. The server checks all documents and plans the commands; this sends them.
 
+use std::cell::Cell;
+use std::collections::HashSet;
 use std::path::PathBuf;
 
 use anyhow::Context as _;
 use console::style;
+use futures_util::{StreamExt as _, stream};
 use pult_api::plan::{Plan, PlanItem};
 use pult_api::resource::{Accepted, Resource};
 use pult_client::{Answer, Command, Link};
@@ -15,6 +18,9 @@ use super::secret;
 use super::session::Session;
 use crate::manifest::{Credential, Manifest};
 use crate::ui::{self, Detail};
+
+/// How many commands are on their way at a time. One snapshot confirms them together.
+pub const AT_ONCE: usize = 16;
 
 #[derive(clap::Args)]
 #[group(id = "documents")]
@@ -59,32 +65,17 @@ pub async fn run(session: &Session, args: Args) -> anyhow::Result<()> {
         .map(|document| document.credential.as_ref().map(Credential::resolve).transpose())
         .collect::<anyhow::Result<Vec<_>>>()?;
     let mut plan = plan(session, &manifest).await?;
-    // A plan leaves out the values of secrets.
-    for item in plan.items.iter_mut().filter(|item| item.collection == "secrets") {
-        let value = manifest.documents.get(item.document).and_then(|document| document.fields.get("value"));
-        if let Some((command, value)) = item.command.as_mut().zip(value) {
-            command.body["value"] = value.clone();
-        }
-    }
+    restore_hidden(&mut plan, &manifest);
     let width = plan.items.iter().map(|item| name(item).len()).max().unwrap_or(0);
 
     let mut results = Vec::new();
-    let outcome = async {
-        for item in &plan.items {
-            let document =
-                manifest.documents.get(item.document).context("the plan names no document of ours")?;
-            let applied =
-                carry_out(session, item, credentials[item.document].as_ref()).await.with_context(|| {
-                    let (done, all) = (results.len(), plan.items.len());
-                    format!("{}: stopped at {}, with {done} of {all} applied", document.place(""), name(item))
-                })?;
-            if session.format.is_none() {
-                ui::print(format!("{:width$}  {}", name(item), applied.summary(session)))?;
-            }
-            results.push(applied);
+    let outcome = carry_out_all(session, &manifest, &plan, &credentials, |item, applied| {
+        if session.format.is_none() {
+            ui::print(format!("{:width$}  {}", name(item), applied.summary(session)))?;
         }
-        anyhow::Ok(())
-    }
+        results.push(applied);
+        Ok(())
+    })
     .await;
     // After a failure too, since the results so far may hold a secret that is shown only once.
     if let Some(format) = session.format {
@@ -96,11 +87,74 @@ pub async fn run(session: &Session, args: Args) -> anyhow::Result<()> {
     outcome
 }
 
+/// Checks all the documents, in as many requests as they need.
 pub async fn plan(session: &Session, manifest: &Manifest) -> anyhow::Result<Plan> {
-    match session.client.plan(&manifest.request(), session.namespace.as_deref()).await {
-        Err(pult_client::Error::Problem(problem)) => Err(manifest.explain(&problem).into()),
-        plan => Ok(plan?),
+    let (mut items, mut planned, batches) = (Vec::new(), HashSet::new(), manifest.batches());
+    for batch in &batches {
+        let _progress = (batches.len() > 1).then(|| {
+            ui::waiting(&format!("checked {} of {} documents", items.len(), manifest.documents.len()))
+        });
+        let plan = match session.client.plan(&manifest.request(batch), session.namespace.as_deref()).await {
+            Err(pult_client::Error::Problem(problem)) => {
+                return Err(manifest.explain(batch, &problem).into());
+            }
+            plan => plan?,
+        };
+        for item in plan.items {
+            let document = *batch.get(item.document).context("the plan names no document of ours")?;
+            items.extend(planned.insert(document).then_some(PlanItem { document, ..item }));
+        }
     }
+    Ok(Plan { items })
+}
+
+/// A plan leaves out the values of secrets and the hashes of keys.
+fn restore_hidden(plan: &mut Plan, manifest: &Manifest) {
+    for item in &mut plan.items {
+        let field = match item.collection.as_str() {
+            "secrets" => "value",
+            "keys" => "secretHash",
+            _ => continue,
+        };
+        if let Some((command, value)) =
+            item.command.as_mut().zip(manifest.documents[item.document].fields.get(field))
+        {
+            command.body[field] = value.clone();
+        }
+    }
+}
+
+/// Neighbours of one kind cannot depend on each other but as parent and child, so they go together.
+pub async fn carry_out_all(
+    session: &Session,
+    manifest: &Manifest,
+    plan: &Plan,
+    credentials: &[Option<SecretString>],
+    mut report: impl FnMut(&PlanItem, Applied) -> anyhow::Result<()>,
+) -> anyhow::Result<()> {
+    let (mut done, mut failure, has_failed) = (0, None, Cell::new(false));
+    for group in plan
+        .items
+        .chunk_by(|one, next| one.collection == next.collection && !next.after.contains_key("parent"))
+    {
+        // What was sent is seen to its end, since its answer may hold a secret that is shown only once.
+        let sending = group.iter().take_while(|_| !has_failed.get());
+        let sending = sending
+            .map(async |item| (item, carry_out(session, item, credentials[item.document].as_ref()).await));
+        let mut outcomes = stream::iter(sending).buffered(AT_ONCE);
+        while let Some((item, outcome)) = outcomes.next().await {
+            match outcome.and_then(|applied| report(item, applied)) {
+                Ok(()) => done += 1,
+                Err(error) => {
+                    has_failed.set(true);
+                    failure.get_or_insert((item, error));
+                }
+            }
+        }
+    }
+    let Some((item, error)) = failure else { return Ok(()) };
+    let (place, all) = (manifest.documents[item.document].place(""), plan.items.len());
+    Err(error.context(format!("{place}: stopped at {}, with {done} of {all} applied", name(item))))
 }
 
 /// Such as `tiers/standard`.
@@ -126,7 +180,7 @@ pub async fn carry_out(
         applied.operation_link = Some(match session.client.command(&command).await? {
             Answer::Accepted(accepted) => settle(session, accepted).await?,
             Answer::Confirmed(confirmed) => {
-                if applied.action == Action::Created {
+                if applied.action == Action::Created && !item.after.contains_key("secretHash") {
                     applied.one_time_secret = Some(secret::of(&confirmed)?.into());
                 }
                 confirmed.operation_link

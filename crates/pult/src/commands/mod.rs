@@ -9,6 +9,7 @@ mod check;
 mod delete;
 mod diff;
 mod get;
+mod import;
 mod key;
 mod kinds;
 mod logs;
@@ -61,6 +62,8 @@ pub enum Command {
     Audit(Connected<audit::Args>),
     /// Change many keys or models at once, after a preview
     Bulk(Group<bulk::Command>),
+    /// Move in from another gateway
+    Import(Group<import::Command>),
     /// Cancel an operation
     Operation(Group<operation::Command>),
 }
@@ -104,6 +107,7 @@ pub fn run(command: Command) -> anyhow::Result<ExitCode> {
             Command::Usage(it) => usage::run(&Session::open_for_usage(it.options)?, it.args).await?,
             Command::Audit(it) => audit::run(&Session::open_for_usage(it.options)?, it.args).await?,
             Command::Bulk(it) => bulk::run(&Session::open(it.options)?, it.command).await?,
+            Command::Import(it) => import::run(it.options, it.command).await?,
             Command::Operation(it) => operation::run(&Session::open(it.options)?, it.command).await?,
         }
         Ok(ExitCode::SUCCESS)

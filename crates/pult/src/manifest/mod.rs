@@ -1,5 +1,6 @@
 //! The documents that `apply` and `diff` read, each of which remembers where it was written.
 
+mod batch;
 mod credential;
 mod parse;
 
@@ -14,6 +15,7 @@ use secrecy::ExposeSecret as _;
 use serde_json::{Map, Value};
 
 pub use self::credential::Credential;
+pub use self::parse::foreign_yaml;
 use crate::failure::Failure;
 use crate::text;
 
@@ -24,6 +26,12 @@ pub struct Manifest {
 pub struct Document {
     pub fields: Map<String, Value>,
     pub credential: Option<Credential>,
+    origin: Origin,
+}
+
+/// Where something was written.
+#[derive(Default)]
+pub struct Origin {
     file: String,
     /// By field, written as the server does: `price.input`, `modelIds[0]`. The document's own is at "".
     lines: HashMap<String, u64>,
@@ -55,18 +63,23 @@ impl Manifest {
         Ok(Self { documents })
     }
 
-    pub fn request(&self) -> PlanRequest {
-        PlanRequest { documents: self.documents.iter().map(|document| document.fields.clone()).collect() }
+    /// The positions of the documents for each plan. Some are in several.
+    pub fn batches(&self) -> Vec<Vec<usize>> {
+        batch::batches(&self.documents)
+    }
+
+    pub fn request(&self, batch: &[usize]) -> PlanRequest {
+        PlanRequest { documents: batch.iter().map(|&at| self.documents[at].fields.clone()).collect() }
     }
 
     /// Restates the refusal of a plan by file and line.
-    pub fn explain(&self, problem: &Problem) -> Failure {
+    pub fn explain(&self, batch: &[usize], problem: &Problem) -> Failure {
         let mistakes: Option<Vec<_>> = problem
             .errors
             .iter()
             .map(|error| {
                 let (index, field) = error.field.strip_prefix("documents[")?.split_once(']')?;
-                let document = self.documents.get(index.parse::<usize>().ok()?)?;
+                let document = self.documents.get(*batch.get(index.parse::<usize>().ok()?)?)?;
                 Some(document.mistake(field.trim_start_matches('.'), &error.message))
             })
             .collect();
@@ -80,13 +93,24 @@ impl Manifest {
     }
 }
 
-impl Document {
+impl Origin {
     /// `FILE:LINE` of a field, or of the closest thing around it that was written.
     pub fn place(&self, mut field: &str) -> String {
         while !field.is_empty() && !self.lines.contains_key(field) {
             field = &field[..field.rfind(['.', '[']).unwrap_or(0)];
         }
-        format!("{}:{}", self.file, self.lines.get(field).unwrap_or(&1))
+        self.lines.get(field).map_or_else(|| self.file.clone(), |line| format!("{}:{line}", self.file))
+    }
+}
+
+impl Document {
+    /// One that was generated from what stands at `place`.
+    pub fn made_from(place: String, fields: Map<String, Value>) -> Self {
+        Self { fields, credential: None, origin: Origin { file: place, lines: HashMap::new() } }
+    }
+
+    pub fn place(&self, field: &str) -> String {
+        self.origin.place(field)
     }
 
     /// The server would refuse these too, but cannot know what was meant.

@@ -7,7 +7,7 @@ use serde::de::{self, Deserialize, Deserializer, MapAccess, SeqAccess, Visitor};
 use serde_json::Value;
 use serde_saphyr::{Spanned, UserMessageFormatter};
 
-use super::Document;
+use super::{Document, Origin};
 use crate::failure::Failure;
 
 /// The documents in a file. Each may also be a list of them.
@@ -20,7 +20,12 @@ pub fn documents(file: &str, text: &str) -> Result<Vec<Document>, Failure> {
         // A tag such as `!env` would otherwise be dropped, and its argument taken for the value.
         reject_unsupported_tags: true,
         // Many documents that share one anchor are usual here. The limits on size still hold.
-        budget: serde_saphyr::budget! { max_documents: 100_000, enforce_alias_anchor_ratio: false },
+        budget: serde_saphyr::budget! {
+            max_documents: 1_000_000,
+            max_nodes: 20_000_000,
+            max_events: 40_000_000,
+            enforce_alias_anchor_ratio: false,
+        },
     };
     let roots: Vec<Spanned<Node>> =
         serde_saphyr::from_str_multiple_with_options::<Spanned<Node>, _>(text, options)
@@ -32,11 +37,30 @@ pub fn documents(file: &str, text: &str) -> Result<Vec<Document>, Failure> {
     nodes.map(|node| document(file, node)).collect()
 }
 
+/// One value, from a file that was written for Python's reader: of two equal names, the last counts.
+pub fn foreign_yaml(file: &str, text: &str) -> Result<(Value, Origin), Failure> {
+    let options = serde_saphyr::options! {
+        with_snippet: false,
+        emit_comments: false,
+        // Only the reader of a setting knows whether `no` is a name.
+        strict_booleans: true,
+        reject_unsupported_tags: true,
+        duplicate_keys: serde_saphyr::DuplicateKeyPolicy::LastWins,
+        budget: serde_saphyr::budget! { enforce_alias_anchor_ratio: false },
+    };
+    let root: Spanned<Node> =
+        serde_saphyr::from_str_with_options(text, options).map_err(|error| syntax_error(file, &error))?;
+    let mut origin = Origin { file: file.into(), lines: HashMap::new() };
+    Ok((root.value.into_value("", &mut origin.lines), origin))
+}
+
 fn document(file: &str, node: Spanned<Node>) -> Result<Document, Failure> {
     let line = node.referenced.line();
     let mut lines = HashMap::from([(String::new(), line)]);
     match node.value.into_value("", &mut lines) {
-        Value::Object(fields) => Ok(Document { fields, credential: None, file: file.into(), lines }),
+        Value::Object(fields) => {
+            Ok(Document { fields, credential: None, origin: Origin { file: file.into(), lines } })
+        }
         _ => Err(Failure::new(format!(
             "{file}:{line}: expected a document, with `kind`, `id` and the kind's fields"
         ))),

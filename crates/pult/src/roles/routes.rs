@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::extract::State;
-use axum::http::{HeaderMap, HeaderValue, Request, StatusCode, header};
+use axum::http::{HeaderMap, HeaderValue, Request, StatusCode, Uri, header};
 use axum::response::{IntoResponse as _, Response};
 use axum::routing::get;
 use axum::{Json, Router};
@@ -68,7 +68,8 @@ impl Routes {
         grace: Duration,
     ) -> std::io::Result<()> {
         let replicas = self.0.replicas.clone();
-        let service = hyper::service::service_fn(move |request: Request<Incoming>| {
+        let service = hyper::service::service_fn(move |mut request: Request<Incoming>| {
+            add_version(request.uri_mut());
             let Handlers { gateway, router, .. } = &*self.0;
             // The gateway's requests never meet the general router.
             let is_for_gateway = request
@@ -95,6 +96,25 @@ impl Routes {
             served = listener.serve(service, stop.clone(), grace.saturating_add(LAST_WORDS)) => served,
             never = ending_streams => never,
         }
+    }
+}
+
+/// LiteLLM serves OpenAI's routes without `/v1` too, and its clients' base URLs often lack it.
+fn add_version(uri: &mut Uri) {
+    const ROUTES: [&str; 8] = [
+        "/chat/completions",
+        "/completions",
+        "/embeddings",
+        "/responses",
+        "/models",
+        "/audio/",
+        "/images/",
+        "/rerank",
+    ];
+    if ROUTES.iter().any(|route| uri.path().starts_with(route))
+        && let Some(Ok(versioned)) = uri.path_and_query().map(|rest| format!("/v1{rest}").parse())
+    {
+        *uri = versioned;
     }
 }
 

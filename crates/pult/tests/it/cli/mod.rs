@@ -3,6 +3,7 @@
 mod agents;
 mod apply;
 mod get;
+mod import;
 mod keys;
 mod lossy;
 mod people;
