@@ -70,7 +70,9 @@ impl Tables {
         let file = crate::text::name(path);
         let absent = usual.iter().enumerate().filter(|(index, _)| !rows.iter().any(|(_, has)| has[*index]));
         let absent: Vec<_> = absent.map(|(_, column)| *column).collect();
-        if !absent.is_empty() && !rows.is_empty() {
+        if rows.is_empty() {
+            notes.add(&file, "holds no key");
+        } else if !absent.is_empty() {
             notes.add(&file, format!("has no column {}; each is taken as not set", absent.join(", ")));
         }
         let keys: Vec<_> = rows.into_iter().map(|(key, _)| key).collect();

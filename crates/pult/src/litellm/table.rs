@@ -43,6 +43,7 @@ fn json(
     let roots = serde_json::Deserializer::from_str(text).into_iter().collect::<Result<Vec<&RawValue>, _>>();
     let mut pending = roots.with_context(|| format!("{file} is not valid JSON"))?;
     pending.reverse();
+    let (mut pages, mut all_pages) = (0, 0);
     let (mut counted, mut line) = (0, 1);
     while let Some(raw) = pending.pop() {
         let offset = raw.get().as_ptr().addr() - text.as_ptr().addr();
@@ -58,12 +59,19 @@ fn json(
             bail!("{place}: expected a row with its columns; ask /key/list for return_full_object=true");
         };
         match fields.get(page).filter(|_| !fields.contains_key(id)) {
-            Some(rows) => pending.push(rows),
+            Some(rows) => {
+                pages += 1;
+                all_pages = fields.get("total_pages").and_then(|it| it.get().parse().ok()).unwrap_or(0);
+                pending.push(rows);
+            }
             None => {
                 let cells = serde_json::from_str(raw.get()).with_context(|| place.clone())?;
                 visit(Row { place, cells, has_decimal_comma: false })?;
             }
         }
+    }
+    if pages < all_pages {
+        crate::ui::warn(&format!("{file} holds only {pages} of {all_pages} pages; append the others to it"));
     }
     Ok(())
 }
