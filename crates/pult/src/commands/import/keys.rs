@@ -88,7 +88,9 @@ pub async fn import(
                     }) += 1;
                 }
                 _ => {
-                    return Err(error.context(format!("{}: stopped here; a second import goes on", key.place)));
+                    return Err(
+                        error.context(format!("{}: stopped here; a second import goes on", key.place))
+                    );
                 }
             },
         }
