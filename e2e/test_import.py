@@ -23,7 +23,8 @@ def data(tmp_path_factory):
 
 
 def pult(*args, stdin=None, **variables):
-    done = subprocess.run([PULT, *args], input=stdin, env=variables, capture_output=True, text=True)
+    command = [PULT, *args]
+    done = subprocess.run(command, input=stdin, env=variables, capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stderr
     return done
 

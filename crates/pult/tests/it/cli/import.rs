@@ -47,12 +47,11 @@ fn id_of(admin: &Api, name: &str) -> String {
 
 #[test]
 fn keys_keep_their_models_limits_budgets_and_expiry() {
-    let soon = Time::now() + Duration::from_secs(8);
     let (platform, admin, _upstream) = installation(&[
         row("free", json!({})),
         row("slow", json!({"rpm_limit": 1, "models": ["chat"]})),
         row("poor", json!({"max_budget": 5, "spend": 4.5, "budget_duration": "30d"})),
-        row("brief", json!({"expires": soon})),
+        row("brief", json!({"expires": "2999-01-01T00:00:00"})),
         row("one", json!({"team_id": "pool"})),
         row("two", json!({"team_id": "pool"})),
         row("blocked", json!({"blocked": true})),
@@ -81,11 +80,15 @@ fn keys_keep_their_models_limits_budgets_and_expiry() {
         ("placeholder", "api-key", "sk-free"),
         ("sk-other", "x-litellm-api-key", "Bearer sk-free"),
     ] {
-        let request = reqwest::blocking::Client::new().get(format!("{}/models", admin.url));
-        Answer::of(request.bearer_auth(bearer).header(header, value)).is(200);
+        Answer::of(admin.with(bearer).request("GET", "/models").header(header, value)).is(200);
     }
     let shown = json!([admin.items("keys"), admin.items("audit"), admin.items("operations")]).to_string();
     assert!(shown.contains("sk-...abcd") && !shown.contains(&Sha256::of("sk-free").to_string()));
+
+    assert_eq!(admin.read(&format!("keys/{}", id_of(&admin, "brief")))["expiresAt"], "2999-01-01T00:00:00Z");
+    platform
+        .write("keys", row("brief", json!({"expires": Time::now() + Duration::from_secs(4)})).to_string());
+    platform.pult(&IMPORT).ok();
     wait_until("the key expires", || platform.gateway_status("sk-brief") == 401);
 }
 
