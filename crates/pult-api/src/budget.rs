@@ -174,6 +174,10 @@ impl Payer {
         Self::named(&format!("owner:{namespace}/{owner}"))
     }
 
+    pub const fn to_bytes(self) -> [u8; 8] {
+        self.0
+    }
+
     fn named(name: &str) -> Self {
         Self(Sha256::of(name).0.first_chunk().copied().unwrap_or_default())
     }

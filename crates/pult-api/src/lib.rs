@@ -1,5 +1,6 @@
 //! What travels between pult's processes and its clients. Nothing here does I/O.
 
+pub mod activity;
 pub mod agent;
 pub mod audit;
 pub mod auth;

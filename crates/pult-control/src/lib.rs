@@ -3,6 +3,7 @@
 //! `model` is the one resource model and `http` the one way in. The other folders hold kinds.
 
 mod access;
+mod activity;
 mod agents;
 mod audit;
 mod auth;
@@ -14,11 +15,13 @@ mod model;
 mod people;
 mod plane;
 mod replicas;
+mod retention;
 mod upkeep;
 mod usage;
 mod vault;
 
 pub use plane::{ControlPlane, Limits, OpenError, Settings};
+pub use retention::Retention;
 pub use vault::{MasterKey, MasterKeyError};
 
 /// The exit code by which `pult workload` says that it will not run the flow that it was given.

@@ -37,6 +37,7 @@ pub struct Settings {
     pub verification_timeout: Duration,
     /// How long audit entries are kept. `None` is for ever.
     pub audit_retention: Option<Duration>,
+    pub retention: crate::Retention,
     pub limits: Limits,
 }
 
@@ -164,6 +165,7 @@ impl ControlPlane {
             Worker::new(plane.store.clone(), Arc::clone(plane), kinds::programs()).run(stop.clone()),
             stop.run_until_cancelled(agents::watch_over(plane)),
             stop.run_until_cancelled(usage::keep_folding(plane)),
+            stop.run_until_cancelled(crate::retention::keep_pruning(plane)),
             stop.run_until_cancelled(upkeep::run(plane)),
             stop.run_until_cancelled(crate::audit::keep(plane)),
             stop.run_until_cancelled(crate::bulk::keep_tidy(plane)),

@@ -26,13 +26,13 @@ pub async fn run(plane: &Arc<Plane>) {
     loop {
         // An error has been logged where it arose, and the next tick tries again.
         let _ = tokio::select! {
-                    _ = second.tick() => expire(plane).await.and(health::reflect(plane, &mut troubles).await),
-                    _ = minute.tick() => {
-         // A provider or a model may have been added to what was failing already.
-         troubles = None;
-         forget(plane).await
-        }
-                };
+            _ = second.tick() => expire(plane).await.and(health::reflect(plane, &mut troubles).await),
+            _ = minute.tick() => {
+                // A provider or a model may have been added to what was failing already.
+                troubles = None;
+                forget(plane).await
+            }
+        };
     }
 }
 

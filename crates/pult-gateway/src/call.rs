@@ -7,7 +7,7 @@ use hyper::body::Incoming;
 use pult_api::secret::Sha256;
 use pult_api::snapshot::Adapter;
 use pult_api::usage::Counts;
-use pult_replica::{Permit, Subject};
+use pult_replica::{Permit, Subject, Ticket};
 use pult_upstream::{Attempt, Attempts, Offer, Target};
 use smallvec::SmallVec;
 
@@ -36,17 +36,20 @@ impl Gateway {
         body: Incoming,
         id: &RequestId,
     ) -> Result<Reply, Fault> {
-        let body = self.uploads.read(body, secret).await?;
+        let ticket = id.ticket(head.operation);
+        let note = |fault: &Fault| self.note_refusal(secret, ticket, fault);
+        let body = self.uploads.read(body, secret).await.inspect_err(note)?;
         let content_type = head.content_type.as_ref().and_then(|value| value.to_str().ok());
         let request = match content_type.filter(|kind| kind.to_lowercase().starts_with("multipart/")) {
-            Some(kind) => Box::pin(Request::read_form(head.operation, body, kind)).await?,
-            None => Request::scan(head.operation, &body, self.settings.max_json_depth)?,
+            Some(kind) => Box::pin(Request::read_form(head.operation, body, kind)).await,
+            None => Request::scan(head.operation, &body, self.settings.max_json_depth),
         };
-        let Admission { mut permit, offer, caller } = self.admit(secret, &request)?;
+        let request = request.inspect_err(note)?;
+        let Admission { mut permit, offer, caller } = self.admit(secret, &request, ticket)?;
         let (mut attempts, attempt, mut outgoing) = match first_attempt(&offer, caller, &request) {
             Ok(first) => first,
             Err(fault) => {
-                permit.settle(Counts { errors: 1, ..Counts::default() });
+                permit.settle(Counts { errors: 1, ..Counts::default() }, fault.ending(None));
                 return Err(fault.with_standing(*permit.standing()));
             }
         };
@@ -69,7 +72,7 @@ impl Gateway {
                 outgoing = next;
                 continue;
             }
-            let standing = tab.settle(fault.outcome());
+            let standing = tab.settle_with(&fault);
             return Err(fault.with_standing(standing));
         }
     }
@@ -104,18 +107,37 @@ impl Gateway {
         })
     }
 
+    /// For a request that was refused before its model was known.
+    fn note_refusal(&self, secret: Option<Sha256>, ticket: Ticket, fault: &Fault) {
+        let _ = self.with_key(secret, |view, credential, _| {
+            view.note_refusal(credential, Subject::Model(Arc::default()), ticket, fault.ending(None));
+            Ok(())
+        });
+    }
+
     /// Checks the key again, since it may have been withdrawn while the body was arriving.
-    fn admit(&self, secret: Option<Sha256>, request: &Request<'_>) -> Result<Admission, Fault> {
+    fn admit(
+        &self,
+        secret: Option<Sha256>,
+        request: &Request<'_>,
+        ticket: Ticket,
+    ) -> Result<Admission, Fault> {
         self.with_key(secret, |view, credential, key| {
             let offers = self.directory.offers(view.catalog());
-            let (offer, tier) = (offers.named(&request.model).filter(|offer| key.has_model(&offer.id)))
-                .zip(view.catalog().tiers.get(key.tier_id()))
-                .ok_or_else(|| Fault::model_not_found(&request.model))?;
+            let named = offers.named(&request.model);
+            let granted = named.filter(|offer| key.has_model(&offer.id));
+            let Some((offer, tier)) = granted.zip(view.catalog().tiers.get(key.tier_id())) else {
+                // A name that no model has is the caller's own text, which is never recorded.
+                let subject = Subject::Model(named.map(|offer| Arc::clone(&offer.id)).unwrap_or_default());
+                let fault = Fault::model_not_found(&request.model);
+                view.note_refusal(credential, subject, ticket, fault.ending(None));
+                return Err(fault);
+            };
             let permit = if request.operation == Operation::TokenCount {
-                view.admit(credential, tier, 0, None)?
+                view.admit(credential, tier, 0, None, ticket)?
             } else {
                 let subject = Subject::Model(Arc::clone(&offer.id));
-                view.admit(credential, tier, request.tokens_to_reserve(), Some(subject))?
+                view.admit(credential, tier, request.tokens_to_reserve(), Some(subject), ticket)?
             };
             // Only a route needs it, and among a million keys reading an id is a cache miss.
             let hash = || foldhash::fast::FixedState::default().hash_one(credential.id());

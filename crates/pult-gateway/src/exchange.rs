@@ -4,7 +4,6 @@ use std::future::poll_fn;
 use std::pin::pin;
 use std::task::Poll;
 
-use pult_telemetry::Outcome;
 use pult_upstream::{Answer, Failure};
 use serde_json::json;
 use tokio::time::{Instant, timeout_at};
@@ -41,8 +40,9 @@ pub enum Served {
 impl Served {
     pub(crate) fn into_reply(self, mut tab: Tab) -> Reply {
         let standing = Some(tab.standing());
+        tab.note_head_sent();
         match self {
-            Self::Whole(json) => Reply::ok(json, Some(tab.settle(Outcome::Served))),
+            Self::Whole(json) => Reply::ok(json, Some(tab.settle_as_served())),
             Self::Stream(relay) => Reply::ok(GatewayBody::events(relay, tab), standing),
             Self::File(download) => Reply::ok(GatewayBody::file(download, tab), standing),
         }

@@ -2,7 +2,8 @@
 
 use http::header::{ALLOW, RETRY_AFTER, WWW_AUTHENTICATE};
 use http::{HeaderMap, HeaderValue, Method, StatusCode};
-use pult_replica::{Limit, Refusal, Standing, Withdrawal};
+use pult_api::activity;
+use pult_replica::{Ending, Limit, Refusal, Standing, Withdrawal};
 use pult_telemetry::Outcome;
 use pult_translate::Untranslatable;
 use pult_upstream::{Cooling, Failure};
@@ -174,6 +175,13 @@ impl Fault {
         }
     }
 
+    /// `sent` is the status of an answer that had begun.
+    pub fn ending(&self, sent: Option<u16>) -> Ending {
+        let is_refusal = matches!(self.0.cause, Cause::Request) && self.0.status.is_client_error();
+        let outcome = if is_refusal { activity::Outcome::Refused } else { activity::Outcome::Failed };
+        Ending::new(outcome, sent.or(Some(self.0.status.as_u16()))).with_code(&self.0.code)
+    }
+
     pub fn to_json(&self, dialect: Dialect, id: &RequestId) -> Value {
         let Details { status, message, param, code, details, .. } = &*self.0;
         let is_overload = code == "overloaded_error" || self.failure() == Some(Failure::Status(529));
@@ -232,12 +240,11 @@ impl From<Untranslatable> for Fault {
 
 impl From<Refusal> for Fault {
     fn from(refusal: Refusal) -> Self {
-        let (code, hint) = match refusal.limit {
-            Limit::Budget => ("budget_exceeded", ""),
-            Limit::Tokens => ("rate_limit_exceeded", "; a call holds its `max_tokens` until it ends"),
-            Limit::Requests | Limit::Concurrency => ("rate_limit_exceeded", ""),
+        let hint = match refusal.limit {
+            Limit::Tokens => "; a call holds its `max_tokens` until it ends",
+            Limit::Budget | Limit::Requests | Limit::Concurrency => "",
         };
-        Self::new(StatusCode::TOO_MANY_REQUESTS, code, format!("{refusal}{hint}"))
+        Self::new(StatusCode::TOO_MANY_REQUESTS, refusal.model_code(), format!("{refusal}{hint}"))
             .retry_after(refusal.retry_after())
             .with_standing(refusal.standing)
     }

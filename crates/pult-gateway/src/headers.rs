@@ -1,17 +1,18 @@
 //! The headers of an answer. Of an upstream's, only the type of a file reaches a caller.
 
-use std::cell::Cell;
 use std::time::Duration;
 
 use bytes::Bytes;
 use http::header::{CACHE_CONTROL, CONTENT_TYPE, X_CONTENT_TYPE_OPTIONS};
 use http::{HeaderMap, HeaderName, HeaderValue};
+use pult_api::activity;
 use pult_api::time::Time;
+use pult_replica::Ticket;
 use smallvec::SmallVec;
 
 use crate::Reply;
 use crate::body::Kind;
-use crate::operation::Dialect;
+use crate::operation::{Dialect, Operation};
 
 static REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");
 /// For requests and then for tokens: the limit, what remains, and when all is back.
@@ -30,25 +31,27 @@ static RATE_LIMITS: [[HeaderName; 3]; 2] = [
 
 /// Names a request to its caller and to its upstream.
 #[derive(Clone, Copy)]
-pub struct RequestId([u8; 36]);
+pub struct RequestId {
+    id: activity::RequestId,
+    text: [u8; 36],
+}
 
 impl RequestId {
-    /// Each thread counts on from a random start, which takes no lock and no system call.
     pub fn next() -> Self {
-        thread_local!(static LAST: Cell<u128> = Cell::new(u128::from_ne_bytes(pult_api::secret::random_bytes())));
-        LAST.set(LAST.get().wrapping_add(1));
-        let mut id = [0; 36];
-        id[..4].copy_from_slice(b"req-");
-        let _ = hex::encode_to_slice(LAST.get().to_be_bytes(), &mut id[4..]);
-        Self(id)
+        let id = activity::RequestId::next();
+        Self { id, text: id.to_ascii() }
+    }
+
+    pub const fn ticket(&self, operation: Operation) -> Ticket {
+        Ticket { id: self.id, operation: operation.path() }
     }
 
     pub const fn as_bytes(&self) -> &[u8] {
-        &self.0
+        &self.text
     }
 
     pub fn as_str(&self) -> &str {
-        str::from_utf8(&self.0).unwrap_or_default()
+        str::from_utf8(&self.text).unwrap_or_default()
     }
 }
 
@@ -72,7 +75,7 @@ pub(crate) fn describe(headers: &mut HeaderMap, reply: &Reply, dialect: Dialect,
 
     // The values share one allocation.
     let (mut text, mut ends) = (Vec::with_capacity(128), SmallVec::<[_; 8]>::new());
-    text.extend_from_slice(&id.0);
+    text.extend_from_slice(&id.text);
     ends.push((&REQUEST_ID, text.len()));
     let gauges = reply.standing.iter().flat_map(|standing| [&standing.requests, &standing.tokens]);
     for (gauge, [limit, remaining, reset]) in gauges.zip(&RATE_LIMITS) {

@@ -3,8 +3,9 @@
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
+use pult_api::activity;
 use pult_api::usage::Counts;
-use pult_replica::{Permit, Standing, Subject};
+use pult_replica::{Ending, Permit, Standing};
 use pult_telemetry::{Arrival, Call, Outcome};
 use pult_upstream::{Attempt, Offer};
 
@@ -23,6 +24,8 @@ pub struct Tab {
     /// Counting tokens uses none.
     is_free: bool,
     has_begun: bool,
+    /// The status of an answer whose head has gone to the caller.
+    sent: Option<u16>,
     estimated_input: u64,
     /// Since the last report.
     unreported_output: u64,
@@ -48,6 +51,7 @@ impl Tab {
             attempt,
             is_free: request.operation == Operation::TokenCount,
             has_begun: false,
+            sent: None,
             estimated_input: request.input_tokens,
             unreported_output: 0,
             report: None,
@@ -89,6 +93,7 @@ impl Tab {
     pub fn begin(&mut self) {
         if !std::mem::replace(&mut self.has_begun, true) {
             self.record.stream_began();
+            self.permit.note_first_byte();
         }
     }
 
@@ -118,7 +123,19 @@ impl Tab {
         (self.attempt, self.unreported_output) = (next, 0);
     }
 
-    pub fn settle(&mut self, outcome: Outcome) -> Standing {
+    pub const fn note_head_sent(&mut self) {
+        self.sent = Some(200);
+    }
+
+    pub fn settle_as_served(&mut self) -> Standing {
+        self.settle(Outcome::Served, Ending::new(activity::Outcome::Served, Some(200)))
+    }
+
+    pub fn settle_with(&mut self, fault: &Fault) -> Standing {
+        self.settle(fault.outcome(), fault.ending(self.sent))
+    }
+
+    fn settle(&mut self, outcome: Outcome, ending: Ending) -> Standing {
         if !std::mem::replace(&mut self.settled, true) {
             let outcome = match outcome {
                 Outcome::Failed if self.has_begun => Outcome::BrokeOff,
@@ -129,10 +146,10 @@ impl Tab {
             }
             let counts = self.counts(outcome);
             if self.offer.is_route() && !self.is_free {
-                self.permit.record_as(Subject::Model(Arc::clone(&self.attempt.model_id)));
+                self.permit.record_as(Arc::clone(&self.attempt.model_id));
             }
             self.record.finish(outcome, &counts);
-            self.permit.settle(counts);
+            self.permit.settle(counts, ending);
         }
         self.standing()
     }
@@ -167,6 +184,6 @@ impl Tab {
 impl Drop for Tab {
     /// The caller hung up. The provider has been at work all the same.
     fn drop(&mut self) {
-        self.settle(Outcome::Cancelled);
+        self.settle(Outcome::Cancelled, Ending::new(activity::Outcome::Cancelled, self.sent));
     }
 }

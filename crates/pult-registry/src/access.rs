@@ -4,8 +4,9 @@ use std::sync::Arc;
 
 use axum::http::HeaderMap;
 use pult_api::snapshot::{AgentEntry, InvokerEntry, PROBE_HEADER, TierEntry};
-use pult_replica::{Credential, Grant, Permit, Replica, Subject, View, WithSecret};
+use pult_replica::{Credential, Grant, Permit, Replica, Ticket, View, WithSecret};
 
+use crate::activity;
 use crate::rejection::Rejection;
 
 /// For tokens, while the publication policy names no tier.
@@ -98,16 +99,15 @@ impl Destination {
         replica: &Arc<Replica>,
         headers: &HeaderMap,
         id: &str,
+        ticket: Ticket,
     ) -> Result<(Self, Option<Permit>), Rejection> {
         let view = replica.view().ok_or_else(Rejection::no_lease)?;
         let (destination, caller) = Self::resolve(&view, headers, id)?;
         let Caller::Holder(credential) = &caller else { return Ok((destination, None)) };
-        let subject = match credential.grant() {
-            Grant::Key(_) => Subject::Agent(Arc::clone(&destination.id)),
-            _ => Subject::AgentForToken(Arc::new((id.into(), destination.agent.entry.namespace.clone()))),
-        };
+        let subject = activity::subject(credential, &destination.id, &destination.agent.entry.namespace);
         // An agent's tokens are counted at the gateway, under the agent's own key.
-        let permit = view.admit(credential, caller.tier(&view).unwrap_or(&UNLIMITED), 0, Some(subject))?;
+        let permit =
+            view.admit(credential, caller.tier(&view).unwrap_or(&UNLIMITED), 0, Some(subject), ticket)?;
         Ok((destination, Some(permit)))
     }
 

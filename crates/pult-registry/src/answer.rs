@@ -11,8 +11,9 @@ use axum::http::HeaderValue;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::Response;
 use http_body::{Body as _, Frame, SizeHint};
+use pult_api::activity::Outcome;
 use pult_api::usage::Counts;
-use pult_replica::{Permit, Withdrawal};
+use pult_replica::{Ending, Permit, Withdrawal};
 use serde_json::json;
 use serde_json::value::RawValue;
 use tokio::time::{Instant, Sleep};
@@ -42,8 +43,12 @@ pub fn pass_on(
     let mut response = Response::new(Body::new(Answer {
         body: Some(body),
         permit,
+        status: head.status.as_u16(),
         failed: !head.status.is_success() || head.headers.contains_key(FAILED),
-        stream: streams.then(|| Stream { request_id: id_of(request), between_events: true }),
+        stream: streams.then(|| Stream {
+            request_id: member_of(request, "id").map(ToOwned::to_owned),
+            between_events: true,
+        }),
         silence,
         deadline: Box::pin(tokio::time::sleep(silence)),
     }));
@@ -52,20 +57,21 @@ pub fn pass_on(
     response
 }
 
-pub fn settle(permit: &mut Option<Permit>, failed: bool) {
+pub fn settle(permit: &mut Option<Permit>, failed: bool, ending: Ending) {
     if let Some(mut permit) = permit.take() {
-        permit.settle(Counts { errors: failed.into(), ..Counts::default() });
+        permit.settle(Counts { errors: failed.into(), ..Counts::default() }, ending);
     }
 }
 
-fn id_of(request: &[u8]) -> Option<Box<RawValue>> {
-    serde_json::from_slice::<HashMap<String, &RawValue>>(request).ok()?.remove("id").map(ToOwned::to_owned)
+pub fn member_of<'a>(request: &'a [u8], name: &str) -> Option<&'a RawValue> {
+    serde_json::from_slice::<HashMap<String, &RawValue>>(request).ok()?.remove(name)
 }
 
 struct Answer {
     /// Gone once the registry has cut the answer short.
     body: Option<reqwest::Body>,
     permit: Option<Permit>,
+    status: u16,
     failed: bool,
     stream: Option<Stream>,
     silence: Duration,
@@ -78,6 +84,13 @@ struct Stream {
 }
 
 impl Answer {
+    fn settle(&mut self, unless_failed: Outcome) {
+        let ending =
+            Ending::new(if self.failed { Outcome::Failed } else { unless_failed }, Some(self.status));
+        let code = if self.body.is_some() { "agent_error" } else { "answer_cut_short" };
+        settle(&mut self.permit, self.failed, if self.failed { ending.with_code(code) } else { ending });
+    }
+
     /// An error is fixed text, which the caller is told.
     fn poll_data(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<Bytes>, &'static str>> {
         let Some(body) = &mut self.body else { return Poll::Ready(Ok(None)) };
@@ -118,9 +131,12 @@ impl http_body::Body for Answer {
         if let (Some(stream), Ok(Some(bytes))) = (&mut this.stream, &data) {
             stream.between_events = bytes.ends_with(b"\n\n");
         }
+        if let (Some(permit), Ok(Some(_))) = (&mut this.permit, &data) {
+            permit.note_first_byte();
+        }
         // Before the caller sees the end, so that its next call finds the slot free.
         if matches!(data, Ok(None)) || this.body.as_ref().is_none_or(reqwest::Body::is_end_stream) {
-            settle(&mut this.permit, this.failed);
+            this.settle(Outcome::Served);
         }
         Poll::Ready(data.transpose().map(|data| data.map(Frame::data)))
     }
@@ -133,6 +149,6 @@ impl http_body::Body for Answer {
 
 impl Drop for Answer {
     fn drop(&mut self) {
-        settle(&mut self.permit, self.failed);
+        self.settle(Outcome::Cancelled);
     }
 }

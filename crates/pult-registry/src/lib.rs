@@ -5,6 +5,7 @@
 //! gets an event of the registry's own.
 
 mod access;
+mod activity;
 mod answer;
 mod card;
 mod rejection;
@@ -21,13 +22,14 @@ use axum::extract::{Path, State};
 use axum::http::header::HOST;
 use axum::http::uri::Authority;
 use axum::http::{HeaderMap, Method};
-use axum::response::Response;
+use axum::response::{IntoResponse as _, Response};
 use axum::routing::{any, get, post};
 use axum::{Json, Router};
 use http_body_util::{BodyExt as _, LengthLimitError, Limited};
 use pult_api::REGISTRY_ROOT;
+use pult_api::activity::RequestId;
 use pult_net::TlsError;
-use pult_replica::Replica;
+use pult_replica::{Replica, Ticket};
 use serde_json::{Value, json};
 
 use crate::access::{Caller, Destination};
@@ -111,27 +113,38 @@ async fn card(State(registry): Shared, id: AgentId, headers: HeaderMap) -> Resul
     card::publish(answer, &destination, &url).await.map(|card| card::respond(&card, &headers))
 }
 
-async fn call(
-    State(registry): Shared,
+async fn call(State(registry): Shared, id: AgentId, headers: HeaderMap, body: Body) -> Response {
+    let request_id = RequestId::next();
+    ([("x-request-id", request_id.to_string())], pass_call(&registry, id, headers, body, request_id).await)
+        .into_response()
+}
+
+async fn pass_call(
+    registry: &Registry,
     id: AgentId,
     headers: HeaderMap,
     mut body: Body,
+    request_id: RequestId,
 ) -> Result<Response, Rejection> {
     let id = id.map(|Path(id)| id).unwrap_or_default();
     let whole = match Destination::find(&registry.replica, &headers, &id) {
         Ok(_) => read(&mut body, registry.settings.max_body_bytes).await,
         Err(rejection) => Err(rejection),
     };
-    let body = whole.inspect_err(|_| pult_net::discard_body(body))?;
+    let ticket = Ticket { id: request_id, operation: whole.as_deref().map_or("", activity::operation_of) };
+    let body = whole.inspect_err(|rejection| {
+        activity::note_refusal(&registry.replica, &headers, &id, ticket, rejection);
+        pult_net::discard_body(body);
+    })?;
     // Looked up afresh: the key or the route may have been withdrawn while the body was arriving.
-    let (destination, mut permit) = Destination::admit(&registry.replica, &headers, &id)?;
+    let (destination, mut permit) = Destination::admit(&registry.replica, &headers, &id, ticket)?;
     let Patience { answer: limit, silence } = registry.patience;
     let sent = workload::send(&registry.http, &destination, Method::POST, "/", &headers, Some(body.clone()));
     let hangs = |_| Err(Rejection::workload_hangs(&destination.id, limit));
     match tokio::time::timeout(limit, sent).await.unwrap_or_else(hangs) {
         Ok(answer) => Ok(answer::pass_on(answer, &body, permit, silence)),
         Err(rejection) => {
-            answer::settle(&mut permit, true);
+            answer::settle(&mut permit, true, rejection.ending());
             Err(rejection)
         }
     }

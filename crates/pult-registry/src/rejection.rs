@@ -6,8 +6,9 @@ use axum::Json;
 use axum::http::header::{CONTENT_TYPE, RETRY_AFTER, WWW_AUTHENTICATE};
 use axum::http::{HeaderValue, StatusCode};
 use axum::response::{IntoResponse, Response};
+use pult_api::activity::Outcome;
 use pult_api::problem::Problem;
-use pult_replica::Refusal;
+use pult_replica::{Ending, Refusal};
 
 pub struct Rejection {
     problem: Box<Problem>,
@@ -17,6 +18,11 @@ pub struct Rejection {
 impl Rejection {
     fn new(status: u16, code: &str, detail: impl Into<String>) -> Self {
         Self { problem: Box::new(Problem::new(status, code, detail)), retry_after: None }
+    }
+
+    pub fn ending(&self) -> Ending {
+        let outcome = if self.problem.status < 500 { Outcome::Refused } else { Outcome::Failed };
+        Ending::new(outcome, Some(self.problem.status)).with_code(&self.problem.code)
     }
 
     pub fn no_lease() -> Self {
@@ -73,7 +79,7 @@ impl From<Refusal> for Rejection {
     fn from(refusal: Refusal) -> Self {
         Self {
             retry_after: Some(refusal.retry_after()),
-            ..Self::new(429, "rate_limited", refusal.to_string())
+            ..Self::new(429, Refusal::AGENT_CODE, refusal.to_string())
         }
     }
 }

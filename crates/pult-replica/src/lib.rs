@@ -45,6 +45,7 @@ use crate::snapshot::Editor;
 pub use crate::snapshot::{Catalog, Credential, Grant, KeyGrant, WithSecret, presented_secret};
 use crate::streams::Streams;
 pub use crate::streams::Withdrawal;
+pub use crate::usage::{Ending, Ticket};
 use crate::usage::{Ledger, Queue};
 
 #[derive(Clone, Debug)]

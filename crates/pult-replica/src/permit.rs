@@ -4,16 +4,19 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
+use pult_api::activity::Outcome;
 use pult_api::budget::{Payer, Period, Scope};
 use pult_api::secret::Sha256;
 use pult_api::snapshot::TierEntry;
+use pult_api::time::Time;
 use pult_api::usage::Counts;
 use tokio::sync::oneshot;
 
 use crate::lease::Moment;
-use crate::limits::{Refusal, Standing};
+use crate::limits::{Limit, Refusal, Standing};
 use crate::snapshot::{Account, Credential};
-use crate::{Replica, View, Withdrawal};
+use crate::usage::Ended;
+use crate::{Ending, Replica, Ticket, View, Withdrawal};
 
 /// What a call is recorded under.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -32,6 +35,7 @@ impl View<'_> {
         tier: &TierEntry,
         tokens: u64,
         subject: Option<Subject>,
+        ticket: Ticket,
     ) -> Result<Permit, Refusal> {
         let account = Arc::clone(caller.account());
         // The registry's calls cost nothing themselves: an agent's own key pays for its model.
@@ -52,6 +56,9 @@ impl View<'_> {
                     tier: *tier,
                     reservation,
                     subject,
+                    route: None,
+                    ticket,
+                    first_byte: None,
                     meter: meter.map(|(payer, budget)| (payer, budget.period)),
                 };
                 Ok(Permit { call: Some(call), standing, withdrawal: None })
@@ -59,11 +66,52 @@ impl View<'_> {
             Err(refusal) => {
                 if let Some(subject) = subject {
                     let counts = Counts { requests: 1, errors: 1, ..Counts::default() };
-                    self.replica.ledger.record(account, subject, self.now.wall, &counts);
+                    let code = if matches!(subject, Subject::Model(_)) {
+                        refusal.model_code()
+                    } else {
+                        Refusal::AGENT_CODE
+                    };
+                    let ending = Ending::new(Outcome::Refused, Some(429)).with_code(code);
+                    self.record_refusal(caller, subject, ticket, counts, ending);
                 }
                 Err(refusal)
             }
         }
+    }
+
+    /// For a known caller's request that never came to [`Self::admit`]. It is activity, and no usage.
+    pub fn note_refusal(&self, caller: &Credential, subject: Subject, ticket: Ticket, ending: Ending) {
+        self.record_refusal(caller, subject, ticket, Counts::default(), ending);
+    }
+
+    fn record_refusal(
+        &self,
+        caller: &Credential,
+        subject: Subject,
+        ticket: Ticket,
+        counts: Counts,
+        ending: Ending,
+    ) {
+        let (account, at) = (Arc::clone(caller.account()), self.now.wall);
+        self.replica.ledger.record(Ended {
+            account,
+            subject,
+            route: None,
+            ticket,
+            first_byte: None,
+            at,
+            counts,
+            ending,
+        });
+    }
+}
+
+/// The error codes that callers are told.
+impl Refusal {
+    pub const AGENT_CODE: &str = "rate_limited";
+
+    pub const fn model_code(&self) -> &'static str {
+        if matches!(self.limit, Limit::Budget) { "budget_exceeded" } else { "rate_limit_exceeded" }
     }
 }
 
@@ -95,6 +143,9 @@ struct OpenCall {
     tier: TierEntry,
     reservation: u64,
     subject: Option<Subject>,
+    route: Option<Arc<str>>,
+    ticket: Ticket,
+    first_byte: Option<Time>,
     meter: Option<(Payer, Period)>,
 }
 
@@ -105,9 +156,16 @@ impl Permit {
     }
 
     /// For a call whose model is known only once a route has chosen it.
-    pub fn record_as(&mut self, subject: Subject) {
+    pub fn record_as(&mut self, model: Arc<str>) {
+        if let Some(OpenCall { subject: Some(Subject::Model(asked)), route, .. }) = &mut self.call {
+            *route = Some(std::mem::replace(asked, model));
+        }
+    }
+
+    /// Only the first call has an effect.
+    pub fn note_first_byte(&mut self) {
         if let Some(call) = &mut self.call {
-            call.subject = Some(subject);
+            call.first_byte.get_or_insert_with(Time::now);
         }
     }
 
@@ -124,8 +182,19 @@ impl Permit {
 
     /// Frees the slot, replaces the reservation by what was used, and records one request with these
     /// counts. Only the first settlement has any effect.
-    pub fn settle(&mut self, counts: Counts) {
-        let Some(OpenCall { replica, account, tier, reservation, subject, meter, .. }) = self.call.take()
+    pub fn settle(&mut self, counts: Counts, ending: Ending) {
+        let Some(OpenCall {
+            replica,
+            account,
+            tier,
+            reservation,
+            subject,
+            route,
+            ticket,
+            first_byte,
+            meter,
+            ..
+        }) = self.call.take()
         else {
             return;
         };
@@ -135,13 +204,14 @@ impl Permit {
             replica.meters.charge(payer, period, counts.cost, now.wall);
         }
         if let Some(subject) = subject {
-            replica.ledger.record(account, subject, now.wall, &Counts { requests: 1, ..counts });
+            let (at, counts) = (now.wall, Counts { requests: 1, ..counts });
+            replica.ledger.record(Ended { account, subject, route, ticket, first_byte, at, counts, ending });
         }
     }
 }
 
 impl Drop for Permit {
     fn drop(&mut self) {
-        self.settle(Counts::default());
+        self.settle(Counts::default(), Ending::new(Outcome::Cancelled, None));
     }
 }

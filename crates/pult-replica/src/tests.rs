@@ -1,6 +1,7 @@
 use std::fs;
 use std::os::unix::fs::PermissionsExt as _;
 
+use pult_api::activity::{Outcome, RequestId};
 use pult_api::snapshot::{AcceptedSecret, Adapter, Entry, KeyEntry, ProviderEntry, Table, TokenEntry};
 use pult_api::usage::Counts;
 use secrecy::ExposeSecret as _;
@@ -31,7 +32,8 @@ fn accepts(replica: &Arc<Replica>, secret: &str) -> bool {
 fn admit(replica: &Arc<Replica>, secret: &str, tokens: u64) -> Result<Permit, Refusal> {
     let view = replica.view().unwrap();
     let caller = view.credential(&Sha256::of(secret)).unwrap();
-    view.admit(caller, &view.catalog().tiers["tier"], tokens, Some(Subject::Model("m".into())))
+    let ticket = crate::Ticket { id: RequestId::next(), operation: "/rerank" };
+    view.admit(caller, &view.catalog().tiers["tier"], tokens, Some(Subject::Model("m".into())), ticket)
 }
 
 /// Ends the replica without a word to the disk or the control plane, and waits for its lock to go.
@@ -106,7 +108,10 @@ async fn a_failing_disk_enforces_a_withdrawal_but_does_not_acknowledge_it() {
 #[tokio::test]
 async fn a_clean_stop_delivers_usage_erases_the_lease_and_leaves() {
     let Rig { control, replica, stop, following, data } = rig().await;
-    admit(&replica, "cpk_1", 50).unwrap().settle(Counts { input_tokens: 7, ..Counts::default() });
+    admit(&replica, "cpk_1", 50).unwrap().settle(
+        Counts { input_tokens: 7, ..Counts::default() },
+        crate::Ending::new(Outcome::Served, Some(200)),
+    );
     stop.cancel();
     following.await.unwrap().unwrap();
 

@@ -2,12 +2,14 @@
 //!
 //! Write transactions run one at a time, so every sequence here follows commit order.
 
+mod activity;
 mod address;
 mod audit;
 mod changes;
 mod connection;
 mod idempotency;
 mod migrate;
+mod old_operations;
 mod operations;
 mod resources;
 mod settings;
@@ -17,6 +19,7 @@ mod tests;
 mod usage;
 mod wake;
 
+pub use activity::ChunkHead;
 pub use address::Address;
 pub use audit::{AuditFilter, AuditRow};
 pub use changes::RecordChange;
@@ -25,7 +28,7 @@ pub use idempotency::Remembered;
 pub use operations::{NewOperation, OperationFilter, OperationRow};
 pub use resources::{Filter, Index, Record};
 pub use snapshot::SnapshotRow;
-pub use usage::{UsageGroup, UsageQuery, UsageSlot};
+pub use usage::{Span, UsageQuery, UsageSlot};
 pub use wake::{Subscription, Wake};
 
 #[derive(Debug, thiserror::Error)]

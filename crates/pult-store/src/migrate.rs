@@ -17,6 +17,7 @@ pub(crate) const SQLITE: &[Migration] = &[
     Migration { statements: include_str!("../migrations/sqlite/0002_permissions.sql"), readable_from: 2 },
     // An earlier version would write audit entries outside the chain.
     Migration { statements: include_str!("../migrations/sqlite/0003_audit.sql"), readable_from: 3 },
+    Migration { statements: include_str!("../migrations/sqlite/0004_usage.sql"), readable_from: 4 },
 ];
 
 /// The write transaction is the lock: others wait for it, and then find nothing left to do.

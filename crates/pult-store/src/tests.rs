@@ -3,7 +3,6 @@ use std::time::Duration;
 use pult_api::resource::Phase;
 use pult_api::snapshot::{Entry, EntryId, Table, TierEntry};
 use pult_api::time::Time;
-use pult_api::usage::Counts;
 use serde_json::json;
 use tempfile::TempDir;
 
@@ -200,36 +199,4 @@ async fn operations_on_a_resource_take_turns_unless_they_skip_the_queue() {
     assert_eq!(tx.ready_operations(until, 9).await.unwrap(), ["first", "urgent"]);
     tx.update_operation("first", "", true).await.unwrap();
     assert_eq!(tx.ready_operations(now, 9).await.unwrap(), ["second", "urgent"]);
-}
-
-#[tokio::test]
-async fn usage_sums_exactly_and_counts_a_batch_once() {
-    let (_folder, store) = open().await;
-    let mut tx = store.write().await.unwrap();
-    for (number, is_new) in [(1, true), (1, false), (3, true), (2, false)] {
-        assert_eq!(tx.advance_usage_queue("q", number).await.unwrap(), is_new);
-    }
-    let counts =
-        Counts { requests: 1, input_tokens: 7, cost: "0.1000009".parse().unwrap(), ..Counts::default() };
-    for at in ["2030-01-01T23:59:01Z", "2030-01-01T23:59:59Z", "2030-01-02T00:00:00Z"] {
-        let slot = UsageSlot {
-            at: at.parse().unwrap(),
-            namespace: "a",
-            key: "k",
-            model: "m",
-            agent: "",
-            owner: "o",
-        };
-        tx.add_usage(&slot, &counts).await.unwrap();
-    }
-    let mut query =
-        UsageQuery { namespace: "a".into(), from: Time::default(), to: Time::NEVER, groups: vec![] };
-    assert_eq!(tx.usage(&query).await.unwrap()[0].counts.cost.to_string(), "0.3000027");
-    query.groups = vec![UsageGroup::Day, UsageGroup::Key];
-    let items = tx.usage(&query).await.unwrap();
-    let days: Vec<_> = items
-        .iter()
-        .map(|item| (item.day.as_deref(), item.key.as_deref(), item.counts.input_tokens))
-        .collect();
-    assert_eq!(days, [(Some("2030-01-01"), Some("k"), 14), (Some("2030-01-02"), Some("k"), 7)]);
 }

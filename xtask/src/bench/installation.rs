@@ -44,11 +44,17 @@ pub struct Installation {
 
 impl Installation {
     pub fn start(rig: &Rig, mock: &Mock, keys: u32, cores: Cores) -> Result<Self> {
+        Self::with_usage(rig, mock, keys, None, cores)
+    }
+
+    /// `usage` is `REQUESTS:FROM:TO`, with times in milliseconds.
+    pub fn with_usage(rig: &Rig, mock: &Mock, keys: u32, usage: Option<&str>, cores: Cores) -> Result<Self> {
         let folder = rig.folder()?;
         let (control_plane, address, admin_token) = serve(rig, folder.path(), cores)?;
         let replica_token = provision(&Api::new(address, &admin_token)?, mock)?;
         control_plane.stop()?;
         work_on_store(folder.path(), "clone-keys", keys)?;
+        usage.map(|usage| work_on_store(folder.path(), "load-usage", usage)).transpose()?;
         let (control_plane, address, admin_token) = serve(rig, folder.path(), cores)?;
         let api = Api::new(address, &admin_token)?;
         Ok(Self { control_plane, api, address, admin_token, replica_token, keys, folder })
@@ -195,8 +201,8 @@ fn provision(api: &Api, mock: &Mock) -> Result<String> {
     api.secret("/tokens", json!({"role": "replica", "subject": owner}))
 }
 
-fn work_on_store(folder: &Path, task: &str, count: u32) -> Result<Vec<u8>> {
+fn work_on_store(folder: &Path, task: &str, amount: impl ToString) -> Result<Vec<u8>> {
     let script = Path::new(env!("CARGO_MANIFEST_DIR")).join("src/bench/store.py");
     let store = folder.join("data/pult.db");
-    output_of(Command::new("python3").arg(script).arg(task).arg(store).arg(count.to_string()))
+    output_of(Command::new("python3").arg(script).arg(task).arg(store).arg(amount.to_string()))
 }

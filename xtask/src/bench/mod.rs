@@ -11,6 +11,7 @@ mod process;
 mod report;
 mod revocation;
 mod rig;
+mod scale;
 mod streams;
 mod throughput;
 
@@ -38,6 +39,12 @@ pub struct Args {
     /// How many agents run at once
     #[arg(long, default_value_t = 200, value_parser = clap::value_parser!(u32).range(2..))]
     agents: u32,
+    /// How many requests the larger store of `usage` holds; the other has a tenth
+    #[arg(long, default_value_t = 10_000_000, value_parser = clap::value_parser!(u32).range(10..))]
+    requests: u32,
+    /// How many keys the larger store of `key-page` holds
+    #[arg(long, default_value_t = 1_000_000, value_parser = clap::value_parser!(u32).range(1000..))]
+    keys: u32,
     /// Measure this binary instead of building one
     #[arg(long, value_name = "FILE")]
     pult: Option<PathBuf>,
@@ -66,6 +73,10 @@ enum Measure {
     Revocation,
     /// An agent's memory, call and start, beside `lfx serve`, and 200 agents at once
     Agents,
+    /// A month's usage by model, at 10,000,000 requests beside 1,000,000
+    Usage,
+    /// A page of keys, at 1,000,000 keys beside 1,000
+    KeyPage,
 }
 
 impl Measure {
@@ -79,6 +90,8 @@ impl Measure {
             Self::Keys => throughput::many_keys(rig, report),
             Self::Memory => streams::memory(rig, report),
             Self::Agents => agents::beside_lfx(rig, report),
+            Self::Usage => scale::month_of_usage(rig, report),
+            Self::KeyPage => scale::page_of_keys(rig, report),
             Self::Revocation => revocation::latency(rig, report),
         }
     }

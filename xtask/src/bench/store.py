@@ -1,12 +1,16 @@
-"""Works on a stopped control plane's SQLite file: `clone-keys FILE COUNT` or `time-writes FILE COUNT`."""
+"""Works on a stopped control plane's SQLite file.
+
+`clone-keys FILE COUNT`, `load-usage FILE REQUESTS:FROM:TO` or `time-writes FILE COUNT`.
+"""
 
 import hashlib
 import json
 import os
+import random
 import sqlite3
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 
 def clone_keys(store: sqlite3.Connection, count: int) -> None:
@@ -45,6 +49,38 @@ def clone_keys(store: sqlite3.Connection, count: int) -> None:
     store.commit()
 
 
+def minutes_of_usage(keys: int, requests: int, start: int, end: int) -> Iterator[tuple[int, int, int, int]]:
+    """Minute, key, model and requests. A key calls 1 to 7 times in a minute, to 2 of 10 models in all."""
+    chance, minutes, done = random.Random(1), range(start, end, 60_000), 0
+    for number, minute in enumerate(minutes, 1):
+        due = requests * number // len(minutes)
+        while done < due:
+            key, burst = int(chance.random() * keys), min(1 + int(chance.random() * 7), due - done)
+            done += burst
+            yield minute, key, (key + burst % 2) % 10, burst
+
+
+def load_usage(store: sqlite3.Connection, requests: int, start: int, end: int) -> None:
+    """Sums made-up calls of the cloned keys at every level, as the control plane does when it files them."""
+    [(copies,)] = store.execute("SELECT count(*) - 1 FROM resources WHERE path GLOB 'keys/*'")
+    store.executescript("PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; PRAGMA cache_size = -1000000")
+    store.execute("CREATE TEMP TABLE calls (minute INTEGER, key INTEGER, model INTEGER, n INTEGER)")
+    store.executemany("INSERT INTO calls VALUES (?, ?, ?, ?)", minutes_of_usage(copies, requests, start, end))
+    for level, span, by_key in store.execute("SELECT level, span, by_key FROM usage_levels").fetchall():
+        store.execute(
+            """INSERT INTO usage_sums (
+                level, start, namespace, key_id, model_id, agent_id, owner, requests, errors,
+                estimated_requests, input_tokens, cached_input_tokens, output_tokens, reasoning_tokens,
+                cost_millionths, cost_trillionths, took_ms, took_4)
+            SELECT :level, start, 'default', iif(:by_key, printf('key-%016x', key), ''), 'model-' || model,
+                '', iif(:by_key, 'service:bench', ''), n, 0, 0, 900 * n, 0, 200 * n, 0, 255 * n, 0, 800 * n, n
+            FROM (SELECT minute - minute % :span AS start, key * :by_key AS key, model, sum(n) AS n
+                FROM calls GROUP BY 1, 2, 3)""",
+            {"level": level, "span": span, "by_key": by_key},
+        )
+    store.commit()
+
+
 def time_writes(store: sqlite3.Connection, file: str, count: int) -> None:
     """Prints the milliseconds that commits of one row take, then those of synced appends to a file."""
     store.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; CREATE TABLE bare (row BLOB)")
@@ -66,12 +102,14 @@ def time_writes(store: sqlite3.Connection, file: str, count: int) -> None:
     print(json.dumps([[timed(write) for _ in range(count)] for write in (commit, append)]))
 
 
-def main(task: str, file: str, count: str) -> None:
+def main(task: str, file: str, amount: str) -> None:
     store = sqlite3.connect(file)
     if task == "clone-keys":
-        clone_keys(store, int(count))
+        clone_keys(store, int(amount))
+    elif task == "load-usage":
+        load_usage(store, *map(int, amount.split(":")))
     else:
-        time_writes(store, file, int(count))
+        time_writes(store, file, int(amount))
     store.close()
     # Otherwise the first durable write of a measurement would pay for all of this.
     with open(file, "rb") as written:

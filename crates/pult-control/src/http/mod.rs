@@ -38,5 +38,6 @@ fn endpoints() -> Vec<Endpoint> {
     endpoints.extend(crate::audit::endpoints());
     endpoints.extend(crate::agents::recovery_endpoints());
     endpoints.extend(crate::usage::endpoints());
+    endpoints.push(crate::activity::endpoint());
     endpoints
 }

@@ -39,6 +39,10 @@ impl<Position: Serialize + DeserializeOwned> Paging<Position> {
         self.limit + 1
     }
 
+    pub fn cursor(position: &Position) -> Result<String> {
+        Ok(URL_SAFE_NO_PAD.encode(serde_json::to_vec(position)?))
+    }
+
     pub fn page<Row, Item>(
         &self,
         rows: &[Row],
@@ -48,10 +52,7 @@ impl<Position: Serialize + DeserializeOwned> Paging<Position> {
         let last = (rows.len() > self.limit).then(|| position(&rows[self.limit - 1]));
         Ok(Page {
             items: rows.iter().take(self.limit).map(item).collect::<Result<_>>()?,
-            next_cursor: last
-                .map(|last| serde_json::to_vec(&last))
-                .transpose()?
-                .map(|json| URL_SAFE_NO_PAD.encode(json)),
+            next_cursor: last.as_ref().map(Self::cursor).transpose()?,
         })
     }
 }

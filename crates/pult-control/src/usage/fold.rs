@@ -10,7 +10,7 @@ use pult_api::usage::{UsageBatch, UsageRow};
 use pult_store::{Transaction, UsageSlot, Wake};
 use tokio::time::{Instant, sleep};
 
-use super::budgets;
+use super::{budgets, holder_of};
 use crate::access::Key;
 use crate::auth::SubjectType;
 use crate::error::Result;
@@ -63,14 +63,14 @@ fn add_up(batches: &[(i64, Vec<u8>)]) -> Vec<UsageRow> {
         .filter_map(|(_, json)| serde_json::from_slice::<UsageBatch>(json).ok())
         .flat_map(|batch| batch.rows)
     {
-        let (at, sum) = sums
-            .entry((row.at.start_of_minute(), row.caller, row.model, row.agent))
-            .or_insert((row.at, Default::default()));
-        *at = row.at.max(*at);
-        pult_api::usage::Counts::add(sum, &row.counts);
+        let sum: &mut UsageRow =
+            sums.entry((row.at.start_of_minute(), row.caller, row.model, row.agent)).or_default();
+        sum.at = row.at.max(sum.at);
+        sum.counts.add(&row.counts);
+        sum.durations.add(&row.durations);
     }
     sums.into_iter()
-        .map(|((_, caller, model, agent), (at, counts))| UsageRow { at, caller, model, agent, counts })
+        .map(|((_, caller, model, agent), sum)| UsageRow { caller, model, agent, ..sum })
         .collect()
 }
 
@@ -85,7 +85,7 @@ async fn file_all(plane: &Plane, batches: Vec<i64>, rows: &[UsageRow]) -> Result
     file(&mut tx, parts.next().unwrap_or_default()).await?;
     let mut waiting = Vec::new();
     for part in parts {
-        let batch = UsageBatch { queue: String::new(), number: 0, rows: part.to_vec() };
+        let batch = UsageBatch { rows: part.to_vec(), ..UsageBatch::default() };
         waiting.push((tx.put_in_usage_inbox(&serde_json::to_vec(&batch)?).await?, part));
     }
     tx.commit().await?;
@@ -115,15 +115,19 @@ async fn file(tx: &mut Transaction, rows: &[UsageRow]) -> Result<()> {
         };
         let owner = key.as_ref().map(|key| &key.spec.owner);
         let owning_agent = owner.filter(|owner| owner.category == SubjectType::Agent).map(|owner| &owner.id);
+        let holder = match owner {
+            Some(owner) => owner.to_string(),
+            None => holder_of(tx, namespace, id).await?.unwrap_or_default(),
+        };
         let slot = UsageSlot {
             at: row.at,
             namespace,
             key: id,
             model: row.model.as_deref().unwrap_or_default(),
             agent: row.agent.as_ref().or(owning_agent).map_or("", String::as_str),
-            owner: &owner.map(ToString::to_string).unwrap_or_default(),
+            owner: &holder,
         };
-        tx.add_usage(&slot, &row.counts).await?;
+        tx.add_usage(&slot, &row.counts, &row.durations).await?;
         if let Some(key) = key.filter(|_| row.counts.cost > Default::default()) {
             budgets::charge(tx, &key, row).await?;
         }

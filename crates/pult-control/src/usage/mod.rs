@@ -2,7 +2,10 @@
 
 pub mod budgets;
 mod fold;
+mod holder;
+pub mod parameters;
 mod routes;
 
 pub use fold::keep_folding;
+pub use holder::holder_of;
 pub use routes::endpoints;

@@ -5,7 +5,6 @@ use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
 use http::HeaderValue;
-use pult_telemetry::Outcome;
 use pult_upstream::{Answer, AnswerBody, Failure, Progress};
 use tokio::time::{Instant, Sleep, sleep};
 
@@ -51,12 +50,12 @@ impl Download {
                 }
                 Ok(Progress::Ended) => {
                     tab.begin();
-                    tab.settle(Outcome::Served);
+                    tab.settle_as_served();
                     self.upstream = None;
                 }
                 Err(fault) => {
                     tab.blame(&fault);
-                    tab.settle(fault.outcome());
+                    tab.settle_with(&fault);
                     self.upstream = None;
                     return Poll::Ready(Some(Err(fault)));
                 }

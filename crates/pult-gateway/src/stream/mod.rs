@@ -11,7 +11,6 @@ use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use bytes::Bytes;
-use pult_telemetry::Outcome;
 use pult_upstream::{AnswerBody, Failure, Progress};
 use tokio::runtime::Handle;
 use tokio::time::{Instant, Sleep, sleep_until, timeout};
@@ -144,12 +143,12 @@ impl Relay {
         let upstream = self.upstream.take();
         match ending.and_then(|()| self.events.write_end(&mut self.output)) {
             Ok(()) => {
-                tab.settle(Outcome::Served);
+                tab.settle_as_served();
                 upstream.into_iter().for_each(AnswerBody::release);
             }
             Err(fault) => {
                 tab.blame(&fault);
-                tab.settle(fault.outcome());
+                tab.settle_with(&fault);
                 self.events.write_error(&fault, tab, &mut self.output);
             }
         }

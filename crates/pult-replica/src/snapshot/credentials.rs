@@ -121,7 +121,7 @@ pub struct Account {
 }
 
 impl Account {
-    pub(super) fn new(id: &str, owner: Payer) -> Arc<Self> {
+    pub(crate) fn new(id: &str, owner: Payer) -> Arc<Self> {
         Arc::new(Self { id: AccountId::new(id), owner, spending: Mutex::default() })
     }
 }

@@ -1,18 +1,19 @@
 //! Usage on its way out: from the ledger in memory, through the queue on disk, to the control plane.
 
+mod activity;
 mod ledger;
 mod queue;
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use pult_api::usage::UsageBatch;
 use pult_client::{Client, Error};
 use tokio::sync::Notify;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
-pub use self::ledger::Ledger;
+pub use self::activity::{Ending, Ticket};
+pub use self::ledger::{Ended, Ledger};
 use self::queue::Parcel;
 pub use self::queue::Queue;
 use crate::Replica;
@@ -81,8 +82,9 @@ impl Replica {
                     Ok(()) => {}
                     // Sending it again cannot help, and would hold up all that follows.
                     Err(Error::Problem(problem)) if matches!(problem.status, 400 | 413) => {
-                        let rows = serde_json::from_slice(batch).map_or(Vec::new(), |it: UsageBatch| it.rows);
-                        self.blocking(move |replica| replica.queue.lock().lose(&rows, &problem.detail)).await;
+                        let batch = serde_json::from_slice(batch).unwrap_or_default();
+                        self.blocking(move |replica| replica.queue.lock().lose(&batch, &problem.detail))
+                            .await;
                     }
                     Err(error) => return Err(error.into()),
                 }

@@ -3,6 +3,9 @@
 //! A segment is removed once all of it is delivered, and no finer position is stored: after a crash
 //! its batches go out again, and the control plane knows them by their numbers.
 
+#[cfg(test)]
+mod tests;
+
 use std::collections::{BTreeMap, VecDeque};
 use std::fs::{self, File};
 use std::io::{self, Write as _};
@@ -10,19 +13,22 @@ use std::path::{Path, PathBuf};
 
 use pult_api::secret::random_id;
 use pult_api::snapshot::ReplicaRole;
-use pult_api::usage::{UsageBatch, UsageRow};
+use pult_api::usage::UsageBatch;
 
+use super::ledger::Taken;
 use crate::folder::{create_file, create_folder, sync_parent};
 use crate::{record, role_name};
 
 /// The format's version. Files of another are left alone.
 const EXTENSION: &str = "v1";
-const QUEUE_BYTES: u64 = 256 << 20;
+const QUEUE_BYTES: u64 = 512 << 20;
 const SEGMENT_BYTES: u64 = 1 << 20;
 /// Keeps a batch within the control plane's limit on a body.
 const BATCH_ROWS: usize = 1000;
+const BATCH_CHUNKS: usize = 32;
 /// What waits in memory while the disk fails: some minutes of a busy replica.
 const UNWRITTEN_BATCHES: usize = 1000;
+const UNWRITTEN_REQUESTS: u64 = 500_000;
 
 /// The undelivered batches of one segment.
 pub struct Parcel {
@@ -45,8 +51,10 @@ pub struct Queue {
     unwritten: VecDeque<UsageBatch>,
     capacity: u64,
     losing: bool,
+    losing_activity: bool,
     bytes_gauge: metrics::Gauge,
     lost_counter: metrics::Counter,
+    lost_activity_counter: metrics::Counter,
 }
 
 impl Queue {
@@ -72,25 +80,38 @@ impl Queue {
             unwritten: VecDeque::new(),
             capacity: QUEUE_BYTES,
             losing: false,
+            losing_activity: false,
             bytes_gauge: metrics::gauge!("pult_usage_queue_bytes", "role" => role_name(role)),
             lost_counter: metrics::counter!("pult_usage_dropped_requests_total", "role" => role_name(role)),
+            lost_activity_counter: metrics::counter!("pult_activity_dropped_requests_total", "role" => role_name(role)),
         };
         queue.bytes_gauge.set(queue.bytes() as f64);
         Ok(queue)
     }
 
-    /// Stores the rows durably. Those that a failing disk refuses wait for the next push, and those
-    /// for which there is no room are counted as lost.
-    pub fn push(&mut self, rows: Vec<UsageRow>) {
-        let mut rows = rows.into_iter().peekable();
-        while rows.peek().is_some() {
+    /// Stores it durably. What a failing disk refuses waits for the next push, and what has no room is
+    /// counted as lost. Single requests get only half of the room, so they are lost long before sums are.
+    pub fn push(&mut self, Taken { rows, activity, dropped_notes }: Taken) {
+        self.lose_activity(dropped_notes, "more requests ended than memory holds between two writes");
+        let (mut rows, mut activity) = (rows.into_iter().peekable(), activity.into_iter().peekable());
+        while rows.peek().is_some() || activity.peek().is_some() {
             self.last_batch += 1;
-            let (queue, number) = (self.id.clone(), self.last_batch);
-            self.unwritten.push_back(UsageBatch {
-                queue,
-                number,
+            let mut batch = UsageBatch {
+                queue: self.id.clone(),
+                number: self.last_batch,
                 rows: rows.by_ref().take(BATCH_ROWS).collect(),
-            });
+                activity: activity.by_ref().take(BATCH_CHUNKS).collect(),
+            };
+            let waiting: u64 = self.unwritten.iter().map(single_requests).sum();
+            if self.bytes() >= self.capacity / 2 || waiting >= UNWRITTEN_REQUESTS {
+                self.lose_activity(single_requests(&batch), "the queue has room only for sums");
+                batch.activity = Vec::new();
+            } else if dropped_notes == 0 {
+                self.losing_activity = false;
+            }
+            if !batch.rows.is_empty() || !batch.activity.is_empty() {
+                self.unwritten.push_back(batch);
+            }
         }
         while let Some(batch) = self.unwritten.pop_front() {
             match self.append(&batch) {
@@ -99,7 +120,7 @@ impl Queue {
                     if error.kind() == io::ErrorKind::FileTooLarge
                         || self.unwritten.len() >= UNWRITTEN_BATCHES =>
                 {
-                    self.lose(&batch.rows, &error.to_string());
+                    self.lose(&batch, &error.to_string());
                 }
                 Err(_) => {
                     self.unwritten.push_front(batch);
@@ -114,10 +135,20 @@ impl Queue {
         !self.unwritten.is_empty()
     }
 
-    pub fn lose(&mut self, rows: &[UsageRow], reason: &str) {
-        self.lost_counter.increment(rows.iter().map(|row| row.counts.requests).sum());
+    pub fn lose(&mut self, batch: &UsageBatch, reason: &str) {
+        self.lose_activity(single_requests(batch), reason);
+        self.lost_counter.increment(batch.rows.iter().map(|row| row.counts.requests).sum());
         if !std::mem::replace(&mut self.losing, true) {
             tracing::error!("usage is being dropped: {reason}; pult_usage_dropped_requests_total counts it");
+        }
+    }
+
+    fn lose_activity(&mut self, requests: u64, reason: &str) {
+        self.lost_activity_counter.increment(requests);
+        if requests > 0 && !std::mem::replace(&mut self.losing_activity, true) {
+            tracing::warn!(
+                "activity is being dropped: {reason}; pult_activity_dropped_requests_total counts it"
+            );
         }
     }
 
@@ -179,96 +210,13 @@ impl Queue {
     }
 }
 
+fn single_requests(batch: &UsageBatch) -> u64 {
+    batch.activity.iter().map(|chunk| u64::from(chunk.requests)).sum()
+}
+
 fn decode_segment(mut rest: &[u8], batches: &mut VecDeque<Vec<u8>>) -> io::Result<()> {
     while !rest.is_empty() {
         batches.push_back(record::read_json(&mut rest)?);
     }
     Ok(())
-}
-
-#[cfg(test)]
-mod tests {
-    use std::sync::Arc;
-    use std::sync::atomic::{AtomicU64, Ordering};
-
-    use pult_api::time::Time;
-    use pult_api::usage::Counts;
-
-    use super::*;
-
-    fn rows(requests: u64) -> Vec<UsageRow> {
-        let counts = Counts { requests, ..Counts::default() };
-        vec![UsageRow { at: Time::default(), caller: "default/key".into(), model: None, agent: None, counts }]
-    }
-
-    fn open(data: &Path) -> Queue {
-        Queue::open(data, ReplicaRole::Gateway).unwrap()
-    }
-
-    fn rows_of(batch: &[u8]) -> Vec<UsageRow> {
-        serde_json::from_slice::<UsageBatch>(batch).unwrap().rows
-    }
-
-    fn drain(queue: &mut Queue) -> Vec<u64> {
-        let (mut requests, mut delivered) = (Vec::new(), None);
-        while let Some(parcel) = queue.next_after(delivered).unwrap() {
-            requests.extend(
-                parcel.batches.iter().flat_map(|batch| rows_of(batch)).map(|row| row.counts.requests),
-            );
-            delivered = Some(parcel.segment);
-        }
-        requests
-    }
-
-    #[test]
-    fn a_torn_tail_costs_only_itself() {
-        let data = tempfile::tempdir().unwrap();
-        let mut queue = open(data.path());
-        (1..=3).for_each(|requests| queue.push(rows(requests)));
-        queue.open.take().unwrap().set_len(queue.bytes() - 1).unwrap();
-
-        let mut queue = open(data.path());
-        queue.push(rows(4));
-        assert_eq!(drain(&mut queue), [1, 2, 4]);
-        assert_eq!(fs::read_dir(&queue.folder).unwrap().count(), 0);
-    }
-
-    #[test]
-    fn what_arrives_during_a_delivery_is_not_removed_with_it() {
-        let data = tempfile::tempdir().unwrap();
-        let mut queue = open(data.path());
-        queue.push(rows(1));
-        let first = queue.next_after(None).unwrap().unwrap();
-        queue.push(rows(2));
-        assert_eq!(rows_of(&queue.next_after(Some(first.segment)).unwrap().unwrap().batches[0]), rows(2));
-    }
-
-    #[test]
-    fn a_folder_that_fails_for_a_while_loses_nothing() {
-        let data = tempfile::tempdir().unwrap();
-        let (mut queue, aside) = (open(data.path()), data.path().join("aside"));
-        queue.push(rows(1));
-        fs::rename(&queue.folder, &aside).unwrap();
-        fs::write(&queue.folder, "").unwrap();
-        assert!(queue.next_after(None).is_err());
-        queue.push(rows(2));
-        assert!(queue.has_unwritten());
-
-        fs::remove_file(&queue.folder).unwrap();
-        fs::rename(&aside, &queue.folder).unwrap();
-        queue.push(Vec::new());
-        assert_eq!(drain(&mut queue), [1, 2]);
-    }
-
-    #[test]
-    fn a_full_queue_counts_what_it_drops_and_recovers() {
-        let (data, lost) = (tempfile::tempdir().unwrap(), Arc::new(AtomicU64::new(0)));
-        let mut queue = Queue { lost_counter: metrics::Counter::from_arc(lost.clone()), ..open(data.path()) };
-        queue.push(rows(1));
-        queue.capacity = 2 * queue.bytes();
-        (2..=4).for_each(|requests| queue.push(rows(requests)));
-        assert_eq!((drain(&mut queue), lost.load(Ordering::Relaxed)), (vec![1, 2], 3 + 4));
-        queue.push(rows(5));
-        assert_eq!(drain(&mut queue), [5]);
-    }
 }

@@ -1,5 +1,6 @@
 //! The commands that talk to a running server.
 
+mod activity;
 pub mod agent;
 pub mod apply;
 mod audit;
@@ -64,6 +65,8 @@ pub enum Command {
     Bulk(Group<bulk::Command>),
     /// Move in from another gateway
     Import(Group<import::Command>),
+    /// List single requests to models and agents, newest first
+    Activity(Connected<activity::Args>),
     /// Cancel an operation
     Operation(Group<operation::Command>),
 }
@@ -104,6 +107,7 @@ pub fn run(command: Command) -> anyhow::Result<ExitCode> {
             Command::Agent(it) => agent::run(&Session::open(it.options)?, it.command).await?,
             Command::Recover(it) => return recover::run(&Session::open(it.options)?, it.args).await,
             Command::Provider(it) => provider::run(&Session::open(it.options)?, it.command).await?,
+            Command::Activity(it) => activity::run(&Session::open_for_usage(it.options)?, it.args).await?,
             Command::Usage(it) => usage::run(&Session::open_for_usage(it.options)?, it.args).await?,
             Command::Audit(it) => audit::run(&Session::open_for_usage(it.options)?, it.args).await?,
             Command::Bulk(it) => bulk::run(&Session::open(it.options)?, it.command).await?,

@@ -51,6 +51,8 @@ pub struct ServeArgs {
     #[arg(long, env = "PULT_MAX_FLOW", value_name = "BYTES", default_value_t = 16 << 20, help_heading = "Limits", value_parser = size())]
     pub max_flow: usize,
     #[command(flatten)]
+    pub retention: super::retention::RetentionOptions,
+    #[command(flatten)]
     pub gateway: GatewayOptions,
     #[command(flatten)]
     pub listening: Listening,

@@ -4,6 +4,7 @@ mod args;
 mod data_folder;
 mod process;
 mod replica;
+mod retention;
 mod routes;
 mod server;
 

@@ -235,6 +235,7 @@ async fn open_control_plane(
         environment: args.environment.clone(),
         verification_timeout: args.verification_timeout,
         audit_retention: args.audit_retention.0,
+        retention: args.retention.settings(),
         limits: Limits {
             body_bytes: args.max_body,
             flow_bytes: args.max_flow,

@@ -2,6 +2,7 @@
 #![allow(clippy::unwrap_used, reason = "all of this is test code")]
 
 mod access;
+mod activity;
 mod agents;
 mod audit;
 mod budgets;
@@ -22,3 +23,4 @@ mod routes;
 mod secrets;
 mod startup;
 mod upgrade;
+mod usage;

@@ -69,6 +69,7 @@ const RIGHTS: &[(&str, &[&str])] = &[
     ("user", &["GET /tokens/{id}", "DELETE /tokens/{id}", "POST /tokens/{id}:revoke"]),
     ("only user", &["GET /me/keys/{id}", "POST /me/keys/{id}:rotate", "POST /me/keys/{id}:revoke"]),
     ("local_admin usage_reader", &["GET /usage"]),
+    ("local_admin activity_reader", &["GET /activity"]),
     ("local_admin auditor", &["GET /audit"]),
     ("auditor", &["GET /audit:verify"]),
     (
@@ -80,7 +81,7 @@ const RIGHTS: &[(&str, &[&str])] = &[
         "locals",
         &[
             "GET /keys", "GET /agents", "GET /agent-versions", "GET /relationships", "POST /relationships", "GET /operations",
-            "GET /me", "GET /me/models", "GET /me/keys", "POST /me/keys", "GET /auth/can",
+            "GET /me", "GET /me/models", "GET /me/usage", "GET /me/keys", "POST /me/keys", "GET /auth/can",
         ],
     ),
     ("locals other_admin", &["GET /kinds", "GET /tokens", "POST /tokens"]),

@@ -1,9 +1,15 @@
 //! Usage, on its way from a replica and as `GET /usage` reports it.
 
+mod latency;
+mod report;
+
 use schemars::JsonSchema;
 use serde::ser::SerializeMap as _;
 use serde::{Deserialize, Serialize, Serializer};
 
+pub use self::latency::{Durations, Latency};
+pub use self::report::{Group, InvalidGroups, UsageItem, UsageReport};
+use crate::activity::Chunk;
 use crate::money::Amount;
 use crate::time::Time;
 
@@ -39,17 +45,20 @@ impl Counts {
 
 /// `POST /replication/usage`. A batch is counted once, however often it arrives: the control plane
 /// remembers the highest `number` of each `queue`, so a queue's batches must be sent in order.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct UsageBatch {
     /// A random id. A replica takes a new one whenever it cannot be sure of its last number.
     pub queue: String,
     /// Rises from 1, and may skip.
     pub number: u64,
     pub rows: Vec<UsageRow>,
+    /// Single requests. They need not be those of `rows`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub activity: Vec<Chunk>,
 }
 
 /// What one caller did with one model or agent within one minute.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct UsageRow {
     /// When the last of these requests ended.
@@ -64,6 +73,8 @@ pub struct UsageRow {
     pub agent: Option<String>,
     #[serde(serialize_with = "without_zeros")]
     pub counts: Counts,
+    #[serde(default, skip_serializing_if = "Durations::is_empty")]
+    pub durations: Durations,
 }
 
 /// With many keys in use nearly every request is a row, and most of a row's counts are zero.
@@ -94,30 +105,4 @@ fn without_zeros<S: Serializer>(counts: &Counts, serializer: S) -> Result<S::Ok,
     // As text, since a reader may take a number for a float and lose digits.
     map.serialize_entry("cost", &format_args!("{cost}"))?;
     map.end()
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-pub struct UsageReport {
-    pub from: Time,
-    pub to: Time,
-    pub items: Vec<UsageItem>,
-}
-
-/// One group. It has a field for each name in `groupBy`, empty where that does not apply.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct UsageItem {
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub key: Option<String>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub model: Option<String>,
-    /// Such as `service:search`.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub owner: Option<String>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub agent: Option<String>,
-    /// A date in UTC.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub day: Option<String>,
-    #[serde(flatten)]
-    pub counts: Counts,
 }
