@@ -46,7 +46,8 @@ async fn stores_that_open_together_migrate_once() {
     first.unwrap();
     second.unwrap();
     migrate::run(&store, migrate::SQLITE).await.unwrap();
-    migrations.push(migrate::Migration { statements: "DROP TABLE added", readable_from: 3 });
+    let readable_from = signed(migrations.len() + 1);
+    migrations.push(migrate::Migration { statements: "DROP TABLE added", readable_from });
     migrate::run(&store, &migrations).await.unwrap();
     assert!(matches!(Store::open_sqlite(&folder.path().join("pult.db")).await, Err(Error::TooNew { .. })));
 }
