@@ -52,10 +52,15 @@ impl Attempt {
     /// What the action would have been called, had it been accepted.
     fn action(&self) -> String {
         let (path, verb) = self.path.split_once(':').unzip();
-        let mut words =
-            path.unwrap_or(&self.path).split('/').filter(|word| !word.is_empty() && !word.starts_with('{'));
-        let first = words.next().unwrap_or_default();
-        let noun = self.kind.map_or(first.trim_end_matches('s'), |about| about.noun);
+        let mut words = path.unwrap_or(&self.path).split('/').filter(|word| !["", "me"].contains(word));
+        let first = words.next().unwrap_or("me").trim_end_matches('s');
+        let noun = match words.nth(1) {
+            // As in `POST /agents/{id}/versions`.
+            Some(inner) if self.method == "POST" && !inner.starts_with('{') => {
+                format!("{first}-{}", inner.trim_end_matches('s'))
+            }
+            _ => self.kind.map_or(first, |about| about.noun).into(),
+        };
         let verb = verb.unwrap_or(match self.method.as_str() {
             "GET" => "read",
             "POST" => "create",
@@ -166,4 +171,32 @@ async fn record_counts(plane: &Plane, (actor, namespace): &Who, counts: &Counts)
     let mut tx = plane.store.write().await?;
     append(&mut tx, &plane.vault, &entry).await?;
     Ok(tx.commit().await?)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_refused_action_is_named_as_the_accepted_one() {
+        for (method, path, action) in [
+            ("POST", "/me/keys/{id}:rotate", "key.rotate"),
+            ("POST", "/agents/{id}/versions", "agent-version.create"),
+            ("POST", "/recovery/previews/{id}:execute", "recovery.execute"),
+            ("POST", "/operations/{id}:cancel", "operation.cancel"),
+            ("GET", "/me", "me.read"),
+        ] {
+            let (method, path) = (method.into(), path.into());
+            let attempt = Attempt {
+                caller: None,
+                method,
+                path,
+                kind: None,
+                id: None,
+                namespace: None,
+                has_entered: false,
+            };
+            assert_eq!(attempt.action(), action);
+        }
+    }
 }
