@@ -17,6 +17,7 @@ pub mod replica;
 pub mod resource;
 pub mod secret;
 pub mod selector;
+pub mod sign_in;
 pub mod snapshot;
 pub mod time;
 pub mod usage;

@@ -41,7 +41,7 @@ pub fn bearer(header: Option<&[u8]>) -> Option<&str> {
 }
 
 /// A SHA-256 hash, in hex on the wire. Secrets are random, so they need no slower hash.
-#[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Sha256(#[serde(with = "hex")] pub [u8; 32]);
 
 impl Sha256 {

@@ -86,7 +86,7 @@ impl Client {
         let mut pauses = PAUSES_MS.into_iter();
         let mut may_have_arrived = false;
         loop {
-            let error = match command.request(self, &idempotency_key).send().await {
+            let error = match self.exchange(command.request(self, &idempotency_key)).await? {
                 Err(error) if error.is_connect() && !may_have_arrived => return Err(self.unreachable(&error)),
                 Err(error) => self.unreachable(&error),
                 Ok(response) if response.status().is_success() => match self.read(response).await {

@@ -3,6 +3,7 @@
 mod agent;
 mod command;
 mod error;
+pub mod issuer;
 mod link;
 mod query;
 mod replication;
@@ -13,5 +14,5 @@ pub use agent::{Reply, message_request};
 pub use command::{Answer, Command};
 pub use error::Error;
 pub use link::Link;
-pub use transport::{Client, Connection, is_loopback};
+pub use transport::{Client, Connection, TokenSource, is_loopback};
 pub use watch::Watch;

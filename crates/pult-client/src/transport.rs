@@ -1,9 +1,12 @@
 //! Sending a request and reading its answer.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+use std::pin::Pin;
+use std::sync::Arc;
 use std::time::Duration;
 
-use reqwest::{Method, RequestBuilder, Response};
+use pult_api::sign_in::{SIGN_IN_PATH, SignIn};
+use reqwest::{Method, RequestBuilder, Response, StatusCode};
 use secrecy::{ExposeSecret as _, SecretString};
 use serde::de::DeserializeOwned;
 use url::{Host, Url};
@@ -21,16 +24,36 @@ pub struct Connection {
     pub insecure: bool,
 }
 
+/// Gives the token for each request. It is told of a token that the server has just refused.
+pub type TokenSource = Arc<
+    dyn Fn(Option<SecretString>) -> Pin<Box<dyn Future<Output = Result<SecretString, Error>> + Send>>
+        + Send
+        + Sync,
+>;
+
+#[derive(Clone)]
+enum Credential {
+    None,
+    Fixed(SecretString),
+    Renewed(TokenSource),
+}
+
 #[derive(Clone)]
 pub struct Client {
     http: reqwest::Client,
     server: String,
-    token: SecretString,
+    credential: Credential,
 }
 
 impl Client {
     pub fn new(connection: Connection) -> Result<Self, Error> {
-        let url = Url::parse(&connection.url)
+        Self::anonymous(&connection.url, connection.ca.as_deref(), connection.insecure)?
+            .with_token(connection.token.expose_secret())
+    }
+
+    /// A client that has no token yet.
+    pub fn anonymous(url: &str, ca: Option<&Path>, insecure: bool) -> Result<Self, Error> {
+        let url = Url::parse(url)
             .ok()
             .filter(|url| matches!(url.scheme(), "http" | "https") && url.username().is_empty())
             .ok_or_else(|| {
@@ -38,25 +61,44 @@ impl Client {
             })?;
         let server = url.as_str().trim_end_matches('/').trim_end_matches(pult_api::API_ROOT).to_owned();
         let plain = url.scheme() == "http";
-        if plain && !is_loopback(url.as_str()) && !connection.insecure {
+        if plain && !is_loopback(url.as_str()) && !insecure {
             return Err(Error::Settings(format!(
                 "refusing to send a token over plain HTTP to {server}; use https, or pass --insecure"
             )));
         }
-        let token = connection.token.expose_secret().trim();
-        if token.is_empty() || !token.bytes().all(|byte| byte.is_ascii_graphic()) {
-            return Err(Error::Settings("the token is empty, or holds characters that no token has".into()));
-        }
         let http = if plain {
             pult_net::local_http_client()
         } else {
-            pult_net::client_tls(connection.ca.as_deref()).and_then(pult_net::http_client)
+            pult_net::client_tls(ca).and_then(pult_net::http_client)
         };
-        Ok(Self {
-            http: http.map_err(|error| Error::Settings(error.to_string()))?,
-            server,
-            token: token.into(),
-        })
+        let http = http.map_err(|error| Error::Settings(error.to_string()))?;
+        Ok(Self { http, server, credential: Credential::None })
+    }
+
+    pub fn with_token(&self, token: &str) -> Result<Self, Error> {
+        let token = token.trim();
+        if token.is_empty() || !token.bytes().all(|byte| byte.is_ascii_graphic()) {
+            return Err(Error::Settings("the token is empty, or holds characters that no token has".into()));
+        }
+        Ok(Self { credential: Credential::Fixed(token.into()), ..self.clone() })
+    }
+
+    pub fn with_token_source(&self, source: TokenSource) -> Self {
+        Self { credential: Credential::Renewed(source), ..self.clone() }
+    }
+
+    /// What the next request would be sent with.
+    pub async fn token(&self) -> Result<Option<SecretString>, Error> {
+        match &self.credential {
+            Credential::None => Ok(None),
+            Credential::Fixed(token) => Ok(Some(token.clone())),
+            Credential::Renewed(source) => source(None).await.map(Some),
+        }
+    }
+
+    /// How people sign in to this server.
+    pub async fn sign_in(&self) -> Result<SignIn, Error> {
+        self.call(self.request(Method::GET, SIGN_IN_PATH), Duration::from_secs(30)).await
     }
 
     /// The server's URL, without a final slash.
@@ -64,14 +106,31 @@ impl Client {
         &self.server
     }
 
-    /// Starts a request to an absolute path, such as a link in an answer.
+    /// Starts a request to an absolute path, such as a link in an answer. [`Self::send`] adds the token.
     pub fn request(&self, method: Method, path: &str) -> RequestBuilder {
-        self.http.request(method, format!("{}{path}", self.server)).bearer_auth(self.token.expose_secret())
+        self.http.request(method, format!("{}{path}", self.server))
+    }
+
+    /// The outer error means that there was no token to send.
+    pub(crate) async fn exchange(&self, request: RequestBuilder) -> Result<reqwest::Result<Response>, Error> {
+        let Some(token) = self.token().await? else { return Ok(request.send().await) };
+        let spare = request.try_clone();
+        let answer = request.bearer_auth(token.expose_secret()).send().await;
+        // A token can end before its time, as when the issuer retires the key that signed it.
+        if let (Credential::Renewed(source), Ok(response), Some(spare)) = (&self.credential, &answer, spare)
+            && response.status() == StatusCode::UNAUTHORIZED
+        {
+            let renewed = source(Some(token.clone())).await?;
+            if renewed.expose_secret() != token.expose_secret() {
+                return Ok(spare.bearer_auth(renewed.expose_secret()).send().await);
+            }
+        }
+        Ok(answer)
     }
 
     /// Sends the request, and turns any answer but a success into an error.
     pub async fn send(&self, request: RequestBuilder) -> Result<Response, Error> {
-        let response = request.send().await.map_err(|error| self.unreachable(&error))?;
+        let response = self.exchange(request).await?.map_err(|error| self.unreachable(&error))?;
         if response.status().is_success() {
             return Ok(response);
         }
@@ -93,12 +152,15 @@ impl Client {
     }
 
     pub(crate) fn unreachable(&self, error: &reqwest::Error) -> Error {
-        let mut cause: &dyn std::error::Error = error;
-        while let Some(source) = cause.source() {
-            cause = source;
-        }
-        Error::Unreachable { server: self.server.clone(), cause: cause.to_string() }
+        Error::Unreachable { server: self.server.clone(), cause: root_cause(error) }
     }
+}
+
+pub(crate) fn root_cause(mut error: &dyn std::error::Error) -> String {
+    while let Some(source) = error.source() {
+        error = source;
+    }
+    error.to_string()
 }
 
 /// Whether a URL names this machine's loopback interface.

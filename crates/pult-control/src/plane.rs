@@ -6,16 +6,19 @@ use std::time::Duration;
 
 use pult_api::secret::Sha256;
 use pult_engine::Worker;
-use pult_store::Store;
+use pult_store::{Schema, Store};
 use secrecy::SecretString;
 use tokio_util::sync::CancellationToken;
 
 use crate::agents::{self, Processes};
 use crate::error::Error;
 use crate::model::Writer;
-use crate::vault::{MasterKey, Vault};
-use crate::{access, auth, http, kinds, upkeep, usage};
+use crate::oidc::{self, Oidc, OidcSettings};
+use crate::vault::{self, MasterKey, Vault};
+use crate::{access, auth, custody, http, kinds, upkeep, usage};
 
+/// The default serves only to open the data without a server.
+#[derive(Default)]
 pub struct Settings {
     /// The SQLite file. The caller makes sure that no other server uses it.
     pub database: PathBuf,
@@ -39,6 +42,7 @@ pub struct Settings {
     pub audit_retention: Option<Duration>,
     pub retention: crate::Retention,
     pub limits: Limits,
+    pub oidc: Option<OidcSettings>,
 }
 
 impl Settings {
@@ -47,7 +51,7 @@ impl Settings {
     }
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub struct Limits {
     pub body_bytes: usize,
     pub flow_bytes: usize,
@@ -62,6 +66,8 @@ pub enum OpenError {
     Store(#[from] pult_store::Error),
     #[error(transparent)]
     Http(#[from] pult_net::TlsError),
+    #[error(transparent)]
+    Issuer(#[from] pult_client::issuer::IssuerError),
     #[error("{0}")]
     Other(String),
 }
@@ -78,6 +84,7 @@ pub struct Plane {
     pub store: Store,
     pub vault: Vault,
     pub refusals: crate::audit::Refusals,
+    pub oidc: Option<Oidc>,
     pub runtime: Processes,
     pub probes: reqwest::Client,
     /// Ends watches and long waits, which would otherwise hold up a drain.
@@ -86,22 +93,12 @@ pub struct Plane {
     pub folding: tokio::sync::Mutex<()>,
 }
 
-#[derive(Clone)]
-pub struct ControlPlane(Arc<Plane>);
-
-impl ControlPlane {
-    pub async fn open(settings: Settings, master_key: &MasterKey) -> Result<Self, OpenError> {
-        let store = Store::open_sqlite(&settings.database).await?;
-        let vault = match Vault::open(&store, master_key).await {
-            Ok(vault) => vault,
-            Err(error) => {
-                store.close().await;
-                return Err(error);
-            }
-        };
+impl Plane {
+    pub(crate) fn new(mut settings: Settings, store: Store, vault: Vault) -> Result<Arc<Self>, OpenError> {
         let probes = pult_net::local_http_client()?;
         let runtime = Processes::new(settings.workloads.clone(), settings.program.clone(), probes.clone());
-        let plane = Arc::new(Plane {
+        Ok(Arc::new(Self {
+            oidc: settings.oidc.take().map(Oidc::new).transpose()?,
             settings,
             store,
             vault,
@@ -110,7 +107,33 @@ impl ControlPlane {
             probes,
             draining: CancellationToken::new(),
             folding: tokio::sync::Mutex::default(),
-        });
+        }))
+    }
+}
+
+/// The key is tried before the migrations, so that a wrong one leaves data that the earlier version runs on.
+async fn unlock(store: &Store, master_key: &MasterKey) -> Result<Vault, OpenError> {
+    if store.schema().await? == Schema::Behind {
+        vault::data_key(&mut store.read().await?, master_key).await?;
+    }
+    store.migrate().await?;
+    Vault::open(store, master_key).await
+}
+
+#[derive(Clone)]
+pub struct ControlPlane(Arc<Plane>);
+
+impl ControlPlane {
+    pub async fn open(settings: Settings, master_key: &MasterKey) -> Result<Self, OpenError> {
+        let store = Store::connect_sqlite(&settings.database).await?;
+        let vault = match unlock(&store, master_key).await {
+            Ok(vault) => vault,
+            Err(error) => {
+                store.close().await;
+                return Err(error);
+            }
+        };
+        let plane = Plane::new(settings, store, vault)?;
 
         let mut writer = Writer::for_system(&plane).await?;
         crate::audit::start(&mut writer.tx, &plane.vault).await?;
@@ -121,6 +144,12 @@ impl ControlPlane {
         // No other server uses this database, so whoever holds a lease in it is dead.
         writer.tx.release_all_leases().await?;
         writer.tx.commit().await?;
+
+        // Whatever a rotation has left undone.
+        if custody::switch_to(&plane, master_key).await? {
+            tracing::info!("the new master key is in use, and the old one no longer opens the data");
+        }
+        plane.store.forget_old_pages().await?;
         Ok(Self(plane))
     }
 
@@ -150,7 +179,7 @@ impl ControlPlane {
 
     /// Everything under `/control-plane`.
     pub fn router(&self) -> axum::Router {
-        http::router(Arc::clone(&self.0))
+        http::router(Arc::clone(&self.0)).merge(oidc::router(self.0.oidc.as_ref()))
     }
 
     /// Brings back the workloads of published agents. It needs the local replicas to be serving.
@@ -165,6 +194,11 @@ impl ControlPlane {
             Worker::new(plane.store.clone(), Arc::clone(plane), kinds::programs()).run(stop.clone()),
             stop.run_until_cancelled(agents::watch_over(plane)),
             stop.run_until_cancelled(usage::keep_folding(plane)),
+            stop.run_until_cancelled(async {
+                if let Some(oidc) = &plane.oidc {
+                    oidc.follow_keys().await;
+                }
+            }),
             stop.run_until_cancelled(crate::retention::keep_pruning(plane)),
             stop.run_until_cancelled(upkeep::run(plane)),
             stop.run_until_cancelled(crate::audit::keep(plane)),

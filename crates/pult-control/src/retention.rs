@@ -19,7 +19,7 @@ const CHUNKS_A_TRANSACTION: usize = 32;
 const ROWS_A_TRANSACTION: usize = 256;
 
 /// How long each is kept. `None` is for ever.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub struct Retention {
     pub activity: Option<Duration>,
     /// Usage by the minute.

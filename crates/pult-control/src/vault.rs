@@ -1,7 +1,8 @@
 //! Encryption at rest.
 //!
 //! The master key, which is not in the database, encrypts only the installation's data key, which
-//! is. So changing the master key means rewriting one value.
+//! is. So changing the master key means rewriting one value. While it changes, the data key is there
+//! twice: under the master key, and under the key that waits to replace it.
 
 use aws_lc_rs::aead::{Aad, CHACHA20_POLY1305, LessSafeKey, NONCE_LEN, Nonce, UnboundKey};
 use aws_lc_rs::hmac;
@@ -10,15 +11,17 @@ use base64::engine::general_purpose::STANDARD;
 use pult_api::resource::wire_name;
 use pult_api::secret::{random_bytes, secret_from_bytes};
 use pult_api::snapshot::EntryId;
-use pult_store::Store;
+use pult_store::{Reader, Store, Transaction};
 use secrecy::{ExposeSecret as _, SecretString};
 
 use crate::error::{Error, Result};
 use crate::plane::OpenError;
 
 const DATA_KEY: &str = "data_key";
+const NEXT_DATA_KEY: &str = "data_key_next";
 const FORMAT: &str = "v1:";
 
+#[derive(PartialEq, Eq)]
 pub struct MasterKey([u8; 32]);
 
 #[derive(Debug, thiserror::Error)]
@@ -49,8 +52,8 @@ pub struct Vault(hmac::Key);
 impl Vault {
     pub async fn open(store: &Store, master: &MasterKey) -> Result<Self, OpenError> {
         let mut tx = store.write().await?;
-        let data_key = match tx.setting(DATA_KEY).await? {
-            Some(stored) => open(&master.0, DATA_KEY, stored).ok_or(OpenError::WrongMasterKey)?,
+        let data_key = match data_key(&mut tx, master).await? {
+            Some(data_key) => data_key,
             None => {
                 let data_key = random_bytes::<32>();
                 tx.put_setting(DATA_KEY, &seal(&master.0, DATA_KEY, &data_key)?).await?;
@@ -101,6 +104,40 @@ impl Vault {
         }
         context.sign()
     }
+}
+
+/// None where the data has no key yet.
+pub async fn data_key(reader: &mut Reader, master: &MasterKey) -> Result<Option<Vec<u8>>, OpenError> {
+    let Some(current) = reader.setting(DATA_KEY).await? else { return Ok(None) };
+    let mut stored = [current].into_iter().chain(reader.setting(NEXT_DATA_KEY).await?);
+    stored.find_map(|sealed| open(&master.0, DATA_KEY, sealed)).map(Some).ok_or(OpenError::WrongMasterKey)
+}
+
+/// Lets `next` open the data too.
+pub async fn admit(tx: &mut Transaction, current: &MasterKey, next: &MasterKey) -> Result<(), OpenError> {
+    let stored = tx.setting(DATA_KEY).await?;
+    let data_key = stored.and_then(|it| open(&current.0, DATA_KEY, it)).ok_or(OpenError::WrongMasterKey)?;
+    dismiss(tx).await?;
+    Ok(tx.put_setting(NEXT_DATA_KEY, &seal(&next.0, DATA_KEY, &data_key)?).await?)
+}
+
+pub async fn has_waiting_key(reader: &mut Reader) -> Result<bool> {
+    Ok(reader.setting(NEXT_DATA_KEY).await?.is_some())
+}
+
+pub async fn dismiss(tx: &mut Transaction) -> Result<()> {
+    Ok(tx.shred_settings(&[NEXT_DATA_KEY]).await?)
+}
+
+/// If `key` is the one that waits, shuts out every other. Tells whether it was.
+pub async fn promote(tx: &mut Transaction, key: &MasterKey) -> Result<bool> {
+    let waiting = tx.setting(NEXT_DATA_KEY).await?;
+    let Some(sealed) = waiting.filter(|sealed| open(&key.0, DATA_KEY, sealed.clone()).is_some()) else {
+        return Ok(false);
+    };
+    tx.shred_settings(&[DATA_KEY, NEXT_DATA_KEY]).await?;
+    tx.put_setting(DATA_KEY, &sealed).await?;
+    Ok(true)
 }
 
 fn name_of(owner: &EntryId) -> String {

@@ -20,6 +20,14 @@ pub struct Store {
     wakes: broadcast::Sender<Wake>,
 }
 
+/// Whether the database has had this version's migrations.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Schema {
+    Empty,
+    Behind,
+    Current,
+}
+
 /// A consistent view. It holds a connection, so drop it before waiting for anything.
 pub struct Reader(sqlx::Transaction<'static, Any>);
 
@@ -33,16 +41,50 @@ pub struct Transaction {
 impl Store {
     /// Opens or creates the SQLite database, and migrates it.
     pub async fn open_sqlite(file: &Path) -> Result<Self> {
+        let store = Self::connect_sqlite(file).await?;
+        store.migrate().await?;
+        Ok(store)
+    }
+
+    /// Opens or creates the SQLite database, and leaves its schema as it is.
+    pub async fn connect_sqlite(file: &Path) -> Result<Self> {
         sqlx::any::install_default_drivers();
         let name = percent_encode(file.as_os_str().as_encoded_bytes(), NON_ALPHANUMERIC);
         let url = format!("sqlite:{name}?mode=rwc");
-        let store = Self {
+        Ok(Self {
             writer: pool(1).connect(&url).await?,
             readers: pool(READERS).connect_lazy(&url)?,
             wakes: broadcast::Sender::new(1024),
-        };
-        migrate::run(&store, migrate::SQLITE).await?;
-        Ok(store)
+        })
+    }
+
+    pub async fn migrate(&self) -> Result<()> {
+        migrate::run(self, migrate::SQLITE).await
+    }
+
+    pub async fn schema(&self) -> Result<Schema> {
+        let mut reader = self.read().await?;
+        let tables: i64 = sqlx::query_scalar("SELECT COUNT(*) FROM sqlite_schema WHERE name = 'migrations'")
+            .fetch_one(reader.sql())
+            .await?;
+        if tables == 0 {
+            return Ok(Schema::Empty);
+        }
+        let found: i64 = sqlx::query_scalar("SELECT COALESCE(MAX(number), 0) FROM migrations")
+            .fetch_one(reader.sql())
+            .await?;
+        Ok(if found < crate::signed(migrate::SQLITE.len()) { Schema::Behind } else { Schema::Current })
+    }
+
+    /// Empties the write-ahead log, which holds earlier versions of pages. False if others kept it busy.
+    pub async fn forget_old_pages(&self) -> Result<bool> {
+        let mut connection = self.writer.acquire().await?;
+        // Every other writer waits for as long as this does.
+        sqlx::raw_sql("PRAGMA busy_timeout = 250").execute(&mut *connection).await?;
+        let busy =
+            sqlx::query_scalar::<_, i64>("PRAGMA wal_checkpoint(TRUNCATE)").fetch_one(&mut *connection).await;
+        sqlx::raw_sql("PRAGMA busy_timeout = 30000").execute(&mut *connection).await?;
+        Ok(busy? == 0)
     }
 
     pub async fn read(&self) -> Result<Reader> {
@@ -83,6 +125,12 @@ impl Reader {
 }
 
 impl Transaction {
+    /// Makes this connection overwrite what it deletes, where SQLite would only mark it as free.
+    pub(crate) async fn shred_deletions(&mut self, is_on: bool) -> Result<()> {
+        let pragma = if is_on { "PRAGMA secure_delete = ON" } else { "PRAGMA secure_delete = OFF" };
+        Ok(sqlx::raw_sql(pragma).execute(self.sql()).await.map(drop)?)
+    }
+
     pub(crate) fn wake(&mut self, wake: Wake) {
         if !self.pending.contains(&wake) {
             self.pending.push(wake);

@@ -23,7 +23,7 @@ pub use activity::ChunkHead;
 pub use address::Address;
 pub use audit::{AuditFilter, AuditRow};
 pub use changes::RecordChange;
-pub use connection::{Reader, Store, Transaction};
+pub use connection::{Reader, Schema, Store, Transaction};
 pub use idempotency::Remembered;
 pub use operations::{NewOperation, OperationFilter, OperationRow};
 pub use resources::{Filter, Index, Record};

@@ -96,7 +96,7 @@ fn hint_for(problem: &Problem) -> Option<String> {
     }
     let hint = match (problem.status, problem.code.as_str()) {
         (401, _) => {
-            "set PULT_TOKEN to a token (cpt_…) of this server; its first is admin.token in its data folder"
+            "run `pult login`, or set PULT_TOKEN; on the server's machine, `pult token recover` makes an admin's"
         }
         (412, _) => "it was changed meanwhile; run the command again",
         (_, "publication_policy_disabled") => {

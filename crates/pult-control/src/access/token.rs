@@ -87,6 +87,11 @@ impl Token {
 
     pub async fn seed_admin(plane: &std::sync::Arc<Plane>, secret: &SecretString) -> Result<()> {
         let mut writer = Writer::for_system(plane).await?;
+        Self::add_admin(&mut writer, secret).await?;
+        Ok(writer.tx.commit().await?)
+    }
+
+    pub async fn add_admin(writer: &mut Writer, secret: &SecretString) -> Result<Started> {
         let mut address = Address::new(Self::ABOUT.collection, "", FIRST_ADMIN);
         if writer.tx.get(&address).await?.is_some() {
             address.id = random_id(FIRST_ADMIN);
@@ -98,11 +103,8 @@ impl Token {
         );
         token.phase = Phase::Ready;
         Self::accept_secret(&mut token, secret);
-        writer
-            .start("create", (None, &untyped::<Self>(&token)?), &programs::confirm_only(), (), false)
-            .await?;
         writer.tx.put_setting(SEEDED, b"").await?;
-        Ok(writer.tx.commit().await?)
+        writer.start("create", (None, &untyped::<Self>(&token)?), &programs::confirm_only(), (), false).await
     }
 }
 

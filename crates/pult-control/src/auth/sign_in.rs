@@ -2,8 +2,9 @@
 
 use pult_api::time::Time;
 
-use super::Subject;
+use super::{Subject, SubjectType};
 use crate::error::{Error, Result};
+use crate::oidc::Person;
 use crate::plane::Plane;
 
 /// Whom the identity provider vouches for.
@@ -13,6 +14,15 @@ pub struct Identity {
     pub expires_at: Time,
 }
 
-pub async fn signed_in(_plane: &Plane, _jwt: &str) -> Result<Identity> {
-    Err(Error::new(401, "unauthenticated", "this server has no single sign-on; send a token (cpt_…)"))
+impl From<Person> for Identity {
+    fn from(Person { id, groups, expires_at }: Person) -> Self {
+        Self { subject: Subject { category: SubjectType::Human, id }, groups, expires_at }
+    }
+}
+
+pub async fn signed_in(plane: &Plane, jwt: &str) -> Result<Identity> {
+    let oidc = plane.oidc.as_ref().ok_or_else(|| {
+        Error::new(401, "unauthenticated", "this server has no single sign-on; send a token (cpt_…)")
+    })?;
+    Ok(oidc.check_bearer(jwt).await?.into())
 }

@@ -259,7 +259,7 @@ async fn show_status(session: &Session, id: &str) -> anyhow::Result<()> {
 async fn call(session: &Session, id: &str, message: String) -> anyhow::Result<()> {
     let message = if message == "-" { text::read(Path::new("-"))? } else { message };
     let spinner = ui::waiting(&format!("waiting for {id}"));
-    let reply = match session.client.call_agent(id, &message).await {
+    let reply = match session.registry_client().await?.call_agent(id, &message).await {
         Err(pult_client::Error::Problem(problem)) if problem.status == 404 => {
             return Err(Failure::from(&*problem)
                 .hint(format!("check it with `pult agent status {id}`"))

@@ -13,12 +13,16 @@ mod get;
 mod import;
 mod key;
 mod kinds;
+mod login;
 mod logs;
+mod master_key;
 mod me;
 mod offboard;
 mod operation;
+mod options;
 mod provider;
 mod recover;
+mod recover_token;
 mod reports;
 pub mod secret;
 pub mod session;
@@ -41,6 +45,12 @@ pub enum Command {
     Get(Connected<get::Args>),
     /// Delete a resource
     Delete(Connected<delete::Args>),
+    /// Sign in to a server, and save the sign-in for later commands
+    Login(Connected<login::Args>),
+    /// Forget a saved sign-in
+    Logout(Connected<login::LogoutArgs>),
+    /// Change the master key, on the server's own machine
+    MasterKey(master_key::Args),
     /// Create, rotate, revoke and trace keys for models and agents
     Key(Group<key::Command>),
     /// Create and revoke tokens for the control plane
@@ -97,6 +107,12 @@ pub fn run(command: Command) -> anyhow::Result<ExitCode> {
             Command::Get(it) => get::run(&Session::open(it.options)?, it.args).await?,
             Command::Delete(it) => delete::run(&Session::open(it.options)?, it.args).await?,
             Command::Key(it) => key::run(&Session::open(it.options)?, it.command).await?,
+            Command::Login(it) => login::login(it.options, it.args).await?,
+            Command::Logout(it) => login::logout(it.options, it.args).await?,
+            Command::MasterKey(args) => master_key::run(args).await?,
+            Command::Token(Group { command: token::Command::Recover(args), options }) => {
+                recover_token::run(&options, args).await?;
+            }
             Command::Token(it) => token::run(&Session::open(it.options)?, it.command).await?,
             Command::Me(options) => me::run(&Session::open(options)?).await?,
             Command::Auth(it) => return auth::run(&Session::open(it.options)?, it.command).await,

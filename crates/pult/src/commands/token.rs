@@ -17,6 +17,8 @@ pub enum Command {
         #[arg(value_parser = parse_id)]
         id: String,
     },
+    /// Write a new admin token to admin.token, on the server's own machine
+    Recover(super::recover_token::Args),
 }
 
 #[derive(clap::Args, Serialize)]
@@ -53,6 +55,7 @@ pub async fn run(session: &Session, command: Command) -> anyhow::Result<()> {
                 &format!("{} token {} is created{scope}", token.role, created.resource.id),
             )
         }
+        Command::Recover(_) => anyhow::bail!("`token recover` talks to no server"),
         Command::Revoke { id } => {
             let revoked = confirm(session, tokens.join(&id).verb("revoke"), &json!({})).await?;
             session.conclude(&revoked, &format!("token {id} is revoked"))

@@ -56,6 +56,8 @@ pub struct ServeArgs {
     pub gateway: GatewayOptions,
     #[command(flatten)]
     pub listening: Listening,
+    #[command(flatten)]
+    pub oidc: super::oidc_args::OidcOptions,
 }
 
 #[derive(Args)]

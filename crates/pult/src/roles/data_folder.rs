@@ -2,12 +2,12 @@
 
 use std::fs::{self, File, TryLockError};
 use std::io::{self, Write as _};
-use std::os::unix::fs::DirBuilderExt as _;
+use std::os::unix::fs::{DirBuilderExt as _, MetadataExt as _};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context as _, anyhow};
 use pult_api::secret::{TOKEN_PREFIX, random_secret};
-use pult_control::{ControlPlane, MasterKey};
+use pult_control::{ControlPlane, MasterKey, OpenError};
 use secrecy::{ExposeSecret as _, SecretString};
 
 use crate::failure::Failure;
@@ -15,13 +15,65 @@ use crate::failure::Failure;
 pub const ADMIN_TOKEN_FILE: &str = "admin.token";
 /// Tells the command line where the server of this folder listens.
 pub const URL_FILE: &str = "server.url";
-pub const MASTER_KEY_FILE: &str = "master.key";
+const MASTER_KEY_FILE: &str = "master.key";
 const LOCK_FILE: &str = "lock";
 
 pub fn default_data_folder() -> anyhow::Result<PathBuf> {
     let home = dirs::data_dir()
         .ok_or_else(|| Failure::new("this user has no data folder").hint("name one with --data"))?;
     Ok(home.join("pult"))
+}
+
+/// The two files that may lie outside the folder.
+pub struct DataFiles {
+    pub database: PathBuf,
+    pub master_key: PathBuf,
+}
+
+impl DataFiles {
+    pub fn locate(folder: &Path, database: Option<&str>, master_key: Option<&Path>) -> anyhow::Result<Self> {
+        Ok(Self {
+            database: database.map_or_else(|| Ok(folder.join("pult.db")), sqlite_file)?,
+            master_key: master_key.map_or_else(|| folder.join(MASTER_KEY_FILE), Into::into),
+        })
+    }
+
+    pub fn explain(&self, error: OpenError) -> anyhow::Error {
+        match error {
+            OpenError::WrongMasterKey => {
+                let file = self.master_key.display();
+                Failure::new(format!(
+                    "the master key in {file} is not the one that this data was encrypted with"
+                ))
+                .hint("put back the original key, or name its file with --master-key-file")
+                .into()
+            }
+            error => anyhow!("cannot open the database {}: {error}", self.database.display()),
+        }
+    }
+}
+
+fn sqlite_file(url: &str) -> anyhow::Result<PathBuf> {
+    let file = url.strip_prefix("sqlite://").or(url.strip_prefix("sqlite:")).filter(|file| !file.is_empty());
+    // The URL is not repeated, since it may hold a password.
+    Ok(file
+        .ok_or_else(|| {
+            Failure::new("--database names no SQLite file, and no other database is supported")
+                .hint("write it as sqlite:FILE")
+        })?
+        .into())
+}
+
+/// Waits for whoever else is changing the folder's secrets, and keeps others out until the result is dropped.
+pub fn take_turn(folder: &Path) -> anyhow::Result<File> {
+    File::open(folder)
+        .and_then(|turn| turn.lock().map(|()| turn))
+        .with_context(|| format!("cannot lock the folder {}", folder.display()))
+}
+
+pub fn is_served(folder: &Path) -> bool {
+    File::open(folder.join(LOCK_FILE))
+        .is_ok_and(|lock| matches!(lock.try_lock_shared(), Err(TryLockError::WouldBlock)))
 }
 
 /// No other server uses the folder while this value lives.
@@ -69,7 +121,7 @@ impl DataFolder {
             control.add_admin_token(&token).await?;
         } else if !control.knows_token(token.expose_secret()).await {
             tracing::warn!(
-                "the token in {} no longer works; remove the file and restart to get a new one",
+                "the token in {} no longer works; `pult token recover` writes a new one",
                 file.display()
             );
         }
@@ -110,14 +162,35 @@ pub fn open_private(file: &Path) -> io::Result<File> {
 
 /// The file appears whole, with mode 0600, and is on disk when this returns.
 pub fn write_private(file: &Path, line: &str) -> anyhow::Result<()> {
-    let write = || -> io::Result<()> {
+    let write = || {
         let file = std::path::absolute(file)?;
-        let folder = file.parent().unwrap_or(&file);
-        let mut draft = tempfile::NamedTempFile::new_in(folder)?;
-        writeln!(draft, "{line}")?;
-        draft.as_file().sync_all()?;
-        draft.persist(&file)?;
-        File::open(folder)?.sync_all()
+        write_whole(&file, line, |draft, folder| {
+            // After `sudo pult …`, the folder's own user must still be able to read it.
+            let owner = folder.metadata()?.uid();
+            std::os::unix::fs::fchown(draft, rustix::process::geteuid().is_root().then_some(owner), None)
+        })
     };
     write().with_context(|| format!("cannot write {}", file.display()))
+}
+
+/// The same for a file that exists: its owner and mode stay, and so does a link to it.
+pub fn replace_private(file: &Path, line: &str) -> anyhow::Result<()> {
+    let write = || {
+        let before = file.metadata()?;
+        write_whole(&fs::canonicalize(file)?, line, |draft, _| {
+            std::os::unix::fs::fchown(draft, Some(before.uid()), Some(before.gid()))?;
+            draft.set_permissions(before.permissions())
+        })
+    };
+    write().with_context(|| format!("cannot write {}", file.display()))
+}
+
+fn write_whole(file: &Path, line: &str, fit: impl FnOnce(&File, &Path) -> io::Result<()>) -> io::Result<()> {
+    let folder = file.parent().unwrap_or(file);
+    let mut draft = tempfile::NamedTempFile::new_in(folder)?;
+    writeln!(draft, "{line}")?;
+    fit(draft.as_file(), folder)?;
+    draft.as_file().sync_all()?;
+    draft.persist(file)?;
+    File::open(folder)?.sync_all()
 }

@@ -1,7 +1,9 @@
 //! The processes that pult runs as, and how their parts are wired together.
 
 mod args;
+mod custody;
 mod data_folder;
+mod oidc_args;
 mod process;
 mod replica;
 mod retention;
@@ -12,7 +14,11 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 pub use args::{GatewayArgs, RegistryArgs, ServeArgs};
-pub use data_folder::{ADMIN_TOKEN_FILE, URL_FILE, default_data_folder};
+pub use custody::{FileOptions, LocalData};
+pub use data_folder::{
+    ADMIN_TOKEN_FILE, URL_FILE, default_data_folder, is_served, master_key, replace_private, take_turn,
+    write_private,
+};
 pub use process::runtime;
 use pult_flow::workload::{Credentials, KEY_VARIABLE, SECRETS_VARIABLE, WorkloadError};
 pub use replica::{gateway, registry};

@@ -4,7 +4,7 @@
 //! second, loopback port without TLS, by which workloads and probes also reach them.
 
 use std::net::Ipv4Addr;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -14,7 +14,7 @@ use axum::routing::get;
 use pult_api::secret::{Sha256, TOKEN_PREFIX, random_secret};
 use pult_api::snapshot::ReplicaRole;
 use pult_client::{Client, Connection};
-use pult_control::{ControlPlane, Limits, OpenError, Settings};
+use pult_control::{ControlPlane, Limits, OidcSettings, Settings};
 use pult_gateway::{Gateway, GatewaySettings};
 use pult_net::Listener;
 use pult_replica::{Replica, ReplicaSettings};
@@ -24,10 +24,9 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use super::args::ServeArgs;
-use super::data_folder::{self, DataFolder, MASTER_KEY_FILE, URL_FILE, default_data_folder};
+use super::data_folder::{self, DataFiles, DataFolder, URL_FILE, default_data_folder};
 use super::process::Process;
 use super::routes::{Routes, Vitals};
-use crate::failure::Failure;
 
 /// A local replica is never cut off from its control plane, only from a failing database.
 const LOCAL_STALENESS: Duration = Duration::from_secs(24 * 3600);
@@ -82,7 +81,8 @@ impl Server {
     pub async fn start(args: ServeArgs, quiet: bool) -> anyhow::Result<Self> {
         let Process { telemetry, stop } = Process::set_up(&args.listening.telemetry, quiet)?;
         let data = args.data.clone().map_or_else(default_data_folder, Ok)?;
-        let database = args.database.as_deref().map(sqlite_file).transpose()?;
+        let files = DataFiles::locate(&data, args.database.as_deref(), args.master_key_file.as_deref())?;
+        let oidc = args.oidc.settings(&data)?;
         // A second server on the same folder usually wants the same port too, and the folder is the
         // cause. Yet a port in use must leave no new folder behind.
         let early_lock = data.exists().then(|| DataFolder::lock(&data)).transpose()?;
@@ -91,8 +91,11 @@ impl Server {
         let folder = early_lock.map_or_else(|| DataFolder::lock(&data), Ok)?;
 
         let replica_token = random_secret(TOKEN_PREFIX);
-        let control = open_control_plane(&args, &folder.path, database, local.url(), &replica_token).await?;
+        let turn = data_folder::take_turn(&folder.path)?;
+        let control =
+            open_control_plane(&args, &folder.path, &files, oidc, local.url(), &replica_token).await?;
         let admin_token = folder.admin_token(&control).await?;
+        drop(turn);
         let open_replica = |role, name: &str| {
             let (data, name) = (folder.path.join(name), format!("local-{name}"));
             Replica::open(ReplicaSettings { data, name, role, max_staleness: Some(LOCAL_STALENESS) })
@@ -199,31 +202,20 @@ impl Server {
     }
 }
 
-fn sqlite_file(url: &str) -> anyhow::Result<PathBuf> {
-    let file = url.strip_prefix("sqlite://").or(url.strip_prefix("sqlite:")).filter(|file| !file.is_empty());
-    // The URL is not repeated, since it may hold a password.
-    Ok(file
-        .ok_or_else(|| {
-            Failure::new("--database names no SQLite file, and no other database is supported")
-                .hint("write it as sqlite:FILE")
-        })?
-        .into())
-}
-
 async fn open_control_plane(
     args: &ServeArgs,
     folder: &Path,
-    database: Option<PathBuf>,
+    files: &DataFiles,
+    oidc: Option<OidcSettings>,
     local_url: String,
     replica_token: &SecretString,
 ) -> anyhow::Result<ControlPlane> {
-    let database = database.unwrap_or_else(|| folder.join("pult.db"));
-    let key_file = args.master_key_file.clone().unwrap_or_else(|| folder.join(MASTER_KEY_FILE));
+    let database = &files.database;
     let master_key =
-        data_folder::master_key(&key_file, database.metadata().is_ok_and(|file| file.len() > 0))?;
-    let cannot_open = || format!("cannot open the database {}", database.display());
+        data_folder::master_key(&files.master_key, database.metadata().is_ok_and(|file| file.len() > 0))?;
     // SQLite gives its other files the mode of this one.
-    data_folder::open_private(&database).with_context(cannot_open)?;
+    data_folder::open_private(database)
+        .with_context(|| format!("cannot open the database {}", database.display()))?;
     let settings = Settings {
         database: database.clone(),
         workloads: std::path::absolute(folder)?.join("workloads"),
@@ -235,6 +227,7 @@ async fn open_control_plane(
         environment: args.environment.clone(),
         verification_timeout: args.verification_timeout,
         audit_retention: args.audit_retention.0,
+        oidc,
         retention: args.retention.settings(),
         limits: Limits {
             body_bytes: args.max_body,
@@ -242,17 +235,5 @@ async fn open_control_plane(
             json_depth: args.gateway.max_json_depth,
         },
     };
-    match ControlPlane::open(settings, &master_key).await {
-        Err(OpenError::WrongMasterKey) => {
-            let message = format!(
-                "the master key in {} is not the one that this data was encrypted with",
-                key_file.display()
-            );
-            Err(Failure::new(message)
-                .hint("put back the original key, or name its file with --master-key-file")
-                .into())
-        }
-        Err(error) => Err(anyhow::anyhow!("{}: {error}", cannot_open())),
-        Ok(control) => Ok(control),
-    }
+    ControlPlane::open(settings, &master_key).await.map_err(|error| files.explain(error))
 }

@@ -1,6 +1,7 @@
 //! Starts real processes, and talks to them as any client would.
 
 mod api;
+mod issuer;
 mod process;
 mod server;
 mod upstream;
@@ -8,6 +9,7 @@ mod upstream;
 use std::time::{Duration, Instant};
 
 pub use api::{Answer, Api};
+pub use issuer::{Issuer, SigningKey};
 pub use process::{Process, pult};
 pub use server::Server;
 pub use upstream::Upstream;
