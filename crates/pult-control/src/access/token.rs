@@ -49,6 +49,8 @@ pub struct TokenPrivate {
     /// A user made it for themselves, so it is not kept for long once it has ended.
     #[serde(default)]
     is_own: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    maker: Option<String>,
 }
 
 #[derive(Default, Serialize, JsonSchema)]
@@ -152,6 +154,7 @@ impl Kind for Token {
 
     fn bound_by(token: &mut Typed<Self>, creator: &Caller) -> Result<()> {
         let forbidden = |detail: String| Err(Error::new(403, "forbidden", detail));
+        token.private.maker = Some(creator.subject.clone());
         let spec = &mut token.spec;
         if spec.role == Role::Replica {
             creator.authorize(Right::ChangeInstallation, "")?;
@@ -163,9 +166,12 @@ impl Kind for Token {
             let is_own = spec.role == Role::User
                 && subject.to_string() == creator.subject
                 && spec.groups.iter().all(|group| creator.groups.contains(group))
-                && spec.namespace.as_ref().is_none_or(|namespace| creator.can_see(namespace));
+                && spec.namespace == creator.namespace;
             if !is_own {
                 return forbidden("a token holds no more than its maker; this one needs an admin of its namespace, or of the installation".into());
+            }
+            if token.parent.is_some() {
+                return Err(Error::invalid("parent", "a user's own token takes none"));
             }
             token.private.is_own = true;
             if spec.groups.is_empty() {
@@ -201,7 +207,14 @@ impl Kind for Token {
                 Audience::AdminsOf(namespace.clone()),
             ]
         };
-        token.state.audience(subject).into_iter().chain(token.spec.namespace.iter().flat_map(bound)).collect()
+        let maker = token.private.maker.clone().filter(|_| token.state.ended.is_none()).map(Audience::MadeBy);
+        token
+            .state
+            .audience(subject)
+            .into_iter()
+            .chain(token.spec.namespace.iter().flat_map(bound))
+            .chain(maker)
+            .collect()
     }
 
     fn accompany<'a>(

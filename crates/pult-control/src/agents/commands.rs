@@ -13,7 +13,7 @@ use super::gates::Gates;
 use super::publish::{self, Publish};
 use super::unpublish::{self, Reason, Unpublish};
 use super::{Agent, Secret, Version, ownership, watch, workload};
-use crate::auth::{Right, Subject};
+use crate::auth::{Place, Right, Subject};
 use crate::error::{Error, Findings, Result};
 use crate::http::{Command, Endpoint, Request};
 use crate::model::{Kind as _, Started, Typed, admission, commands, fetch, find, save, typed, untyped, view};
@@ -189,6 +189,15 @@ async fn transfer(command: &mut Command) -> Result<Started> {
     findings.require(command.request.body.contains_key("owner"), "owner", "is required; null means none");
     owner.iter().for_each(|owner| owner.validate_individual("owner", &mut findings));
     findings.into_result()?;
+    // Otherwise the giver's flow would go on reading secrets by the right of someone who never saw it.
+    let holds_secrets = agent.private.deployments.iter().any(|deployment| !deployment.secret_ids.is_empty());
+    if holds_secrets && !command.request.caller.has(Right::Admin, Place::of(&agent.address.namespace)) {
+        return Err(Error::new(
+            403,
+            "forbidden",
+            "only an admin may transfer an agent that holds secrets; or unpublish it first",
+        ));
+    }
     ownership::transfer(&mut command.writer, agent, owner).await
 }
 

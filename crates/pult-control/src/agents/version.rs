@@ -203,6 +203,18 @@ async fn create(command: &mut Command) -> Result<Started> {
     if let Some(reason) = admission::unavailability(tx, &source).await? {
         return Err(Error::invalid("sourceId", reason));
     }
+    // Knowing a source's id is not having its flow. An owner has those of the agent's versions.
+    let (caller, versions) =
+        (&command.request.caller, Audience::OwnerOf(agent.id.clone()).filter(Version::ABOUT.collection));
+    if !tx.get(&source).await?.map_or(Ok(false), |source| caller.sees(&source))?
+        && !tx
+            .list(&versions, None, usize::MAX)
+            .await?
+            .iter()
+            .any(|known| known.spec["sourceId"] == *source_id)
+    {
+        return Err(Error::invalid("sourceId", admission::absence(&source)));
+    }
     let mut record: Typed<Version> =
         blank(address, VersionSpec { agent_id: agent.id.clone(), version, source_id });
     record.labels.insert(AGENT_LABEL.into(), agent.id);

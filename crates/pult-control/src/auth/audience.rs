@@ -9,6 +9,8 @@ pub enum Audience {
     Of(String),
     /// The same while it is a credential that works, so that those can be counted.
     HeldBy(String),
+    /// Who made a token that works, and so may know its secret. It shows the token to nobody.
+    MadeBy(String),
     /// The subject, even when bound to this namespace, of a record of the installation.
     OfWithin(String, String),
     /// The admins of a namespace, of a record of the installation.
@@ -23,6 +25,7 @@ impl fmt::Display for Audience {
         match self {
             Self::Of(subject) => write!(formatter, "of:{subject}"),
             Self::HeldBy(subject) => write!(formatter, "held:{subject}"),
+            Self::MadeBy(subject) => write!(formatter, "made:{subject}"),
             Self::OfWithin(subject, namespace) => write!(formatter, "within:{namespace}:{subject}"),
             Self::AdminsOf(namespace) => write!(formatter, "admins:{namespace}"),
             Self::CallersOf(agent) => write!(formatter, "callers:{agent}"),

@@ -67,7 +67,9 @@ pub async fn answer(
         }
         unconfirmed_replicas = Some(behind);
     }
-    let record = reader.get(&receipt.address).await?.ok_or_else(|| Error::not_found(&receipt.address))?;
+    // By the time of a replay, the id may be another resource's.
+    let record = reader.get(&receipt.address).await?.filter(|record| record.created_at <= journal.created_at);
+    let record = record.ok_or_else(|| Error::not_found(&receipt.address))?;
     Ok(Confirmed {
         resource: view::resource(&record)?,
         operation_link: view::operation_link(&journal.id),

@@ -15,7 +15,7 @@ use pult_store::{Address, Record};
 use serde_json::Value;
 
 use super::{Endpoint, Request};
-use crate::auth::Right;
+use crate::auth::{Place, Right};
 use crate::error::{Error, Result};
 use crate::kinds;
 use crate::model::document::Fields;
@@ -23,6 +23,7 @@ use crate::model::{AnyKind, Creation, SINGLETON_ID, Writer, admission, commands,
 
 /// A plan holds the write transaction, which a revocation may be waiting for.
 const MOST_DOCUMENTS: usize = 1_000;
+const MOST_OF_A_PUBLISHER: usize = 100;
 
 pub fn endpoint() -> Endpoint {
     Endpoint::query("POST /plans", Right::Publish, |request| Box::pin(plan(request)))
@@ -42,11 +43,13 @@ struct Document {
 
 async fn plan(mut request: Request) -> Result<Response> {
     let PlanRequest { documents } = request.body_as()?;
-    if documents.len() > MOST_DOCUMENTS {
+    let most =
+        if request.caller.has(Right::Admin, Place::Anywhere) { MOST_DOCUMENTS } else { MOST_OF_A_PUBLISHER };
+    if documents.len() > most {
         return Err(Error::new(
             413,
             "too_large",
-            format!("a plan takes at most {MOST_DOCUMENTS} documents; apply them in parts"),
+            format!("a plan takes at most {most} documents; apply them in parts"),
         ));
     }
     let (mut pending, mut refusals, mut seen) = (Vec::new(), Vec::new(), HashSet::new());

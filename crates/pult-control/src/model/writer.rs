@@ -106,7 +106,7 @@ impl Writer {
             fields
         };
         let entry = AuditEntry {
-            namespace: Some(address.namespace.clone()),
+            namespace: Some(journal.request.namespace().into()),
             resource_link: view::link(address),
             operation_id: journal.id.clone(),
             input: journal.request.input.clone(),

@@ -30,6 +30,8 @@ pub struct Belongings {
     revoked_tokens: Vec<Belonging>,
     /// They go on serving, and need a new owner.
     agents_to_transfer: Vec<Belonging>,
+    /// The subject made them for others, and may know their secrets. They still work.
+    tokens_to_review: Vec<Belonging>,
     /// They are kept, since their agents need those to secrets, and grant nothing without a sign-in.
     relationships: Vec<Belonging>,
 }
@@ -157,6 +159,10 @@ async fn take_leave(writer: &mut Writer, offboarding: &Typed<Offboarding>) -> Re
         Token::start_revocation(writer, &token).await?;
         state.revoked_tokens.push(token.address.into());
     }
+    let made = Audience::MadeBy(offboarding.spec.subject.to_string()).filter(Token::ABOUT.collection);
+    state
+        .tokens_to_review
+        .extend(writer.tx.list(&made, None, usize::MAX).await?.into_iter().map(|token| token.address.into()));
     for record in writer.tx.list(&theirs.filter(Relationship::ABOUT.collection), None, usize::MAX).await? {
         let relationship = typed::<Relationship>(&record)?;
         match (Object::parse(&relationship.spec.resource), relationship.spec.relation) {

@@ -23,13 +23,18 @@ pub async fn run(session: &Session, Args { subject }: Args) -> anyhow::Result<()
     };
     let offboarding: Resource = session.client.get(&Link::given(&operation.resource_link)).await?;
     let items = |field: &str| offboarding.state[field].as_array().cloned().unwrap_or_default();
-    let [keys, tokens, agents] = ["revokedKeys", "revokedTokens", "agentsToTransfer"].map(items);
+    let [keys, tokens, agents, made] =
+        ["revokedKeys", "revokedTokens", "agentsToTransfer", "tokensToReview"].map(items);
     if session.format.is_some() {
         return session.conclude(&offboarding, "");
     }
     let mut table = Table::new(["what", "namespace", "id", "outcome"]);
-    let parts =
-        [("key", &keys, "revoked"), ("token", &tokens, "revoked"), ("agent", &agents, "needs a new owner")];
+    let parts = [
+        ("key", &keys, "revoked"),
+        ("token", &tokens, "revoked"),
+        ("agent", &agents, "needs a new owner"),
+        ("token", &made, "made by them for somebody else, and still works"),
+    ];
     for (what, items, outcome) in parts {
         items.iter().for_each(|item| {
             table.push([what.into(), ui::cell(&item["namespace"]), ui::cell(&item["id"]), outcome.into()])

@@ -94,6 +94,8 @@ fn offboarding_is_done_only_once_every_replica_refuses_the_keys() {
         server.issue("keys?namespace=team", Api::key_body("k2", json!({"owner": ada()}))),
     ];
     let (kept, token) = (server.key("kept", json!({})), server.user("ada", &[]));
+    let admin = server.issue("tokens", json!({"role": "admin", "subject": ada()}));
+    admin.issue("tokens", json!({"id": "spare", "role": "admin"}));
     let gateway = server.replica("gateway", "far", &[]);
     gateway.signal(Signal::STOP);
 
@@ -117,6 +119,7 @@ fn offboarding_is_done_only_once_every_replica_refuses_the_keys() {
         state["revokedKeys"],
         json!([{"id": "k", "namespace": "default"}, {"id": "k2", "namespace": "team"}])
     );
+    assert_eq!(state["tokensToReview"], json!([{"id": "spare"}]));
     assert_eq!(state["agentsToTransfer"], json!([{"id": "a", "namespace": "default"}]));
 
     server.post("keys", Api::key_body("again", json!({"owner": ada()}))).problem(409, "offboarded");

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::harness::{Api, Server, text};
+use crate::harness::{Answer, Api, Server, text};
 
 fn human(id: &str) -> Value {
     json!({"type": "human", "id": id})
@@ -48,6 +48,9 @@ fn a_publisher_owns_what_they_publish_and_sees_nothing_else() {
     assert!(ada.items("operations").iter().all(|operation| operation["requester"] == "human:ada"));
     assert_eq!(bob.items("operations").len() + bob.items("operations?resource=agents/a").len(), 0);
     bob.get(text(&ada.read("agents/a/status")["operationLink"])).problem(404, "not_found");
+    bob.create("agents", json!({"id": "copy"}));
+    let copied = json!({"version": "1.0.0", "sourceId": ada.ids("sources")[0]});
+    assert_eq!(bob.post("agents/copy/versions", copied).refused_fields(), ["sourceId"]);
     let redefined = json!({"documents": [{"kind": "Agent", "id": "a", "description": "mine"}]});
     assert!(bob.post("plans", redefined).problem(400, "invalid_request").contains("already exists"));
     assert_eq!([&ada, &bob, &eve].map(|caller| caller.ask_agent().status), [200, 404, 404]);
@@ -100,6 +103,7 @@ fn nobody_gains_a_right_by_a_token_or_a_relationship_that_they_make() {
         json!({"role": "admin", "namespace": "team"}),
         json!({"role": "user", "subject": human("root")}),
         json!({"role": "user", "groups": ["leads"]}),
+        json!({"role": "user", "namespace": "team"}),
     ] {
         user.post("tokens", wanted).problem(403, "forbidden");
     }
@@ -130,6 +134,12 @@ fn nobody_gains_a_right_by_a_token_or_a_relationship_that_they_make() {
     capped.post("tiers", json!({})).problem(403, "forbidden");
     capped.get("keys?namespace=default").problem(404, "not_found");
     assert_eq!((capped.items("tokens").len(), lead.items("tokens").len()), (2, 3));
+    assert!(
+        bound
+            .items("audit")
+            .iter()
+            .any(|entry| entry["action"] == "token.create" && entry["actor"] == "human:lead")
+    );
     assert!(capped.items("operations").iter().all(|operation| operation["type"] != "tier.create"));
 }
 
@@ -150,4 +160,18 @@ fn a_watch_shows_what_the_caller_may_see_at_the_time() {
     server.key("own", json!({"owner": human("ada")}));
     let next = watch.find(|line| line.contains("\"unseen\"") || line.contains("\"own\"")).unwrap();
     assert!(next.contains("\"own\""), "{next}");
+}
+
+#[test]
+fn a_replay_shows_no_later_token_of_the_same_id() {
+    let server = Server::start();
+    let user = server.user("ada", &[]);
+    user.issue("tokens", json!({"id": "ci", "role": "user"}));
+    let revoke = || {
+        Answer::of(user.request("POST", "tokens/ci:revoke").header("idempotency-key", "the-same-key-twice"))
+    };
+    revoke().is(200);
+    user.done(user.delete("tokens/ci"));
+    server.issue("tokens", json!({"id": "ci", "role": "admin"}));
+    revoke().problem(404, "not_found");
 }

@@ -53,6 +53,7 @@ fn a_secret_reaches_an_agent_only_while_its_owner_may_use_it() {
     assert_eq!(answer(&server), "second");
     server.delete("secrets/crm_token").problem(409, "in_use");
     let to_bob = json!({"owner": {"type": "human", "id": "bob"}});
+    server.user("ada", &[]).post("agents/a:transfer-owner", to_bob.clone()).problem(403, "forbidden");
     server.post("agents/a:transfer-owner", to_bob).problem(409, "secret_not_granted");
 
     server.done(server.delete("relationships/r"));
