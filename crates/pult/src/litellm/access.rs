@@ -22,6 +22,7 @@ pub fn covers(item: &str, offer: &Offer) -> bool {
     let mut names = [&offer.name].into_iter().chain(&offer.alias_of);
     item == ALL_PROXY_MODELS
         || names.any(|name| name == item || is_pattern && stars(item, name).is_some())
+        || is_pattern && offer.full_name.as_ref().is_some_and(|name| stars(item, name).is_some())
         // A group opens only the deployments that are in it, and pult grants a name whole.
         || offer.deployments.iter().all(|it| it.access_groups.iter().any(|group| group == item))
 }

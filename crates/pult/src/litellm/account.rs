@@ -1,5 +1,6 @@
 //! The rows of keys, teams, users and budgets, which restrict a call in the same terms.
 
+use std::cell::Cell;
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::path::Path;
 
@@ -17,6 +18,12 @@ const MINUTES_A_DAY: u64 = 24 * 60;
 const UNENFORCEABLE: [&str; 5] =
     ["guardrails", "policies", "enforced_params", "allowed_ips", "tag_rpm_limit"];
 
+/// The columns whose absence lets a key do more.
+const KEY_COLUMNS: [&str; 7] =
+    ["blocked", "expires", "team_id", "rpm_limit", "tpm_limit", "max_budget", "spend"];
+const TEAM_COLUMNS: [&str; 5] = ["blocked", "rpm_limit", "tpm_limit", "max_budget", "spend"];
+const USER_COLUMNS: [&str; 4] = ["rpm_limit", "tpm_limit", "max_budget", "spend"];
+
 #[derive(Default)]
 pub struct Account {
     pub place: String,
@@ -31,6 +38,9 @@ pub struct Account {
     pub is_blocked: bool,
     pub has_member_budget: bool,
     pub email: Option<String>,
+    pub is_admin: bool,
+    /// A user's teams, if the export has them.
+    pub team_ids: Option<Vec<String>>,
     /// Why no key under it can be imported.
     pub obstacle: Option<String>,
     /// Where it is carried over, but not as it stood.
@@ -60,28 +70,41 @@ impl Tables {
     pub fn read(sources: &Sources, notes: &mut Notes) -> Result<Self> {
         let Some(path) = &sources.keys else { return Ok(Self::default()) };
         let budgets = by_id(sources.budgets.as_deref(), "budget_id", "budgets", Ok)?;
-        let accounts = |path, id, page| by_id(path, id, page, |row| Account::with_models(&row, id));
-        let teams = accounts(sources.teams.as_deref(), "team_id", "teams")?;
-        let users = accounts(sources.users.as_deref(), "user_id", "users")?;
-        let usual = ["blocked", "expires", "team_id", "rpm_limit", "tpm_limit", "max_budget", "spend"];
-        let rows = table::read(path, "token", "keys", |row| {
-            Ok((KeyRow::of(&row, &budgets)?, usual.map(|column| row.has(column))))
-        })?;
-        let file = crate::text::name(path);
-        let absent = usual.iter().enumerate().filter(|(index, _)| !rows.iter().any(|(_, has)| has[*index]));
-        let absent: Vec<_> = absent.map(|(_, column)| *column).collect();
-        if rows.is_empty() {
-            notes.add(&file, "holds no key");
-        } else if !absent.is_empty() {
-            notes.add(&file, format!("has no column {}; each is taken as not set", absent.join(", ")));
+        let mut accounts = |path: Option<&Path>, id, page, usual| -> Result<_> {
+            let columns = Columns::new(usual);
+            let accounts = by_id(path, id, page, |row| Account::with_models(columns.see(&row), id))?;
+            if let Some(path) = path.filter(|_| !accounts.is_empty()) {
+                columns.list_absent(path, notes);
+            }
+            Ok(accounts)
+        };
+        let teams = accounts(sources.teams.as_deref(), "team_id", "teams", &TEAM_COLUMNS)?;
+        let users = accounts(sources.users.as_deref(), "user_id", "users", &USER_COLUMNS)?;
+        let (file, columns) = (crate::text::name(path), Columns::new(&KEY_COLUMNS));
+        let keys = table::read(path, "token", "keys", |row| KeyRow::of(columns.see(&row), &budgets))?;
+        match keys.is_empty() {
+            true => notes.add(&file, "holds no key"),
+            false => columns.list_absent(path, notes),
         }
-        let keys: Vec<_> = rows.into_iter().map(|(key, _)| key).collect();
         let mut hashes = HashSet::new();
         for key in &keys {
             ensure!(hashes.insert(key.hash), "{}: token: this key is listed twice", key.account.place);
         }
         if sources.users.is_none() && keys.iter().any(|key| key.user_id.is_some()) {
             notes.add(&file, "the model lists, limits and budgets of these keys' users do NOT apply; pass them with --users");
+        }
+        if let Some(path) = &sources.users {
+            for id in keys.iter().filter_map(|key| key.user_id.as_ref()).collect::<BTreeSet<_>>() {
+                if !users.contains_key(id) {
+                    let text =
+                        format!("has no user {id}, whose models, limits and budget therefore do NOT apply");
+                    notes.add(&crate::text::name(path), text);
+                }
+            }
+        }
+        let is_members = |key: &KeyRow| key.team_id.as_ref().is_some_and(|id| teams.contains_key(id));
+        if keys.iter().any(is_members) {
+            notes.add(&file, "a team member's own allowed_models, limits and budget (LiteLLM_TeamMembership) are not read, and do NOT apply");
         }
         Ok(Self { keys, teams, users })
     }
@@ -90,6 +113,33 @@ impl Tables {
         let accounts =
             self.keys.iter().map(|key| &key.account).chain(self.teams.values()).chain(self.users.values());
         accounts.flat_map(|account| &account.models).cloned().collect()
+    }
+}
+
+/// Finds the columns that no row has. JSON may leave out what is null, so that is no mistake.
+struct Columns(Vec<(&'static str, Cell<bool>)>);
+
+impl Columns {
+    fn new(names: &[&'static str]) -> Self {
+        Self(names.iter().map(|name| (*name, Cell::new(false))).collect())
+    }
+
+    fn see<'a>(&self, row: &'a Row) -> &'a Row {
+        self.0.iter().filter(|(name, _)| row.has(name)).for_each(|(_, is_seen)| is_seen.set(true));
+        row
+    }
+
+    fn list_absent(&self, path: &Path, notes: &mut Notes) {
+        let absent = self.0.iter().filter(|(_, is_seen)| !is_seen.get()).map(|(name, _)| *name);
+        let (ending, others): (Vec<_>, _) = absent.partition(|name| ["blocked", "expires"].contains(name));
+        for (names, outcome) in [
+            (ending, "if the export left that out, keys that LiteLLM refuses WILL WORK in pult"),
+            (others, "each is taken as not set"),
+        ] {
+            if !names.is_empty() {
+                notes.add(&crate::text::name(path), format!("has no column {}; {outcome}", names.join(", ")));
+            }
+        }
     }
 }
 
@@ -171,12 +221,18 @@ impl Account {
             remarks.push("tpd_limit: pult has no limit for a day, so it is spread over the minutes".into());
             rates[1] = limits::lower(rates[1], Some(daily / MINUTES_A_DAY));
         }
-        let mut withheld = Vec::new();
-        for (column, reason) in
-            [("model_max_budget", "has no budget for one model"), ("aliases", "has no aliases for one key")]
-        {
-            let names =
-                Vec::from_iter(row.json(column)?.as_object().into_iter().flat_map(|it| it.keys().cloned()));
+        for name in ["model_itpm_limit", "model_otpm_limit"] {
+            if !is_blank(&metadata[name].to_string()) || is_filled(row, name) {
+                remarks
+                    .push(format!("{name}: not carried over: pult limits input and output tokens together"));
+            }
+        }
+        let (mut withheld, aliases) = (Vec::new(), aliases(row)?);
+        for (column, by_name, reason) in [
+            ("model_max_budget", &row.json("model_max_budget")?, "has no budget for one model"),
+            ("aliases", &aliases, "has no aliases for one key or team"),
+        ] {
+            let names = Vec::from_iter(by_name.as_object().into_iter().flat_map(|it| it.keys().cloned()));
             if !names.is_empty() {
                 remarks
                     .push(format!("{column}: pult {reason}, so these are not granted: {}", names.join(", ")));
@@ -185,7 +241,6 @@ impl Account {
         }
         for column in [
             "access_group_ids",
-            "model_id",
             "router_settings",
             "config",
             "budget_fallbacks",
@@ -207,9 +262,19 @@ impl Account {
             is_blocked: row.flag("blocked")? || metadata["scim_active"] == false,
             has_member_budget: !metadata["team_member_budget_id"].is_null(),
             email: row.text("user_email"),
-            obstacle: obstacle(row, &metadata, id == "user_id")?,
+            is_admin: row.text("user_role").is_some_and(|role| role == "proxy_admin"),
+            team_ids: row.list("teams").ok().filter(|_| row.has("teams")),
+            obstacle: obstacle(row, &metadata, &aliases, id == "user_id")?,
             remarks,
         })
+    }
+}
+
+/// A team's are in a table of their own, which an export may have joined or nested.
+fn aliases(row: &Row) -> Result<Value> {
+    match row.nested("litellm_model_table")? {
+        Some(table) => table.json("model_aliases"),
+        None => row.json("aliases"),
     }
 }
 
@@ -221,14 +286,19 @@ fn is_filled(row: &Row, column: &str) -> bool {
     row.text(column).is_some_and(|text| !is_blank(&text))
 }
 
-fn obstacle(row: &Row, metadata: &Value, is_user: bool) -> Result<Option<String>> {
+fn obstacle(row: &Row, metadata: &Value, aliases: &Value, is_user: bool) -> Result<Option<String>> {
     let routes = row.list("allowed_routes")?;
     let is_for_models = !matches!(row.text("key_type").as_deref(), Some("management" | "read_only"));
     if !is_for_models || !routes.is_empty() && !routes.iter().any(|route| route == "llm_api_routes") {
         return Ok(Some("allowed_routes, and a key of pult opens every route of its models".into()));
     }
+    if is_filled(row, "model_id") && !aliases.is_object() {
+        let advice = "add the column aliases from LiteLLM_ModelTable";
+        return Ok(Some(format!("model_id, whose aliases may send a name to another model; {advice}")));
+    }
     // A user's organization does not bind the user's keys.
-    let mut parents = ["organization_id", "org_id", "project_id"].into_iter().filter(|_| !is_user);
+    let mut parents =
+        ["organization_id", "org_id", "project_id", "agent_id"].into_iter().filter(|_| !is_user);
     if let Some(column) = parents.find(|column| is_filled(row, column)) {
         return Ok(Some(format!(
             "{column}, whose models and budget are not read; empty the column to do without them"

@@ -7,16 +7,18 @@ use std::rc::Rc;
 use anyhow::Context as _;
 use serde_json::Value;
 
-use super::config::{Config, Setting, Variables};
+use super::config::{Config, NOT_SET, Setting, Variables};
 use super::deployment::{Context, Deployment};
 use super::routing::Routing;
-use super::{Notes, access, ids};
+use super::{Notes, access, ids, prefixes};
 use crate::text;
 
 pub struct Catalog {
     pub offers: BTreeMap<String, Offer>,
     pub routing: Routing,
     pub variables: Variables,
+    /// An entry was left out because a variable is not set.
+    pub lacks_variable: bool,
 }
 
 pub struct Offer {
@@ -24,6 +26,8 @@ pub struct Offer {
     pub name: String,
     pub place: String,
     pub alias_of: Option<String>,
+    /// `openai/gpt-4o` for `gpt-4o`, which patterns are held against too.
+    pub full_name: Option<String>,
     /// Never empty.
     pub deployments: Vec<Rc<Deployment>>,
 }
@@ -51,8 +55,13 @@ impl Catalog {
         for (alias, _) in &routing.aliases {
             wanted.remove(alias);
         }
-        let offers = read_entries(&context, entries, wanted, notes);
-        let mut catalog = Self { offers, routing, variables: config.variables };
+        let (mut offers, lacks_variable) = read_entries(&context, entries, wanted, notes);
+        for (name, offer) in &mut offers {
+            let is_upstream = offer.deployments.iter().any(|it| it.upstream == *name);
+            let provider = prefixes::provider_of(name, &context.prices, is_upstream);
+            offer.full_name = provider.map(|provider| format!("{provider}/{name}"));
+        }
+        let mut catalog = Self { offers, routing, variables: config.variables, lacks_variable };
         catalog.add_aliases(notes);
         Ok(catalog)
     }
@@ -72,6 +81,7 @@ impl Catalog {
                         name: name.clone(),
                         place: setting.place(),
                         alias_of: Some(target.name.clone()),
+                        full_name: target.full_name.clone(),
                         deployments: target.deployments.clone(),
                     }),
                 )),
@@ -106,8 +116,8 @@ fn read_entries(
     entries: Vec<Setting>,
     mut wanted: BTreeSet<String>,
     notes: &mut Notes,
-) -> BTreeMap<String, Offer> {
-    let mut named = Vec::new();
+) -> (BTreeMap<String, Offer>, bool) {
+    let (mut named, mut lacks_variable) = (Vec::new(), false);
     for mut entry in entries {
         for group in entry.clone().take("model_info").take("access_groups").literals() {
             wanted.remove(&group);
@@ -115,7 +125,10 @@ fn read_entries(
         let name = context.variables.text(&entry.take("model_name"));
         match name.and_then(|name| name.ok_or("it has no model_name".into())) {
             Ok(name) => named.push((name, entry)),
-            Err(reason) => notes.add(&entry.place(), format!("left out: {reason}")),
+            Err(reason) => {
+                lacks_variable |= reason.ends_with(NOT_SET);
+                notes.add(&entry.place(), format!("left out: {reason}"));
+            }
         }
     }
     let written: HashSet<_> = named.iter().map(|(name, _)| name.as_str()).collect();
@@ -144,15 +157,19 @@ fn read_entries(
                         name: name.clone(),
                         place: entry.place(),
                         alias_of: None,
+                        full_name: None,
                         deployments: Vec::new(),
                     });
                     offer.deployments.push(Rc::new(deployment));
                 }
-                Err(reason) => notes.add(&entry.place(), format!("{name} is left out: {reason}")),
+                Err(reason) => {
+                    lacks_variable |= reason.ends_with(NOT_SET);
+                    notes.add(&entry.place(), format!("{name} is left out: {reason}"));
+                }
             }
         }
     }
-    offers
+    (offers, lacks_variable)
 }
 
 fn check_name(name: &str) -> Result<(), String> {

@@ -11,6 +11,8 @@ use super::Notes;
 use crate::manifest::{self, Origin};
 use crate::text;
 
+/// How a reason ends if only this environment is to blame.
+pub const NOT_SET: &str = "is not set";
 const VARIABLE: &str = "os.environ/";
 
 /// A value that knows where it was written. One that is absent is null.
@@ -114,7 +116,7 @@ impl Variables {
     /// Fails if it names a variable that is not set.
     pub fn text(&self, setting: &Setting) -> Result<Option<String>, String> {
         let Some(name) = setting.variable() else { return Ok(setting.literal()) };
-        self.get(name).map(Some).ok_or_else(|| format!("the variable {name} is not set"))
+        self.get(name).map(Some).ok_or_else(|| format!("the variable {name} {NOT_SET}"))
     }
 
     pub fn number(&self, setting: &Setting, notes: &mut Notes) -> Option<f64> {

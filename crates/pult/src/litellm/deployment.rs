@@ -8,7 +8,7 @@ use reqwest::Url;
 use serde_json::{Map, Value};
 
 use super::Notes;
-use super::config::{Setting, Variables};
+use super::config::{NOT_SET, Setting, Variables};
 use super::prefixes::Prefix;
 
 const AZURE_VERSION: &str = "2025-02-01-preview";
@@ -145,7 +145,7 @@ impl Context<'_> {
         }
         if address.is_none() && prefix.address.is_empty() {
             let [_, variable] = prefix.address_variables();
-            return Err(format!("it has no api_base, and the variable {variable} is not set"));
+            return Err(format!("it has no api_base, and the variable {variable} {NOT_SET}"));
         }
         let mut endpoint = Url::parse(address.as_deref().unwrap_or(prefix.address))
             .ok()

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use pult_api::budget::{PriorSpend, Scope};
+use pult_api::budget::PriorSpend;
 use pult_api::secret::Sha256;
 use pult_api::time::Time;
 use serde_json::{Value, json};
@@ -10,7 +10,8 @@ use serde_json::{Value, json};
 use super::access::{self, ALL_TEAM_MODELS, NO_DEFAULT_MODELS};
 use super::account::{Account, KeyRow, Tables};
 use super::catalog::{Catalog, Offer};
-use super::limits::{self, Allowance, Limits, RATE_COLUMNS, Rates};
+use super::limits::{Allowance, Limits, RATE_COLUMNS, Rates};
+use super::shares::{share_budget, share_rates};
 use super::{Draft, Notes, ids};
 
 const MOST_GRANTS: usize = 1024;
@@ -35,14 +36,36 @@ pub enum Verdict {
 
 pub struct Grant {
     name: String,
-    owner: Value,
+    pub owner: Value,
     hash: Sha256,
     hint: Option<String>,
-    pub tier_id: String,
+    pub limits: Limits,
     pub model_ids: BTreeSet<String>,
     pub expires_at: Option<Time>,
-    pub prior_spend: Option<PriorSpend>,
-    pub(super) has_budget: bool,
+    allowance: Option<Allowance>,
+    /// Its part of the budget, if that is its owner's.
+    share: Option<Allowance>,
+}
+
+impl Grant {
+    pub fn prior_spend(&self) -> Option<PriorSpend> {
+        self.allowance?.prior_spend()
+    }
+
+    pub fn is_spend_undated(&self) -> bool {
+        self.allowance.is_some_and(|it| it.is_undated)
+    }
+
+    pub fn has_owners_budget(&self) -> bool {
+        self.share.is_some()
+    }
+
+    /// Trades its owner's budget for a share of its own, which it returns.
+    pub fn take_share(&mut self) -> Option<impl std::fmt::Display + use<>> {
+        let share = self.share.take()?;
+        (self.allowance, self.limits.budget) = (Some(share), Some(share.budget()));
+        Some(share)
+    }
 }
 
 impl Key {
@@ -55,10 +78,10 @@ impl Key {
         let spec = json!({
             "name": grant.name,
             "owner": grant.owner,
-            "tierId": grant.tier_id,
+            "tierId": grant.limits.id(),
             "modelIds": grant.model_ids,
             "expiresAt": grant.expires_at,
-            "priorSpend": grant.prior_spend,
+            "priorSpend": grant.prior_spend(),
             "secretHash": grant.hash,
             "secretHint": grant.hint,
         });
@@ -67,24 +90,20 @@ impl Key {
 }
 
 /// A key that works in LiteLLM, while its limits are being worked out.
-struct Candidate<'a> {
+pub(super) struct Candidate<'a> {
     row: &'a KeyRow,
-    team: Option<&'a Account>,
-    user: Option<&'a Account>,
+    pub team: Option<&'a Account>,
+    pub user: Option<&'a Account>,
     model_ids: BTreeSet<String>,
-    rates: Rates,
-    allowance: Option<Allowance>,
+    pub rates: Rates,
+    pub allowance: Option<Allowance>,
+    pub share: Option<Allowance>,
     /// Whether the team's budget makes the team its owner.
-    is_teams: bool,
-    is_under_users_budget: bool,
+    pub is_teams: bool,
+    pub is_under_users_budget: bool,
 }
 
-pub fn convert(
-    tables: &Tables,
-    catalog: &Catalog,
-    whole_rates: bool,
-    notes: &mut Notes,
-) -> (Vec<Key>, BTreeMap<String, Limits>) {
+pub fn convert(tables: &Tables, catalog: &Catalog, whole_rates: bool, notes: &mut Notes) -> Vec<Key> {
     let (mut keys, mut candidates) = (Vec::new(), Vec::new());
     for row in &tables.keys {
         match Candidate::of(row, tables, catalog, notes) {
@@ -109,9 +128,8 @@ pub fn convert(
             remarks.iter().for_each(|remark| notes.add(&place, remark));
         }
     }
-    let mut tiers = BTreeMap::new();
-    keys.extend(candidates.into_iter().map(|candidate| candidate.finish(&mut tiers, notes)));
-    (keys, tiers)
+    keys.extend(candidates.into_iter().map(|candidate| candidate.finish(notes)));
+    keys
 }
 
 fn place(row: &KeyRow) -> String {
@@ -143,12 +161,22 @@ impl<'a> Candidate<'a> {
         if row.expires.is_some_and(|end| end <= Time::now()) {
             return Err((Verdict::Ended, "it has expired".into()));
         }
+        let is_held_to_teams = catalog.routing.teams_bind_personal_keys
+            && row.team_id.is_none()
+            && row.user_id.is_some()
+            && !user.is_some_and(|user| user.is_admin);
+        let users_teams = user.filter(|_| is_held_to_teams).and_then(|user| {
+            user.team_ids.as_ref()?.iter().map(|id| tables.teams.get(id)).collect::<Option<Vec<_>>>()
+        });
         let obstacle = match (&row.team_id, team, &row.budget) {
             (Some(id), ..) if id == WEB_LOGINS => Some("it is a login to LiteLLM's web pages".into()),
             (Some(id), None, _) => Some(format!("its team {id} may restrict it, and is not in --teams")),
             (.., Some(Err(id))) => Some(format!("its budget {id} may restrict it, and is not in --budgets")),
             (_, Some(team), _) if team.has_member_budget && row.user_id.is_some() => Some(
                 "its team has a team_member_budget_id, and what each member has spent is not read".into(),
+            ),
+            _ if is_held_to_teams && users_teams.is_none() => Some(
+                "personal_key_model_access_from_teams holds it to its user's teams, which are not all in --users and --teams".into(),
             ),
             _ => accounts()
                 .find_map(|(who, account)| Some(format!("{who} has {}", account.obstacle.as_ref()?))),
@@ -173,6 +201,15 @@ impl<'a> Candidate<'a> {
         let offers = catalog.offers.values().filter(|offer| {
             !has_none && lists.iter().flatten().all(|list| access::allows(list, offer)) && !is_withheld(offer)
         });
+        let opens = |team: &Account, offer: &Offer| {
+            !team.is_blocked
+                && team.obstacle.is_none()
+                && [&team.models, &team.member_models].iter().all(|list| access::allows(list, offer))
+                && !team.withheld.iter().any(|name| is_called(offer, name))
+        };
+        let offers = offers.filter(|offer| {
+            users_teams.as_ref().is_none_or(|teams| teams.iter().any(|team| opens(team, offer)))
+        });
         let model_ids: BTreeSet<_> = offers.map(|offer| offer.id.clone()).collect();
         if model_ids.is_empty() {
             return Err((Verdict::NoModel, "it may call none of the models that were imported".into()));
@@ -195,16 +232,26 @@ impl<'a> Candidate<'a> {
         }
         let Account { rates, allowance, .. } = row.account;
         let is_under_users_budget = team.is_none() || catalog.routing.user_budgets_bind_team_keys;
-        Ok(Self { row, team, user, model_ids, rates, allowance, is_teams: false, is_under_users_budget })
+        Ok(Self {
+            row,
+            team,
+            user,
+            model_ids,
+            rates,
+            allowance,
+            share: None,
+            is_teams: false,
+            is_under_users_budget,
+        })
     }
 
-    fn finish(self, tiers: &mut BTreeMap<String, Limits>, notes: &mut Notes) -> Key {
+    fn finish(self, notes: &mut Notes) -> Key {
         let row = self.row;
         if let Some((_, column)) = self.rates.iter().zip(RATE_COLUMNS).find(|(rate, _)| **rate == Some(0)) {
             return refused(
                 row,
                 Verdict::LeftOut,
-                &format!("its {column}, or its share of one, is 0"),
+                &format!("its {column}, or its team's or user's, is 0"),
                 notes,
             );
         }
@@ -215,6 +262,11 @@ impl<'a> Candidate<'a> {
                 &format!("a key grants at most {MOST_GRANTS} models"),
                 notes,
             );
+        }
+        if let Some((own, held)) = row.account.allowance.zip(self.allowance)
+            && own.budget() != held.budget()
+        {
+            notes.add(&place(row), format!("max_budget: {own} becomes {held}, to stay within its share too"));
         }
         let (limits, id) = (Limits::new(self.rates, self.allowance), ids::of_key(row.hash));
         let person = self.user.and_then(|user| user.email.as_ref()).or(row.user_id.as_ref());
@@ -228,13 +280,12 @@ impl<'a> Candidate<'a> {
             owner: json!({"type": category, "id": one_line(owner)}),
             hash: row.hash,
             hint: row.hint.clone(),
-            tier_id: limits.id(),
+            limits,
             model_ids: self.model_ids,
             expires_at: row.expires.filter(|end| *end < Time::NEVER),
-            prior_spend: self.allowance.and_then(Allowance::prior_spend),
-            has_budget: self.allowance.is_some(),
+            allowance: self.allowance,
+            share: self.share,
         };
-        tiers.insert(limits.id(), limits);
         Key { id, place: place(row), verdict: Verdict::Granted(Box::new(grant)) }
     }
 }
@@ -247,59 +298,4 @@ fn is_called(offer: &Offer, name: &str) -> bool {
 
 fn one_line(text: &str) -> String {
     text.chars().map(|c| if c.is_control() { '_' } else { c }).take(256).collect()
-}
-
-/// pult limits each key by itself, so a limit that several keys share is divided among them.
-fn share_rates(account: &Account, keys: &mut [&mut Candidate], whole: bool, remarks: &mut Vec<String>) {
-    for (index, limit) in account.rates.into_iter().enumerate() {
-        let Some(limit) = limit else { continue };
-        let (column, count) = (RATE_COLUMNS[index], keys.len());
-        // Those that need less than their share leave the rest to the others.
-        keys.sort_by_key(|key| key.rates[index].unwrap_or(u64::MAX));
-        let (mut left, mut cap) = (limit, None);
-        for (served, key) in keys.iter().enumerate() {
-            let share = left / (count - served) as u64;
-            match key.rates[index].filter(|own| *own <= share) {
-                Some(own) => left -= own,
-                None => {
-                    cap = Some(if whole { limit } else { share });
-                    break;
-                }
-            }
-        }
-        keys.iter_mut().for_each(|key| key.rates[index] = limits::lower(key.rates[index], cap));
-        if let Some(cap) = cap.filter(|_| count > 1) {
-            remarks.push(format!("{column}: pult limits each key by itself, so each of its {count} keys gets at most {cap} of the {limit}"));
-        }
-    }
-}
-
-/// A key has one budget in pult: its owner's, or else its own, within its share of this one.
-fn share_budget(account: &Account, is_team: bool, keys: &mut [&mut Candidate], remarks: &mut Vec<String>) {
-    let Some(shared) = account.allowance else { return };
-    let has_no_other = |key: &&mut Candidate| {
-        let other = if is_team { key.user.filter(|_| key.is_under_users_budget) } else { key.team };
-        key.allowance.is_none() && other.is_none_or(|other| is_team && other.allowance.is_none())
-    };
-    if keys.iter().all(has_no_other) {
-        for key in keys {
-            (key.allowance, key.is_teams) = (Some(Allowance { scope: Scope::Owner, ..shared }), is_team);
-        }
-        return;
-    }
-    let sum = |part: fn(Allowance) -> u64| {
-        let own = |key: &&mut Candidate| key.allowance.filter(|it| it.period == shared.period).map(part);
-        keys.iter().try_fold(0u64, |sum, key| sum.checked_add(own(key)?))
-    };
-    if sum(|it| it.amount)
-        .zip(sum(|it| it.left))
-        .is_some_and(|(amount, left)| amount <= shared.amount && left <= shared.left)
-    {
-        return;
-    }
-    let (count, share) = (keys.len(), shared.share(keys.len() as u64));
-    remarks.push(format!("max_budget: a key has one budget in pult, so each of its {count} keys is held to both its own and an equal share of this"));
-    for key in keys {
-        key.allowance = Some(key.allowance.map_or(share, |own| own.within(share)));
-    }
 }

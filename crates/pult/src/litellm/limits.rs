@@ -1,5 +1,7 @@
 //! Rate limits and budgets, and the tiers that hold them.
 
+use std::fmt;
+
 use anyhow::Result;
 use pult_api::budget::{Budget, Period, PriorSpend, Scope};
 use pult_api::money::Amount;
@@ -29,6 +31,8 @@ pub struct Allowance {
     pub left: u64,
     pub period: Period,
     pub resets_at: Option<Time>,
+    /// The export does not say in which period the spending was, so it is taken to be this one.
+    pub is_undated: bool,
     pub scope: Scope,
 }
 
@@ -44,8 +48,9 @@ impl Allowance {
         let period =
             period.ok_or_else(|| timed.mistake("budget_duration", "a length such as 30d, 12h or 1mo"))?;
         let window = period.window(now);
-        let resets_at = timed.time("budget_reset_at")?.unwrap_or(window.end);
-        let resets_at = Some(resets_at).filter(|_| period != Period::Total);
+        let written = timed.time("budget_reset_at")?;
+        let resets_at = Some(written.unwrap_or(window.end)).filter(|_| period != Period::Total);
+        let is_undated = written.is_none() && resets_at.is_some();
         let is_current = resets_at.is_none_or(|reset| reset > now);
         if resets_at.is_some_and(|reset| is_current && period.window(reset).start != reset) {
             let remark = format!(
@@ -55,11 +60,21 @@ impl Allowance {
         }
         let spent = rows[0].number("spend")?.filter(|_| is_current).unwrap_or_default();
         let [amount, spent] = [amount, spent].map(|money| (money * 1e6).round() as u64);
-        Ok(Some(Self { amount, left: amount.saturating_sub(spent), period, resets_at, scope: Scope::Key }))
+        let left = amount.saturating_sub(spent);
+        Ok(Some(Self { amount, left, period, resets_at, is_undated, scope: Scope::Key }))
+    }
+
+    fn unspent(Budget { amount, period, scope }: Budget) -> Self {
+        let amount = u64::try_from(amount.trillionths() / 1_000_000).unwrap_or(u64::MAX);
+        Self { amount, left: amount, period, resets_at: None, is_undated: false, scope }
+    }
+
+    pub fn budget(self) -> Budget {
+        Budget { amount: money(self.amount), period: self.period, scope: self.scope }
     }
 
     pub fn share(self, keys: u64) -> Self {
-        Self { amount: self.amount / keys, left: self.left / keys, ..self }
+        Self { amount: self.amount / keys, left: self.left / keys, scope: Scope::Key, ..self }
     }
 
     /// One budget that allows nothing which either of the two forbids.
@@ -73,16 +88,41 @@ impl Allowance {
                 (Period::Minutes(short), _) => DAY.is_multiple_of(short),
                 _ => false,
             };
-        // Otherwise a short period can meet two long ones.
-        let short = if nests { short } else { short.share(2) };
         let resets_at = long.resets_at.map(|reset| reset.max(short.resets_at.unwrap_or(reset)));
-        Self { amount: long.amount.min(short.amount), left: long.left.min(short.left), resets_at, ..long }
+        let scope = if short.scope == long.scope { long.scope } else { Scope::Key };
+        let both = Self { resets_at, scope, is_undated: short.is_undated || long.is_undated, ..long };
+        let count = u64::from(minutes(long.period).div_ceil(minutes(short.period))) + u64::from(!nests);
+        let slice = long.share(count);
+        // Either period can be kept, at the cost of a part of one amount. The smaller loss wins.
+        let keeps_short = count > 1
+            && long.period != Period::Total
+            && u128::from(slice.amount) * u128::from(long.amount) >= u128::from(short.amount).pow(2);
+        if keeps_short {
+            let amount = short.amount.min(slice.amount);
+            let resets_at = if slice.left < amount { resets_at } else { short.resets_at };
+            return Self {
+                amount,
+                left: short.left.min(slice.left),
+                period: short.period,
+                resets_at,
+                ..both
+            };
+        }
+        // Unless they nest, a short period can meet two long ones.
+        let short = if nests { short } else { short.share(2) };
+        Self { amount: long.amount.min(short.amount), left: long.left.min(short.left), ..both }
     }
 
     pub fn prior_spend(self) -> Option<PriorSpend> {
         let spend =
             PriorSpend { amount: money(self.amount - self.left), until: self.resets_at, scope: self.scope };
         (self.left < self.amount).then_some(spend)
+    }
+}
+
+impl fmt::Display for Allowance {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "{} ({})", money(self.amount), self.period)
     }
 }
 
@@ -119,13 +159,13 @@ fn period(duration: &str) -> Option<Period> {
 }
 
 /// A tier's spec. Keys with the same limits share one.
-#[derive(Clone, Copy, Deserialize)]
+#[derive(Clone, Copy, PartialEq, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Limits {
     requests_per_minute: u64,
     tokens_per_minute: u64,
     max_concurrent_requests: Option<u32>,
-    budget: Option<Budget>,
+    pub budget: Option<Budget>,
 }
 
 impl Limits {
@@ -134,11 +174,7 @@ impl Limits {
             requests_per_minute: requests.unwrap_or(UNLIMITED).min(UNLIMITED),
             tokens_per_minute: tokens.unwrap_or(UNLIMITED).min(UNLIMITED),
             max_concurrent_requests: calls.and_then(|calls| calls.try_into().ok()),
-            budget: allowance.map(|it| Budget {
-                amount: money(it.amount),
-                period: it.period,
-                scope: it.scope,
-            }),
+            budget: allowance.map(Allowance::budget),
         }
     }
 
@@ -169,16 +205,20 @@ impl Limits {
         Draft::new("the keys' limits", "Tier", &self.id(), spec)
     }
 
-    pub fn is_within(&self, other: &Self) -> bool {
-        let is_within_budget = other.budget.is_none_or(|theirs| {
-            self.budget.is_some_and(|ours| {
-                ours.amount <= theirs.amount && Budget { amount: theirs.amount, ..ours } == theirs
-            })
-        });
-        self.requests_per_minute <= other.requests_per_minute
-            && self.tokens_per_minute <= other.tokens_per_minute
-            && self.max_concurrent_requests.unwrap_or(u32::MAX)
-                <= other.max_concurrent_requests.unwrap_or(u32::MAX)
-            && is_within_budget
+    /// The lower of each limit.
+    pub fn within(self, other: Self) -> Self {
+        let budget = match (self.budget, other.budget) {
+            (Some(one), Some(other)) if one != other => {
+                Some(Allowance::unspent(one).within(Allowance::unspent(other)).budget())
+            }
+            (one, other) => one.or(other),
+        };
+        let calls = self.max_concurrent_requests.into_iter().chain(other.max_concurrent_requests);
+        Self {
+            requests_per_minute: self.requests_per_minute.min(other.requests_per_minute),
+            tokens_per_minute: self.tokens_per_minute.min(other.tokens_per_minute),
+            max_concurrent_requests: calls.min(),
+            budget,
+        }
     }
 }

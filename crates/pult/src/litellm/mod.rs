@@ -11,6 +11,7 @@ mod limits;
 mod offers;
 mod prefixes;
 mod routing;
+mod shares;
 mod table;
 #[cfg(test)]
 mod tests;
@@ -25,7 +26,7 @@ use serde_json::{Map, Value, json};
 use self::account::Tables;
 use self::catalog::Catalog;
 use self::config::Config;
-pub use self::keys::{Key, Verdict};
+pub use self::keys::{Grant, Key, Verdict};
 pub use self::limits::Limits;
 
 /// The name and value of the label on all that an import makes.
@@ -59,7 +60,8 @@ pub struct Sources {
 pub struct Conversion {
     /// Providers, models and routes.
     pub catalog: Vec<Draft>,
-    pub tiers: BTreeMap<String, Limits>,
+    /// A model may be missing from the catalog only because a variable is not set here.
+    pub is_partial: bool,
     pub keys: Vec<Key>,
     pub notes: Notes,
 }
@@ -102,17 +104,18 @@ pub fn convert(sources: &Sources, variables: HashMap<String, String>) -> anyhow:
     let config = Config::read(&sources.config, variables, &mut notes)?;
     let tables = Tables::read(sources, &mut notes)?;
     let catalog = Catalog::of(config, sources.prices.as_deref(), tables.model_names(), &mut notes)?;
-    let (keys, tiers) = keys::convert(&tables, &catalog, sources.whole_rate_limits, &mut notes);
-    Ok(Conversion { catalog: offers::drafts(&catalog, &keys, &mut notes), tiers, keys, notes })
+    let keys = keys::convert(&tables, &catalog, sources.whole_rate_limits, &mut notes);
+    let is_partial = catalog.lacks_variable || catalog.offers.is_empty();
+    Ok(Conversion { catalog: offers::drafts(&catalog, &keys, &mut notes), is_partial, keys, notes })
 }
 
 impl Conversion {
-    /// Everything but the keys.
-    pub fn foundation(&self) -> impl Iterator<Item = Draft> {
-        self.catalog.iter().cloned().chain(self.tiers.values().map(Limits::draft))
+    pub fn tiers(&self) -> BTreeMap<String, Limits> {
+        self.keys.iter().filter_map(Key::grant).map(|grant| (grant.limits.id(), grant.limits)).collect()
     }
 
     pub fn documents(&self) -> impl Iterator<Item = Draft> {
-        self.foundation().chain(self.keys.iter().filter_map(Key::draft))
+        let tiers = self.tiers().into_values().map(|limits| limits.draft());
+        self.catalog.iter().cloned().chain(tiers).chain(self.keys.iter().filter_map(Key::draft))
     }
 }

@@ -17,7 +17,8 @@ const LARGEST_WEIGHT: f64 = 1_000_000.0;
 struct Builder<'a> {
     catalog: &'a Catalog,
     grants: Vec<&'a Grant>,
-    providers: Vec<(&'a Connection, Draft)>,
+    /// By connection, and by the model that it is kept for, if any.
+    providers: Vec<((&'a Connection, Option<Value>), Draft)>,
     models: BTreeMap<String, Draft>,
     notes: &'a mut Notes,
 }
@@ -108,12 +109,13 @@ impl<'a> Builder<'a> {
     }
 
     fn warn_of_free_calls(&mut self, offer: &Offer) {
-        let is_unpriced = offer.deployments.iter().any(|it| it.price.is_none() && it.is_hosted);
-        let budgeted = self.grants.iter().filter(|it| it.has_budget && it.model_ids.contains(&offer.id));
+        let is_unpriced = offer.deployments.iter().any(|it| it.price.is_none());
+        let budgeted =
+            self.grants.iter().filter(|it| it.limits.budget.is_some() && it.model_ids.contains(&offer.id));
         if is_unpriced && let count @ 1.. = budgeted.count() {
             let text = format!(
                 "{} has no price, so its calls will NOT count against the budgets of {count} of the keys; \
-                 pass LiteLLM's price list with --prices",
+                 pass LiteLLM's price list with --prices, or give it input_cost_per_token and output_cost_per_token",
                 offer.name
             );
             self.notes.add(&offer.place, text);
@@ -146,8 +148,8 @@ impl<'a> Builder<'a> {
     }
 
     fn model(&mut self, offer: &Offer, deployment: &'a Deployment) -> String {
-        let provider = self.provider(deployment);
         let name = offer.alias_of.as_ref().unwrap_or(&offer.name);
+        let provider = self.provider(name, deployment);
         let home = self.catalog.offers.get(name).filter(|home| !self.needs_route(home));
         let (id, gateway_name) = match home {
             Some(home) => (home.id.clone(), name.clone()),
@@ -168,8 +170,22 @@ impl<'a> Builder<'a> {
         id
     }
 
-    fn provider(&mut self, Deployment { connection, place, .. }: &'a Deployment) -> String {
-        if let Some((_, known)) = self.providers.iter().find(|(known, _)| *known == connection) {
+    /// Whether another connection differs from it in nothing but a written key.
+    fn has_twin(&self, connection: &Connection) -> bool {
+        let is_written = |it: &Connection| matches!(it.credential, Credential::Literal(_));
+        let all = self.catalog.offers.values().flat_map(|offer| &offer.deployments).map(|it| &it.connection);
+        let mut others = all.filter(|it| it.credential != connection.credential && is_written(it));
+        is_written(connection)
+            && others.any(|it| {
+                Connection { credential: connection.credential.clone(), ..it.clone() } == *connection
+            })
+    }
+
+    fn provider(&mut self, name: &str, deployment: &'a Deployment) -> String {
+        let Deployment { connection, place, upstream, .. } = deployment;
+        // A secret has no part in an id. Twins go by their models, so that no other entry can swap them.
+        let purpose = (connection, self.has_twin(connection).then(|| json!([name, upstream])));
+        if let Some((_, known)) = self.providers.iter().find(|(known, _)| *known == purpose) {
             return known.text("id").into();
         }
         let Connection { adapter, endpoint, api_version, credential, timeout } = connection;
@@ -178,9 +194,10 @@ impl<'a> Builder<'a> {
             Credential::Variable(name) => (json!({"env": name}), self.catalog.variables.get(name)),
             Credential::Literal(secret) => (Value::Null, Some(secret.clone())),
         };
-        // A secret has no part in an id, so those that differ in nothing else are counted.
         let host = endpoint.host_str().unwrap_or_default();
-        let identity = json!([adapter, endpoint.as_str(), api_version, source, timeout]);
+        let mut identity = json!([adapter, endpoint.as_str(), api_version, source, timeout]).to_string();
+        identity.extend(purpose.1.as_ref().map(Value::to_string));
+        identity.extend((*credential == Credential::None).then_some("open"));
         let id = (0..)
             .map(|count| ids::marked(host, &format!("{identity}{count}")))
             .find(|id| self.providers.iter().all(|(_, known)| known.text("id") != id))
@@ -199,7 +216,7 @@ impl<'a> Builder<'a> {
             "credentialFrom": source,
         });
         let draft = Draft { secret: secret.map(Into::into), ..Draft::new(place, "Provider", &id, spec) };
-        self.providers.push((connection, draft));
+        self.providers.push((purpose, draft));
         id
     }
 }

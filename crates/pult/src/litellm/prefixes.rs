@@ -1,6 +1,7 @@
 //! The providers of LiteLLM that one of pult's adapters can serve.
 
 use pult_api::snapshot::Adapter;
+use serde_json::Value;
 
 pub struct Prefix {
     pub name: &'static str,
@@ -46,6 +47,25 @@ const ALL: &[Prefix] = &[
 
 const OPENAI_FAMILIES: [&str; 9] =
     ["gpt-", "chatgpt-", "o1", "o3", "o4", "text-embedding-", "whisper-", "tts-", "dall-e-"];
+
+/// Narrower, since these open a model to keys: `gpt-oss-120b` is none of OpenAI's to LiteLLM.
+const KNOWN_FAMILIES: [(&str, &[&str]); 2] = [
+    (
+        "openai",
+        &["gpt-3.5-", "gpt-4", "gpt-5", "o1", "o3", "o4-mini", "text-embedding-3-", "text-embedding-ada-"],
+    ),
+    ("anthropic", &["claude-3", "claude-haiku-", "claude-opus-", "claude-sonnet-"]),
+];
+
+/// The provider that LiteLLM takes a bare name to be of. It asks its price list; without that, a
+/// name must look like the provider's, and be what a deployment is really called.
+pub fn provider_of(name: &str, prices: &Value, is_upstream: bool) -> Option<&'static str> {
+    let is_its = |(provider, families): &(&str, &[&str])| match prices {
+        Value::Null => is_upstream && families.iter().any(|family| name.starts_with(family)),
+        _ => prices[name]["litellm_provider"] == *provider,
+    };
+    KNOWN_FAMILIES.into_iter().find(is_its).map(|(provider, _)| provider).filter(|_| !name.contains('/'))
+}
 
 impl Prefix {
     /// The provider, and its own name for the model.

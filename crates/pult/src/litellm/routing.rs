@@ -15,6 +15,8 @@ pub struct Routing {
     pub cooldown: Option<f64>,
     pub timeout: Option<f64>,
     pub user_budgets_bind_team_keys: bool,
+    /// A key without a team may call only what one of its user's teams may.
+    pub teams_bind_personal_keys: bool,
 }
 
 impl Routing {
@@ -48,7 +50,10 @@ impl Routing {
         let timeout = either("timeout").or(either("request_timeout"));
         let [retries, cooldown, timeout] = [either("num_retries"), either("cooldown_time"), timeout]
             .map(|setting| config.variables.number(&setting, notes));
+        let name = "personal_key_model_access_from_teams";
+        let from_teams = library.take(name).or(general.take(name));
         let routing = Self {
+            teams_bind_personal_keys: from_teams.is_set() && from_teams.flag() != Some(false),
             fallbacks,
             checks_fallbacks: general.take("enforce_fallback_model_access").flag() != Some(false),
             aliases,

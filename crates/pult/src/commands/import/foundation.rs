@@ -5,33 +5,62 @@ use std::collections::{HashMap, HashSet};
 use pult_api::resource::Resource;
 use pult_client::{Command, Link};
 use secrecy::ExposeSecret as _;
+use serde::Deserialize as _;
 use serde_json::{Value, json};
 
-use super::{Tally, by_id};
+use super::{Tally, by_id, is_imported};
 use crate::commands::apply;
 use crate::commands::session::Session;
 use crate::failure::Failure;
-use crate::litellm::{Conversion, Draft, LABEL, Notes};
+use crate::litellm::{Conversion, Draft, Limits, Notes};
 use crate::manifest::{Document, Manifest};
+
+/// What the server had before the import.
+pub struct Existing {
+    /// By kind, the collection and what is in it.
+    resources: HashMap<&'static str, (&'static str, HashMap<String, Resource>)>,
+    /// The models and routes that this import speaks for. It has no say on any other.
+    pub ours: HashSet<String>,
+    /// Those of earlier imports that this one lacks, maybe only for want of a variable.
+    pub in_doubt: HashSet<String>,
+}
+
+impl Existing {
+    pub async fn read(session: &Session, conversion: &Conversion) -> anyhow::Result<Self> {
+        let mut resources = HashMap::new();
+        for (kind, collection) in
+            [("Provider", "providers"), ("Model", "models"), ("Route", "routes"), ("Tier", "tiers")]
+        {
+            resources.insert(kind, (collection, by_id(session, &Link::to(collection)).await?));
+        }
+        let mut ours: HashSet<String> =
+            conversion.catalog.iter().map(|draft| draft.text("id").into()).collect();
+        let offers = ["Model", "Route"].iter().flat_map(|kind| resources[kind].1.values());
+        let gone = offers.filter(|it| is_imported(it) && !ours.contains(&it.id));
+        let mut in_doubt: HashSet<_> = gone.map(|it| it.id.clone()).collect();
+        if !conversion.is_partial {
+            ours.extend(in_doubt.drain());
+        }
+        Ok(Self { resources, ours, in_doubt })
+    }
+
+    pub fn tier(&self, id: &str) -> Option<Limits> {
+        Limits::deserialize(&self.resources["Tier"].1.get(id)?.fields).ok()
+    }
+}
 
 pub async fn import(
     session: &Session,
-    conversion: &Conversion,
+    existing: &Existing,
+    drafts: Vec<Draft>,
     tally: &mut Tally,
     notes: &mut Notes,
 ) -> anyhow::Result<()> {
-    let mut existing = HashMap::new();
-    for (kind, collection) in
-        [("Provider", "providers"), ("Model", "models"), ("Route", "routes"), ("Tier", "tiers")]
-    {
-        existing.insert(kind, (collection, by_id(session, &Link::to(collection)).await?));
-    }
     let (mut documents, mut credentials, mut mends, mut taken) =
         (Vec::new(), Vec::new(), Vec::new(), Vec::new());
-    let ours: HashSet<_> = conversion.catalog.iter().map(|draft| draft.text("id")).collect();
-    for mut draft in conversion.foundation() {
+    for mut draft in drafts {
         draft.fields.shift_remove("credentialFrom");
-        let (collection, resources) = &existing[draft.text("kind")];
+        let (collection, resources) = &existing.resources[draft.text("kind")];
         let Some(resource) = resources.get(draft.text("id")) else {
             credentials.push(draft.secret);
             documents.push(Document::made_from(draft.place, draft.fields));
@@ -39,10 +68,10 @@ pub async fn import(
         };
         let name = format!("{collection}/{}", resource.id);
         let differences = differences(&draft, resource);
-        if !differences.is_empty() && resource.labels.get(LABEL.0).is_none_or(|source| source != LABEL.1) {
+        if !differences.is_empty() && !is_imported(resource) {
             taken.push(format!("{}: {name}", draft.place));
         }
-        match mend(&draft, resource, Link::to(collection).join(&resource.id), &ours) {
+        match mend(&draft, resource, Link::to(collection).join(&resource.id), &existing.ours) {
             Some((command, what)) => mends.push((command, name, what)),
             None if differences.is_empty() => tally.unchanged += 1,
             None => {
@@ -85,7 +114,7 @@ fn mend(
     draft: &Draft,
     resource: &Resource,
     link: Link,
-    ours: &HashSet<&str>,
+    ours: &HashSet<String>,
 ) -> Option<(Command, &'static str)> {
     if let Some(secret) = &draft.secret {
         let is_bare = resource.fields.get("hasCredential") == Some(&Value::Bool(false));
@@ -102,8 +131,10 @@ fn mend(
     };
     let kept: Vec<_> = targets.iter().filter(may_stay).collect();
     let command = Command::patch(link, resource.revision, &json!({"targets": kept}));
-    (kept.len() < targets.len())
-        .then_some((command, "it lost the targets that LiteLLM denies to some of its keys"))
+    // A route that now stands for another model is listed, and not left with only fallbacks or nothing.
+    let is_first = |id: &Value| wanted.iter().any(|it| it["modelId"] == *id && it["priority"] == 0);
+    (kept.len() < targets.len() && kept.iter().any(|target| is_first(&target["modelId"])))
+        .then_some((command, "it lost the targets that LiteLLM no longer has, or denies to some of its keys"))
 }
 
 fn differences<'a>(draft: &'a Draft, resource: &Resource) -> Vec<&'a str> {

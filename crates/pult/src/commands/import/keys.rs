@@ -1,64 +1,23 @@
 //! Importing keys. Each stands alone, so one that is refused does not stop the others.
 
-use std::collections::{HashMap, HashSet};
-
 use futures_util::{StreamExt as _, stream};
-use pult_api::budget::PriorSpend;
-use pult_api::resource::Resource;
-use pult_api::time::Time;
-use pult_client::{Answer, Command, Link};
-use serde::de::DeserializeOwned;
-use serde_json::{Map, Value, json};
+use pult_client::{Answer, Command};
+use serde_json::json;
 
-use super::{Tally, by_id};
+use super::Tally;
+use super::comparison::Change;
 use crate::commands::apply::AT_ONCE;
 use crate::commands::session::Session;
-use crate::litellm::{Conversion, Key, Limits, Notes, Verdict};
+use crate::litellm::{Key, Notes};
 use crate::ui::{self, Detail};
 
-enum Change {
-    Create,
-    Narrow(i64, Map<String, Value>),
-    Revoke,
-}
-
-struct Comparison<'a> {
-    conversion: &'a Conversion,
-    /// The models and routes that this import knows. It has no say on any other.
-    offers: HashSet<&'a str>,
-    tiers: HashMap<String, Limits>,
-}
-
-pub async fn import(
+pub async fn send_all(
     session: &Session,
-    conversion: &Conversion,
+    changes: &[(&Key, Change)],
     tally: &mut Tally,
     notes: &mut Notes,
 ) -> anyhow::Result<()> {
-    if conversion.keys.is_empty() {
-        return Ok(());
-    }
-    let progress = ui::waiting("reading the keys in pult");
-    let existing = by_id(session, &session.link("keys")).await?;
-    let tiers = by_id(session, &Link::to("tiers")).await?.into_iter();
-    let comparison = Comparison {
-        conversion,
-        offers: conversion.catalog.iter().map(|draft| draft.text("id")).collect(),
-        tiers: tiers
-            .filter_map(|(id, tier)| Some((id, serde_json::from_value(tier.fields.into()).ok()?)))
-            .collect(),
-    };
-    let mut changes = Vec::new();
-    for key in &conversion.keys {
-        match existing.get(&key.id).map(|resource| comparison.change(key, resource, notes)) {
-            Some(Some(change)) => changes.push((key, change)),
-            Some(None) => tally.unchanged += 1,
-            None if key.grant().is_some() => changes.push((key, Change::Create)),
-            None => tally.left_out += 1,
-        }
-    }
-    // What takes something away goes first.
-    changes.sort_by_key(|(_, change)| matches!(change, Change::Create));
+    let progress = ui::waiting("sending keys");
     let sending = changes.iter().map(async |(key, change)| (key, change, send(session, key, change).await));
     let mut outcomes = stream::iter(sending).buffered(AT_ONCE).enumerate();
     while let Some((done, (key, change, outcome))) = outcomes.next().await {
@@ -109,79 +68,4 @@ async fn send(session: &Session, key: &Key, change: &Change) -> anyhow::Result<(
         session.wait(&accepted.operation_link, Detail::TroubleOnly).await?;
     }
     Ok(())
-}
-
-fn field<T: DeserializeOwned>(resource: &Resource, name: &str) -> Option<T> {
-    T::deserialize(resource.fields.get(name)?).ok()
-}
-
-impl Comparison<'_> {
-    fn change(&self, key: &Key, resource: &Resource, notes: &mut Notes) -> Option<Change> {
-        if !resource.state["ended"].is_null() {
-            if key.grant().is_some() {
-                notes.add(&key.place, "it was revoked or has expired in pult, and stays so");
-            }
-            return None;
-        }
-        let grant = match &key.verdict {
-            Verdict::Granted(grant) => Some(grant),
-            Verdict::NoModel => None,
-            Verdict::Ended => return Some(Change::Revoke),
-            Verdict::LeftOut => {
-                notes.add(
-                    &key.place,
-                    format!(
-                        "it STILL WORKS from an earlier import; to end it, run `pult key revoke {}`",
-                        key.id
-                    ),
-                );
-                return None;
-            }
-        };
-        let (mut patch, mut narrower) = (Map::new(), Vec::new());
-        let held: Vec<String> = field(resource, "modelIds").unwrap_or_default();
-        let may_stay = |id: &&String| {
-            !self.offers.contains(id.as_str()) || grant.is_some_and(|it| it.model_ids.contains(*id))
-        };
-        let kept: Vec<_> = held.iter().filter(may_stay).collect();
-        if kept.len() < held.len() {
-            if kept.is_empty() && field::<Vec<String>>(resource, "agentIds").unwrap_or_default().is_empty() {
-                return Some(Change::Revoke);
-            }
-            patch.insert("modelIds".into(), json!(kept));
-        }
-        if let Some(grant) = grant {
-            narrower.extend(grant.model_ids.iter().any(|id| !held.contains(id)).then_some("modelIds"));
-            let [theirs, ours] =
-                [grant.expires_at, field(resource, "expiresAt")].map(|end| end.unwrap_or(Time::NEVER));
-            narrower.extend((ours < theirs).then_some("expiresAt"));
-            patch.extend((theirs < ours).then(|| ("expiresAt".into(), json!(theirs))));
-            let tier_id: String = field(resource, "tierId").unwrap_or_default();
-            if tier_id != grant.tier_id {
-                let wanted = self.tiers.get(&grant.tier_id).or(self.conversion.tiers.get(&grant.tier_id));
-                match wanted
-                    .zip(self.tiers.get(&tier_id))
-                    .is_some_and(|(theirs, ours)| theirs.is_within(ours))
-                {
-                    true => drop(patch.insert("tierId".into(), json!(grant.tier_id))),
-                    false => narrower.push("tierId"),
-                }
-            }
-            let counted: Option<PriorSpend> = field(resource, "priorSpend");
-            let is_more =
-                |it: &PriorSpend| counted.is_none_or(|old| (old.until, old.amount) < (it.until, it.amount));
-            patch.extend(grant.prior_spend.filter(is_more).map(|spend| ("priorSpend".into(), json!(spend))));
-        }
-        if !narrower.is_empty() {
-            notes.add(
-                &key.place,
-                format!(
-                    "{}: kept as in pult, since an import never widens keys/{}",
-                    narrower.join(", "),
-                    key.id
-                ),
-            );
-        }
-        (!patch.is_empty()).then_some(Change::Narrow(resource.revision, patch))
-    }
 }

@@ -1,17 +1,19 @@
 //! `pult import litellm`. It adds what is missing, and from what exists it only ever takes away.
 
+mod comparison;
 mod foundation;
 mod keys;
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
 use pult_api::resource::Resource;
 use pult_client::Link;
 use serde::Serialize;
 
+use self::comparison::{Change, Comparison};
 use super::session::{Options, Session};
 use crate::failure::Failure;
-use crate::litellm::{self, Conversion, Notes};
+use crate::litellm::{self, Conversion, LABEL, Limits, Notes};
 use crate::ui::{self, Format};
 
 #[derive(clap::Subcommand)]
@@ -50,11 +52,7 @@ pub async fn run(options: Options, Command::Litellm(args): Command) -> anyhow::R
     }
     let session = Session::open(options)?;
     let (mut tally, mut notes) = (Tally::default(), Notes::default());
-    let outcome = async {
-        foundation::import(&session, &conversion, &mut tally, &mut notes).await?;
-        keys::import(&session, &conversion, &mut tally, &mut notes).await
-    }
-    .await;
+    let outcome = import(&session, conversion, &mut tally, &mut notes).await;
     list(&notes);
     outcome?;
     let Tally { created, changed, revoked, unchanged, left_out, failed } = tally;
@@ -66,6 +64,46 @@ pub async fn run(options: Options, Command::Litellm(args): Command) -> anyhow::R
         return Err(failure.hint("run the import again once that is mended; it skips what is done").into());
     }
     Ok(())
+}
+
+/// What takes something away goes first, so that no mistake in the config can hold it up.
+async fn import(
+    session: &Session,
+    mut conversion: Conversion,
+    tally: &mut Tally,
+    notes: &mut Notes,
+) -> anyhow::Result<()> {
+    let progress = ui::waiting("reading what is in pult");
+    let existing = foundation::Existing::read(session, &conversion).await?;
+    let held = match conversion.keys.is_empty() {
+        true => HashMap::new(),
+        false => by_id(session, &session.link("keys")).await?,
+    };
+    drop(progress);
+    comparison::split_budgets(&mut conversion.keys, &held, &existing, notes);
+    comparison::list_absent(&conversion.keys, &held, notes);
+    let mut comparison = Comparison { existing: &existing, new_tiers: BTreeMap::new() };
+    let (mut revoked, mut narrowed, mut created) = (Vec::new(), Vec::new(), Vec::new());
+    for key in &conversion.keys {
+        match held.get(&key.id).map(|resource| comparison.change(key, resource, notes)) {
+            Some(Some(Change::Revoke)) => revoked.push((key, Change::Revoke)),
+            Some(Some(change)) => narrowed.push((key, change)),
+            Some(None) => tally.unchanged += 1,
+            None if key.grant().is_some() => created.push((key, Change::Create)),
+            None => tally.left_out += 1,
+        }
+    }
+    keys::send_all(session, &revoked, tally, notes).await?;
+    comparison.new_tiers.extend(conversion.tiers());
+    let tiers = comparison.new_tiers.values().map(Limits::draft).collect();
+    foundation::import(session, &existing, tiers, tally, notes).await?;
+    keys::send_all(session, &narrowed, tally, notes).await?;
+    foundation::import(session, &existing, conversion.catalog, tally, notes).await?;
+    keys::send_all(session, &created, tally, notes).await
+}
+
+fn is_imported(resource: &Resource) -> bool {
+    resource.labels.get(LABEL.0).is_some_and(|source| source == LABEL.1)
 }
 
 fn list(notes: &Notes) {

@@ -117,6 +117,85 @@ fn a_second_import_only_takes_away() {
     assert_eq!(admin.with("sk-narrowed").chat("модель/大").status, 404);
 }
 
+fn tier_of(admin: &Api, name: &str) -> Value {
+    admin.read(&format!("keys/{}", id_of(admin, name)))["tierId"].clone()
+}
+
+#[test]
+fn a_budget_that_a_team_gains_is_not_given_whole_to_each_member() {
+    let member = |name| row(name, json!({"team_id": "t", "user_id": name}));
+    let (platform, admin, _upstream) = installation(&[member("ada"), member("bob")]);
+    platform.write("teams", "team_id,models,max_budget,spend\nt,{},,0\n");
+    platform.pult(&IMPORT).ok();
+    platform.write("teams", "team_id,models,max_budget,spend\nt,{},30,28.5\n");
+    platform.write("keys", json!(["ada", "bob", "new"].map(member)).to_string());
+    platform.pult(&IMPORT).exits(0).says("an equal share, 10 (total)");
+    for name in ["ada", "bob", "new"] {
+        assert_eq!(tier_of(&admin, name), "litellm-10usd-total");
+        assert_eq!([(); 2].map(|()| admin.with(&format!("sk-{name}")).chat("chat").status), [200, 429]);
+    }
+    platform.pult(&IMPORT).exits(0).prints("0 created, 0 changed, 0 revoked");
+}
+
+#[test]
+fn a_withdrawn_model_is_taken_away_unless_only_a_variable_is_missing() {
+    let keys = [row("both", json!({})), row("one", json!({"models": ["модель/大"]}))];
+    let (platform, admin, upstream) = installation(&keys[..1]);
+    platform.pult(&IMPORT).ok();
+    platform.write("keys", json!(keys).to_string());
+    platform.pult(&IMPORT).ok();
+    let import = |params| {
+        platform.write("config.yaml", config(&upstream.url).replace("model: hosted_vllm/y}", params));
+        platform.pult(&IMPORT).exits(0)
+    };
+    import("model: os.environ/UNSET_MODEL}").says("it KEEPS").prints("0 changed, 0 revoked");
+    assert_eq!(admin.with("sk-one").chat("модель/大").status, 200);
+    import("model: hosted_vllm/y}\n    model_info: {blocked: true}").prints("2 changed, 1 revoked");
+    assert_eq!(["chat", "модель/大"].map(|model| admin.with("sk-both").chat(model).status), [200, 404]);
+    assert_eq!(admin.read("routes/chat")["targets"].as_array().unwrap().len(), 1);
+    assert_eq!(platform.gateway_status("sk-one"), 401);
+}
+
+#[test]
+fn trouble_in_the_catalog_holds_up_no_revocation() {
+    let (platform, admin, upstream) = installation(&[row("free", json!({}))]);
+    let with_alias = |alias| {
+        let settings = format!("model_group_alias: {{{alias}}}, num_retries");
+        platform.write("config.yaml", config(&upstream.url).replace("num_retries", &settings));
+    };
+    with_alias("best: модель/大");
+    platform.pult(&IMPORT).ok();
+    let targets = admin.read("routes/best")["targets"].clone();
+    platform
+        .write("keys", json!([row("free", json!({})), row("few", json!({"models": ["chat"]}))]).to_string());
+    with_alias("best: chat");
+    platform.pult(&IMPORT).exits(0).says("routes/best has another targets");
+    assert_eq!(admin.read("routes/best")["targets"], targets);
+
+    admin.done(admin.patch("routes/best", json!({"labels": {"imported-from": null}})));
+    platform.write("keys", row("free", json!({"blocked": true})).to_string());
+    platform.pult(&IMPORT).exits(1).says("these ids are in use");
+    assert_eq!(platform.gateway_status("sk-free"), 401);
+}
+
+#[test]
+fn a_later_import_takes_each_lower_limit_and_lists_absent_keys() {
+    let undated = row("undated", json!({"max_budget": 5, "spend": 4, "budget_duration": "1d"}));
+    let mixed = |rpm, tpm| row("mixed", json!({"rpm_limit": rpm, "tpm_limit": tpm}));
+    let (platform, admin, _upstream) =
+        installation(&[mixed(10, 900), undated.clone(), row("old", json!({}))]);
+    platform.pult(&IMPORT).ok();
+    let as_of_an_earlier_day = json!({"priorSpend": {"amount": 4, "until": "2020-01-01T00:00:00Z"}});
+    admin.done(admin.patch(&format!("keys/{}", id_of(&admin, "undated")), as_of_an_earlier_day));
+    platform.write("keys", json!([mixed(20, 500), undated]).to_string());
+    let revoke = format!("pult key revoke {} -n default", id_of(&admin, "old"));
+    platform.pult(&IMPORT).exits(0).says("key old: is not in the export").says(&revoke).prints(" 1 changed");
+    assert_eq!(tier_of(&admin, "mixed"), "litellm-10rpm-500tpm");
+    platform.pult(&revoke.split(' ').skip(1).collect::<Vec<_>>()).ok();
+    let again = platform.pult(&IMPORT).exits(0).prints("0 created, 0 changed, 0 revoked");
+    assert!(!again.stderr.contains("STILL WORKS"), "{again:?}");
+}
+
 #[test]
 fn a_dry_run_holds_no_secret_and_can_be_applied() {
     let (platform, admin, _upstream) = installation(&[row("free", json!({}))]);

@@ -1,5 +1,7 @@
 //! No key gains a model, judged by LiteLLM's rules written a second time.
 
+mod rules;
+
 use proptest::prelude::*;
 use proptest::sample::subsequence;
 
