@@ -14,6 +14,14 @@ pub struct KindInfo {
     /// There is exactly one, read and replaced at `/<collection>`.
     pub singleton: bool,
     pub deletable: bool,
+    #[serde(default)]
+    pub changeable: bool,
+    /// The caller may list it, in the namespace that was asked about.
+    #[serde(default)]
+    pub readable: bool,
+    /// The caller may try `POST /<collection>` with a document there.
+    #[serde(default)]
+    pub creatable: bool,
     /// What a table of this kind shows after the id.
     pub columns: Vec<Column>,
 }

@@ -24,6 +24,7 @@ mod vault;
 
 pub use custody::Custody;
 pub use oidc::{Oidc, OidcSettings, Person, SignInError};
+pub use people::PendingSignIn;
 pub use plane::{ControlPlane, Limits, OpenError, Settings};
 pub use retention::Retention;
 pub use vault::{MasterKey, MasterKeyError};

@@ -41,6 +41,8 @@ pub struct Settings {
     /// How long audit entries are kept. `None` is for ever.
     pub audit_retention: Option<Duration>,
     pub retention: crate::Retention,
+    /// How long a sign-in to the console lasts.
+    pub session_lifetime: Duration,
     pub limits: Limits,
     pub oidc: Option<OidcSettings>,
 }
@@ -171,6 +173,10 @@ impl ControlPlane {
     /// By which the gateway in this process knows the control plane.
     pub fn gateway_pass(&self) -> Sha256 {
         Sha256::of_secret(&access::gateway_pass(&self.0))
+    }
+
+    pub(crate) const fn plane(&self) -> &Arc<Plane> {
+        &self.0
     }
 
     pub async fn is_ready(&self) -> bool {

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::key::{CredentialState, KnownSecret};
 use super::{Ending, Namespace, tidy_ids};
-use crate::auth::{Audience, Caller, Credential, Place, Right, Role, Subject, SubjectType};
+use crate::auth::{Audience, Caller, Credential, Origin, Place, Right, Role, Subject, SubjectType};
 use crate::error::{Error, Findings, Result};
 use crate::http::{Command, Confirmation, Endpoint};
 use crate::model::{
@@ -51,6 +51,9 @@ pub struct TokenPrivate {
     is_own: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     maker: Option<String>,
+    /// Of a session of the console.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    origin: Option<Origin>,
 }
 
 #[derive(Default, Serialize, JsonSchema)]
@@ -72,15 +75,54 @@ impl Token {
             let mut caller =
                 Caller::new(Credential::Token { id: token.address.id, hash }, subject?.to_string(), role);
             (caller.groups, caller.namespace, caller.expires_at) = (groups, namespace, expires_at);
+            caller.origin = token.private.origin.unwrap_or(Origin::Token(expires_at));
             Some(caller)
         }))
     }
 
+    /// Its child tokens go first, so a replica that has confirmed it has confirmed them too.
     pub async fn start_revocation(writer: &mut Writer, before: &Record) -> Result<Started> {
+        for child in writer.tx.children(&before.address).await? {
+            if child.address.collection == Self::ABOUT.collection
+                && typed::<Self>(&child)?.state.ended.is_none()
+            {
+                Box::pin(Self::start_revocation(writer, &child)).await?;
+            }
+        }
         let mut token = typed::<Self>(before)?;
         token.revision += i64::from(token.state.ended.is_none());
         token.state.end(Ending::Revoked);
         writer.withdraw("revoke", before, &untyped::<Self>(&token)?).await
+    }
+
+    /// The control plane takes it at once. One that comes of a token is that token's child, and ends with it.
+    pub async fn open_session(
+        writer: &mut Writer,
+        caller: &Caller,
+        secret: &SecretString,
+        end: Time,
+    ) -> Result<()> {
+        let parent = caller.token_id().map(|id| Address::new(Self::ABOUT.collection, "", id));
+        let spec = TokenSpec {
+            role: caller.role,
+            subject: Some(caller.subject.parse().map_err(Error::internal)?),
+            groups: caller.groups.clone(),
+            namespace: caller.namespace.clone(),
+            expires_at: Some(caller.expires_at.filter(|_| parent.is_some()).map_or(end, |own| own.min(end))),
+        };
+        let address = Address::new(Self::ABOUT.collection, "", &random_id("session"));
+        let private =
+            TokenPrivate { secret: Some(KnownSecret::of(secret)), is_own: true, origin: Some(caller.origin) };
+        let token = Typed::<Self> {
+            phase: Phase::Ready,
+            parent,
+            private,
+            ..blank::<_, _, TokenPrivate>(address, spec)
+        };
+        writer
+            .start("sign_in", (None, &untyped::<Self>(&token)?), &programs::confirm_only(), (), false)
+            .await
+            .map(drop)
     }
 
     pub async fn was_seeded(plane: &Plane) -> Result<bool> {
@@ -178,8 +220,12 @@ impl Kind for Token {
                 spec.groups.clone_from(&creator.groups);
             }
         }
-        // A sign-in runs out within the hour, and an admin's right does not.
-        match creator.expires_at.filter(|_| !(is_admin && creator.is_signed_in())) {
+        let latest = match creator.origin {
+            Origin::Token(end) => end,
+            // A sign-in soon runs out, and an admin's right does not.
+            Origin::SignIn => creator.expires_at.filter(|_| !is_admin),
+        };
+        match latest {
             Some(end) if *spec.expires_at.get_or_insert(end) > end => {
                 forbidden(format!("a token cannot outlast the one that makes it, which expires at {end}"))
             }

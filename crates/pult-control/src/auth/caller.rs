@@ -38,10 +38,20 @@ pub enum Credential {
     Local,
 }
 
+/// What a credential rests on, and so what bounds the tokens that it makes. A session has its sign-in's.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Origin {
+    /// With the token's expiry.
+    Token(Option<Time>),
+    SignIn,
+}
+
 #[derive(Clone, Debug)]
 pub struct Caller {
     pub credential: Credential,
     pub expires_at: Option<Time>,
+    pub origin: Origin,
     pub subject: String,
     pub groups: Vec<String>,
     pub role: Role,
@@ -94,6 +104,7 @@ impl Caller {
         Self {
             credential,
             expires_at: None,
+            origin: Origin::SignIn,
             subject,
             groups: Vec::new(),
             role,
@@ -136,10 +147,6 @@ impl Caller {
             Credential::Token { id, .. } => Some(id),
             Credential::SignIn | Credential::Local => None,
         }
-    }
-
-    pub const fn is_signed_in(&self) -> bool {
-        matches!(self.credential, Credential::SignIn)
     }
 
     /// Whose idempotency keys they are. A token's id can be used again, and a sign-in is renewed.

@@ -8,7 +8,7 @@ mod sign_in;
 mod subject;
 
 pub use audience::Audience;
-pub use caller::{Caller, Credential, Role, SYSTEM, authenticate};
+pub use caller::{Caller, Credential, Origin, Role, SYSTEM, authenticate};
 pub use decide::{Place, Right};
 pub use relationship::{Object, Relation, Relationship, RelationshipSpec};
 pub use sign_in::{Identity, signed_in};

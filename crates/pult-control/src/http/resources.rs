@@ -62,13 +62,22 @@ pub fn endpoints(kind: &'static dyn AnyKind) -> Vec<Endpoint> {
 }
 
 pub fn kinds_endpoint() -> Endpoint {
-    let describe = |_| {
+    let describe = |request: Request| {
+        let may = |right, about: &About| {
+            let place =
+                if about.is_namespaced() { Place::Namespace(&request.namespace) } else { Place::Anywhere };
+            request.caller.has(right, place)
+        };
         let info = |about: &About| KindInfo {
             kind: about.kind.into(),
             collection: about.collection.into(),
             namespaced: about.is_namespaced(),
             singleton: about.is_singleton(),
             deletable: about.deletable,
+            changeable: about.changeable,
+            readable: may(about.rights.see, about),
+            creatable: matches!(about.creation, Creation::Plain | Creation::WithSecret(_))
+                && may(about.rights.create, about),
             columns: about
                 .columns
                 .iter()
@@ -80,6 +89,7 @@ pub fn kinds_endpoint() -> Endpoint {
     };
     Endpoint::query("GET /kinds", Right::SignedIn, describe)
         .summary("List the kinds of resources")
+        .in_namespace()
         .answers::<Page<KindInfo>>(200)
 }
 

@@ -4,9 +4,11 @@ mod issuance;
 mod me;
 mod offboarding;
 mod own_keys;
+mod session;
 
 pub use issuance::IssuancePolicy;
 pub use offboarding::Offboarding;
+pub use session::PendingSignIn;
 
 use crate::http::Endpoint;
 

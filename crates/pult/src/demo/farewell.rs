@@ -49,6 +49,11 @@ pub fn print(server: &Server, leftovers: &Leftovers, stopping: Option<SocketAddr
     suggest("Look around:", &[pult(&["get", "models"])?, pult(&["get", "keys"])?, pult(&["get", "usage"])?])?;
     suggest("Revoke that key:", &[pult(&["key", "revoke", &key.id])?])?;
 
+    if stopping.is_none() {
+        let invitation = style("Open the console. This link signs you in, once:").bold();
+        ui::print(format!("\n{invitation}\n{}", server.console_link()))?;
+    }
+
     ui::print(format!("\nThe API is described at {url}/control-plane/docs"))?;
     if url.starts_with("https:") {
         ui::print("If a private authority signed the certificate, name it in PULT_CA and CURL_CA_BUNDLE.")?;

@@ -38,6 +38,9 @@ pub struct ServeArgs {
     /// How long a key command waits for the replicas before it answers 504
     #[arg(long, env = "PULT_VERIFICATION_TIMEOUT", value_name = "D", default_value = "5s", value_parser = timeout)]
     pub verification_timeout: Duration,
+    /// How long a sign-in to the console lasts
+    #[arg(long, env = "PULT_SESSION_LIFETIME", value_name = "D", default_value = "8h", value_parser = timeout)]
+    pub session_lifetime: Duration,
     /// Threads that serve requests [default: one for each core]
     #[arg(long, env = "PULT_THREADS", value_name = "N", value_parser = between(1, 1024))]
     pub threads: Option<usize>,

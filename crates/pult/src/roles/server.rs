@@ -9,12 +9,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context as _;
-use axum::response::Redirect;
-use axum::routing::get;
 use pult_api::secret::{Sha256, TOKEN_PREFIX, random_secret};
 use pult_api::snapshot::ReplicaRole;
 use pult_client::{Client, Connection};
 use pult_control::{ControlPlane, Limits, OidcSettings, Settings};
+use pult_console::Console;
 use pult_gateway::{Gateway, GatewaySettings};
 use pult_net::Listener;
 use pult_replica::{Replica, ReplicaSettings};
@@ -38,6 +37,7 @@ pub struct Server {
     admin_token: SecretString,
     folder: DataFolder,
     control: ControlPlane,
+    console: Console,
     telemetry: Telemetry,
     stop: CancellationToken,
     public_port: Part,
@@ -105,8 +105,10 @@ impl Server {
             open_replica(ReplicaRole::Registry, "registry")?,
         ];
         let router = pult_registry::router(Arc::clone(&replicas[1]), args.listening.registry_settings())?
-            .merge(control.router())
-            .route("/", get(async || Redirect::temporary("/control-plane/docs")));
+            .merge(control.router());
+        let url = args.listening.public_url.clone().unwrap_or_else(|| public.url());
+        let console = Console::new(router.clone(), control.clone(), &url);
+        let router = router.merge(console.router());
         let vitals = Vitals {
             replicas: replicas.to_vec(),
             control: Some(control.clone()),
@@ -125,7 +127,6 @@ impl Server {
         );
         let client =
             Client::new(Connection { url: local.url(), token: replica_token, ca: None, insecure: false })?;
-        let url = args.listening.public_url.clone().unwrap_or_else(|| public.url());
         data_folder::write_private(&folder.path.join(URL_FILE), &public.url())?;
 
         let [public_port, work, following, local_port] = std::array::from_fn(|_| Part::default());
@@ -152,6 +153,7 @@ impl Server {
             admin_token,
             folder,
             control,
+            console,
             telemetry,
             stop,
             public_port,
@@ -171,6 +173,11 @@ impl Server {
 
     pub fn admin_token(&self) -> &SecretString {
         &self.admin_token
+    }
+
+    /// Signs its first visitor in to the console, as the first admin.
+    pub fn console_link(&self) -> String {
+        self.console.link_for(self.admin_token.clone())
     }
 
     pub fn data(&self) -> &Path {
@@ -229,6 +236,7 @@ async fn open_control_plane(
         audit_retention: args.audit_retention.0,
         oidc,
         retention: args.retention.settings(),
+        session_lifetime: args.session_lifetime,
         limits: Limits {
             body_bytes: args.max_body,
             flow_bytes: args.max_flow,

@@ -1,0 +1,7 @@
+//! Keys, the first run and the playground.
+
+use crate::Routes;
+
+pub fn routes() -> Routes {
+    Routes::new()
+}
