@@ -1,6 +1,7 @@
 """Real Chromium on the console. Each visitor checks every page that it is on."""
 
 import contextlib
+import functools
 import json
 import os
 import subprocess
@@ -14,7 +15,12 @@ from services import ROOT, Server
 
 # It runs if it is taken for markup anywhere, and has no space, so that most fields accept it.
 MARKUP = "\"'><img/src=x/onerror=console.error(1)></textarea><b/id=injected>"
-OFFLINE = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
+OFFLINE = [
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-sync",
+    "--disable-quic",
+]
 expect.set_options(timeout=30_000)
 
 
@@ -27,11 +33,17 @@ def chromium() -> Iterator[Browser]:
         browser.close()
 
 
+@functools.cache
+def axe() -> str:
+    packages = subprocess.check_output([ROOT / "tools/node-env"], text=True).strip()
+    return Path(packages, "node_modules/axe-core/axe.min.js").read_text()
+
+
 class Visitor:
     """One person's browser."""
 
-    def __init__(self, page: Page, server: Server, axe: str) -> None:
-        self.page, self.server, self.axe = page, server, axe
+    def __init__(self, page: Page, server: Server) -> None:
+        self.page, self.server = page, server
         self.faults: list[str] = []
         self.hosts = [server.url]
         # Chromium logs an error for each answer of 400 or more, even where the page shows it well.
@@ -75,13 +87,15 @@ class Visitor:
         """
         self.page.wait_for_load_state()
         assert self.page.locator("#injected, img[onerror]").count() == 0, self.page.url
-        self.page.evaluate(self.axe)
+        self.page.evaluate(axe())
         views: list[tuple[Literal["light", "dark"], int]] = [("dark", 1360), ("light", 390), ("light", 1360)]
         for theme, width in views:
             self.page.emulate_media(color_scheme=theme)
             self.page.set_viewport_size({"width": width, "height": 860})
             if name and (folder := os.environ.get("E2E_SCREENSHOTS")):
-                self.page.screenshot(path=Path(folder) / f"{name}-{theme}-{width}.png", full_page=True, caret="initial")
+                self.page.screenshot(
+                    path=Path(folder) / f"{name}-{theme}-{width}.png", full_page=True, caret="initial"
+                )
             overflow = self.page.evaluate("document.documentElement.scrollWidth - innerWidth")
             assert overflow <= 0, f"{self.page.url} is {overflow} px too wide at {width}"
             if (theme, width) != ("light", 1360):
@@ -98,9 +112,9 @@ class Visitor:
 
 
 @contextlib.contextmanager
-def visiting(browser: Browser, server: Server, axe: str) -> Iterator[Visitor]:
+def visiting(browser: Browser, server: Server) -> Iterator[Visitor]:
     with browser.new_context(viewport={"width": 1360, "height": 860}, reduced_motion="reduce") as context:
         context.set_default_timeout(30_000)
-        visitor = Visitor(context.new_page(), server, axe)
+        visitor = Visitor(context.new_page(), server)
         yield visitor
     assert visitor.faults == []

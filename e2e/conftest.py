@@ -9,8 +9,9 @@ import openai
 import pytest
 import trustme
 
+import browser
 import mocks
-from services import PULT, ROOT, Server, Upstream, free_port, running
+from services import PULT, ROOT, Server, Upstream, free_port, running, serving
 
 PLATFORM = """
 - {{kind: Tier, id: standard, requestsPerMinute: 600, tokensPerMinute: 200000}}
@@ -42,10 +43,8 @@ def upstream(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def server(upstream, tmp_path_factory):
-    folder, address = tmp_path_factory.mktemp("server"), f"127.0.0.1:{free_port()}"
-    command = [PULT, "serve", "--data", folder / "data", "--listen", address]
-    with running(command, folder, lambda: httpx.get(f"http://{address}/readyz")) as process:
-        server = Server(f"http://{address}", folder / "data", process.pid)
+    folder = tmp_path_factory.mktemp("server")
+    with serving(folder) as server:
         server.run("apply", "-f", "-", stdin=PLATFORM.format(url=upstream.url), LLAMA_KEY=upstream.key)
         yield server
     log = (folder / "output.log").read_text()
@@ -114,3 +113,23 @@ def gateway(request, server, tmp_path_factory):
     else:
         with replica(server, tmp_path_factory.mktemp("gateway"), request.param.endswith("tls")) as gateway:
             yield gateway
+
+
+@pytest.fixture(scope="session")
+def chromium():
+    with browser.chromium() as started:
+        yield started
+
+
+@pytest.fixture
+def visit(chromium):
+    """Gives a new browser on a server's console."""
+    with contextlib.ExitStack() as visitors:
+        yield lambda server: visitors.enter_context(browser.visiting(chromium, server))
+
+
+@pytest.fixture
+def fresh(tmp_path):
+    """A server on which nothing has been set up."""
+    with serving(tmp_path) as server:
+        yield server

@@ -62,8 +62,8 @@ class Provider:
 
 @contextlib.contextmanager
 def providing(redirect_uri: str = "http://127.0.0.1/callback", **state: Any) -> Iterator[Provider]:
-    packages = subprocess.check_output([ROOT / "tools/oidc-env"], text=True).strip()
-    command = ["node", str(ROOT / "e2e/oidc/provider.mjs"), packages]
+    packages = subprocess.check_output([ROOT / "tools/node-env"], text=True).strip()
+    command = ["node", str(ROOT / "e2e/provider.mjs"), packages]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as process:
         try:
             provider = Provider(process, State(f"http://127.0.0.1:{free_port()}", redirect_uri, **state))

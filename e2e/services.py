@@ -132,3 +132,11 @@ class Server:
                 if int(stat.read_text().rpartition(")")[2].split()[1]) == self.pid:
                     found.add(int(stat.parent.name))
         return found
+
+
+@contextlib.contextmanager
+def serving(folder: Path, *args: str, port: int | None = None, **variables: str) -> Iterator[Server]:
+    address = f"127.0.0.1:{port or free_port()}"
+    command = [PULT, "serve", "--data", folder / "data", "--listen", address, *args]
+    with running(command, folder, lambda: httpx.get(f"http://{address}/readyz"), **variables) as process:
+        yield Server(f"http://{address}", folder / "data", process.pid)

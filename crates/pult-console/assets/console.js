@@ -3,7 +3,9 @@ import { follow } from "./live.js";
 
 function switchTheme() {
   const root = document.documentElement;
-  const isDark = root.dataset.theme ? root.dataset.theme === "dark" : matchMedia("(prefers-color-scheme: dark)").matches;
+  const isDark = root.dataset.theme
+    ? root.dataset.theme === "dark"
+    : matchMedia("(prefers-color-scheme: dark)").matches;
   root.dataset.theme = isDark ? "light" : "dark";
   document.cookie = `pult_theme=${root.dataset.theme}; path=/; max-age=31536000; samesite=lax`;
 }
@@ -38,7 +40,9 @@ document.addEventListener("submit", (event) => {
   if (form.ariaBusy === "true") event.preventDefault();
   form.ariaBusy = "true";
 });
-addEventListener("pageshow", () => document.querySelectorAll("form").forEach((form) => (form.ariaBusy = null)));
+addEventListener("pageshow", () => {
+  for (const form of document.forms) form.ariaBusy = null;
+});
 
 const refused = document.querySelector("[aria-invalid=true]");
 if (refused instanceof HTMLElement) refused.focus();

@@ -17,19 +17,27 @@ function renew(region, fresh) {
   const pace = fresh.getAttribute("data-live");
   const selection = getSelection();
   const isInUse =
-    region.querySelector(":is(input, select, textarea):focus, input[type=checkbox]:checked, [aria-busy=true]") ||
+    region.querySelector(
+      ":is(input, select, textarea):focus, input[type=checkbox]:checked, [aria-busy=true]",
+    ) ||
     (selection && !selection.isCollapsed && selection.containsNode(region, true));
   if (isInUse) return;
   if (pace) region.setAttribute("data-live", pace);
   else region.removeAttribute("data-live");
   if (signature(region) === signature(fresh)) return;
 
-  const focused = [...region.querySelectorAll(FOCUSABLE)].findIndex((element) => element === document.activeElement);
+  const focused = [...region.querySelectorAll(FOCUSABLE)].findIndex(
+    (element) => element === document.activeElement,
+  );
   const opened = [...region.querySelectorAll("details")].map((details) => details.open);
   const scrolled = [...region.querySelectorAll("[tabindex]")].map((element) => element.scrollLeft);
   region.replaceChildren(...fresh.childNodes);
-  region.querySelectorAll("details").forEach((details, index) => (details.open = opened[index] ?? details.open));
-  region.querySelectorAll("[tabindex]").forEach((element, index) => (element.scrollLeft = scrolled[index] ?? 0));
+  region.querySelectorAll("details").forEach((details, index) => {
+    details.open = opened[index] ?? details.open;
+  });
+  region.querySelectorAll("[tabindex]").forEach((element, index) => {
+    element.scrollLeft = scrolled[index] ?? 0;
+  });
   const again = region.querySelectorAll(FOCUSABLE)[focused];
   if (again instanceof HTMLElement) again.focus({ preventScroll: true });
 }
@@ -50,7 +58,9 @@ async function refresh() {
 export async function follow() {
   const offline = document.getElementById("offline");
   for (;;) {
-    const paces = [...document.querySelectorAll("[data-live]")].map((region) => Number(region.getAttribute("data-live")));
+    const paces = [...document.querySelectorAll("[data-live]")].map((region) =>
+      Number(region.getAttribute("data-live")),
+    );
     if (!offline || paces.length === 0) return;
     await new Promise((resolve) => setTimeout(resolve, Math.min(...paces)));
     if (document.hidden) continue;

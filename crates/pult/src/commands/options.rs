@@ -49,7 +49,7 @@ pub(super) enum Output {
     Table,
     Json,
     Yaml,
-    /// For `pult usage` only
+    /// For `pult usage`, `activity` and `audit`
     Csv,
 }
 
@@ -76,7 +76,7 @@ impl Options {
     pub fn format(&self) -> anyhow::Result<Option<Format>> {
         anyhow::ensure!(
             !matches!(self.output, Output::Csv),
-            "only `pult usage` prints CSV; use -o json or -o yaml"
+            "only `pult usage`, `activity` and `audit` print CSV; use -o json or -o yaml"
         );
         Ok(self.output.format())
     }

@@ -1,0 +1,106 @@
+//! Tokens that pult makes without `POST /tokens`, and the bound on people's own.
+
+use pult_api::resource::{Phase, VerifiedState};
+use pult_api::secret::random_id;
+use pult_api::time::Time;
+use pult_store::Address;
+use secrecy::SecretString;
+
+use super::{Token, TokenPrivate, TokenSpec};
+use crate::access::key::KnownSecret;
+use crate::auth::{Audience, Caller, Role, Subject, SubjectType};
+use crate::error::{Error, Result};
+use crate::model::{Kind as _, Started, Typed, Writer, blank, programs, typed, untyped};
+use crate::plane::Plane;
+
+const MOST_OWN: usize = 100;
+const FIRST_ADMIN: &str = "admin";
+/// Outlives the first token, so that a restart does not bring a deleted one back from its file.
+const SEEDED: &str = "admin_seeded";
+
+impl Token {
+    /// The control plane takes it at once. One that comes of a token is that token's child, and ends with it.
+    pub async fn open_session(
+        writer: &mut Writer,
+        caller: &Caller,
+        secret: &SecretString,
+        end: Time,
+    ) -> Result<()> {
+        let parent = caller.token_id().map(|id| Address::new(Self::ABOUT.collection, "", id));
+        let spec = TokenSpec {
+            role: caller.role,
+            subject: Some(caller.subject.parse().map_err(Error::internal)?),
+            groups: caller.groups.clone(),
+            namespace: caller.namespace.clone(),
+            expires_at: Some(end),
+        };
+        let address = Address::new(Self::ABOUT.collection, "", &random_id("session"));
+        let private = TokenPrivate {
+            secret: Some(KnownSecret::of(secret)),
+            is_own: true,
+            maker: None,
+            origin: Some(caller.origin),
+        };
+        let token = Typed::<Self> {
+            phase: Phase::Ready,
+            parent,
+            private,
+            ..blank::<_, _, TokenPrivate>(address, spec)
+        };
+        writer
+            .start("sign_in", (None, &untyped::<Self>(&token)?), &programs::confirm_only(), (), false)
+            .await
+            .map(drop)
+    }
+
+    pub async fn was_seeded(plane: &Plane) -> Result<bool> {
+        Ok(plane.store.read().await?.setting(SEEDED).await?.is_some())
+    }
+
+    pub async fn seed_admin(plane: &std::sync::Arc<Plane>, secret: &SecretString) -> Result<()> {
+        let mut writer = Writer::for_system(plane).await?;
+        Self::add_admin(&mut writer, secret).await?;
+        Ok(writer.tx.commit().await?)
+    }
+
+    pub async fn add_admin(writer: &mut Writer, secret: &SecretString) -> Result<Started> {
+        let mut address = Address::new(Self::ABOUT.collection, "", FIRST_ADMIN);
+        if writer.tx.get(&address).await?.is_some() {
+            address.id = random_id(FIRST_ADMIN);
+        }
+        let subject = Some(Subject { category: SubjectType::Service, id: FIRST_ADMIN.into() });
+        let mut token: Typed<Self> = blank(
+            address,
+            TokenSpec { role: Role::Admin, subject, groups: Vec::new(), namespace: None, expires_at: None },
+        );
+        token.phase = Phase::Ready;
+        Self::accept_secret(&mut token, secret);
+        writer.tx.put_setting(SEEDED, b"").await?;
+        writer.start("create", (None, &untyped::<Self>(&token)?), &programs::confirm_only(), (), false).await
+    }
+}
+
+/// Bounds what a user can add to the snapshot and to the list of tokens.
+pub async fn make_room(writer: &mut Writer, new: &Typed<Token>) -> Result<()> {
+    let subject = new.spec.subject.as_ref().map(ToString::to_string).unwrap_or_default();
+    let mut working = 0;
+    for record in
+        writer.tx.list(&Audience::Of(subject).filter(Token::ABOUT.collection), None, usize::MAX).await?
+    {
+        let token = typed::<Token>(&record)?;
+        if token.private.is_own
+            && token.verified_state == Some(VerifiedState::Disabled)
+            && writer.tx.children(&token.address).await?.is_empty()
+        {
+            writer.tx.remove(&token.address).await?;
+        }
+        working += usize::from(token.private.is_own && Token::is_user(&token));
+    }
+    if working > MOST_OWN {
+        return Err(Error::conflict(
+            "token_limit_reached",
+            format!("you have {MOST_OWN} working tokens of your own; revoke one first"),
+        ));
+    }
+    Ok(())
+}
