@@ -117,4 +117,4 @@ def visiting(browser: Browser, server: Server) -> Iterator[Visitor]:
         context.set_default_timeout(30_000)
         visitor = Visitor(context.new_page(), server)
         yield visitor
-    assert visitor.faults == []
+    assert not visitor.faults, visitor.faults

@@ -11,7 +11,7 @@ import trustme
 
 import browser
 import mocks
-from services import PULT, ROOT, Server, Upstream, free_port, running, serving
+from services import PULT, ROOT, Upstream, free_port, running, serving
 
 PLATFORM = """
 - {{kind: Tier, id: standard, requestsPerMinute: 600, tokensPerMinute: 200000}}

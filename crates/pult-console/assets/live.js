@@ -26,9 +26,7 @@ function renew(region, fresh) {
   else region.removeAttribute("data-live");
   if (signature(region) === signature(fresh)) return;
 
-  const focused = [...region.querySelectorAll(FOCUSABLE)].findIndex(
-    (element) => element === document.activeElement,
-  );
+  const focused = [...region.querySelectorAll(FOCUSABLE)].indexOf(document.activeElement ?? region);
   const opened = [...region.querySelectorAll("details")].map((details) => details.open);
   const scrolled = [...region.querySelectorAll("[tabindex]")].map((element) => element.scrollLeft);
   region.replaceChildren(...fresh.childNodes);

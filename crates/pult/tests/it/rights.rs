@@ -81,10 +81,10 @@ const RIGHTS: &[(&str, &[&str])] = &[
         "locals",
         &[
             "GET /keys", "GET /agents", "GET /agent-versions", "GET /relationships", "POST /relationships", "GET /operations",
-            "GET /me", "GET /me/models", "GET /me/usage", "GET /me/keys", "POST /me/keys", "GET /auth/can",
+            "GET /kinds", "GET /me", "GET /me/models", "GET /me/usage", "GET /me/keys", "POST /me/keys", "GET /auth/can",
         ],
     ),
-    ("locals other_admin", &["GET /kinds", "GET /tokens", "POST /tokens"]),
+    ("locals other_admin", &["GET /tokens", "POST /tokens"]),
 ];
 
 struct Stage {
