@@ -1,7 +1,5 @@
 //! CSV that is safe to open in a spreadsheet.
 
-use std::borrow::Cow;
-
 pub const CONTENT_TYPE: &str = "text/csv; charset=utf-8";
 
 /// One line, with its line feed. A cell that a spreadsheet would run as a formula gets a leading `'`.
@@ -16,10 +14,19 @@ pub fn row(cells: impl IntoIterator<Item = impl AsRef<str>>) -> Vec<u8> {
 }
 
 /// Spreadsheets skip what is blank before a formula, and some take the full-width signs for one too.
-fn as_text(cell: &str) -> Cow<'_, str> {
-    let blank = |c: char| c.is_whitespace() || c.is_control() || matches!(c, '\u{200b}' | '\u{feff}');
-    let is_formula = cell.trim_start_matches(blank).starts_with(['=', '+', '-', '@', '＝', '＋', '－', '＠']);
-    if is_formula || cell.starts_with(['\t', '\r', '\n']) { format!("'{cell}").into() } else { cell.into() }
+/// In many locales they also start a new cell at a semicolon or a tab.
+fn as_text(cell: &str) -> String {
+    let blank = |c: char| c.is_whitespace() || c.is_control() || matches!(c, '"' | '\u{200b}' | '\u{feff}');
+    let mut text = String::from(if cell.starts_with(['\t', '\r', '\n']) { "'" } else { "" });
+    for part in cell.split_inclusive([';', '\t']) {
+        let is_formula =
+            part.trim_start_matches(blank).starts_with(['=', '+', '-', '@', '＝', '＋', '－', '＠']);
+        if is_formula && text != "'" {
+            text.push('\'');
+        }
+        text += part;
+    }
+    text
 }
 
 #[cfg(test)]
@@ -31,6 +38,7 @@ mod tests {
         for cell in ["=1+1", "+1", "-1-1", "@SUM(A1)", "  =1", "\t1", "\u{a0}\u{feff}=1", "＝1"] {
             assert_eq!(row([cell, "x"]), format!("'{cell},x\n").as_bytes());
         }
+        assert_eq!(row(["x;=1+1;y"]), b"x;'=1+1;y\n");
         assert_eq!(row(["\r\n=1"]), b"\"'\r\n=1\"\n");
     }
 

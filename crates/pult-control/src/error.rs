@@ -68,6 +68,9 @@ impl Error {
 
 impl From<pult_store::Error> for Error {
     fn from(error: pult_store::Error) -> Self {
+        if matches!(error, pult_store::Error::TooManyGroups(_)) {
+            return Self::invalid("groupBy", error.to_string());
+        }
         tracing::error!("{error}");
         Self::new(
             503,

@@ -11,10 +11,12 @@ use tokio::sync::broadcast;
 use crate::{Result, Subscription, Wake, migrate};
 
 const READERS: u32 = 4;
+const REPORTERS: u32 = 2;
 
 #[derive(Clone)]
 pub struct Store {
     readers: AnyPool,
+    reporters: AnyPool,
     /// One connection, so that writers queue here in order and not in SQLite's busy loop.
     writer: AnyPool,
     wakes: broadcast::Sender<Wake>,
@@ -54,6 +56,7 @@ impl Store {
         Ok(Self {
             writer: pool(1).connect(&url).await?,
             readers: pool(READERS).connect_lazy(&url)?,
+            reporters: pool(REPORTERS).connect_lazy(&url)?,
             wakes: broadcast::Sender::new(1024),
         })
     }
@@ -91,6 +94,11 @@ impl Store {
         Ok(Reader(self.readers.begin().await?))
     }
 
+    /// For reading that may take long. It waits for others of its kind, and never holds up a sign-in or a replica.
+    pub async fn read_at_length(&self) -> Result<Reader> {
+        Ok(Reader(self.reporters.begin().await?))
+    }
+
     pub async fn write(&self) -> Result<Transaction> {
         let reader = Reader(self.writer.begin_with("BEGIN IMMEDIATE").await?);
         Ok(Transaction { reader, pending: Vec::new(), wakes: self.wakes.clone() })
@@ -102,6 +110,7 @@ impl Store {
 
     pub async fn close(&self) {
         self.readers.close().await;
+        self.reporters.close().await;
         self.writer.close().await;
     }
 }

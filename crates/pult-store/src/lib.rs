@@ -41,6 +41,8 @@ pub enum Error {
         "the data was written by a newer pult (schema {found}, this one knows {known}); run that version"
     )]
     TooNew { found: i64, known: i64 },
+    #[error("makes more than {0} groups; name fewer, add a filter, or shorten the range")]
+    TooManyGroups(usize),
     #[error("migration {number} failed, and the database is unchanged: {cause}")]
     Migration { number: i64, cause: sqlx::Error },
 }

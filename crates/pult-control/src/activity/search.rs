@@ -51,7 +51,7 @@ struct Scan<'a> {
 
 impl Search {
     pub async fn page(&self, plane: &Plane, limit: usize) -> Result<Found> {
-        let (reader, owners) = (plane.store.read().await?, Owners::default());
+        let (reader, owners) = (plane.store.read_at_length().await?, Owners::default());
         let mut scan =
             Scan { search: self, reader, owners, room: limit + 1, newest: BTreeMap::new(), effort: 0 };
         let mut next = scan.run().await?;

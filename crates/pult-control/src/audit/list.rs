@@ -20,6 +20,7 @@ use crate::auth::Right;
 use crate::error::{Error, Result};
 use crate::http::{Paging, Request};
 use crate::plane::Plane;
+use crate::usage::parameters;
 
 type Position = (Time, i64);
 
@@ -54,7 +55,8 @@ pub async fn answer(request: Request) -> Result<Response> {
         }
         Some(_) => return Err(Error::invalid("format", "must be json or csv")),
     }
-    let rows = request.plane.store.read().await?.audit(&filter, paging.after, paging.to_fetch()).await?;
+    let rows =
+        request.plane.store.read_at_length().await?.audit(&filter, paging.after, paging.to_fetch()).await?;
     Ok(Json(paging.page(&rows, position, present)?).into_response())
 }
 
@@ -72,8 +74,8 @@ fn filter(request: &Request) -> Result<AuditFilter> {
         outcome: request.parameter_with("outcome", |text| {
             Outcome::deserialize(Value::from(text)).map_err(|_| "must be accepted or refused")
         })?,
-        from: request.parameter_with("from", moment)?,
-        to: request.parameter_with("to", moment)?,
+        from: parameters::time(request, "from")?,
+        to: parameters::time(request, "to")?,
     };
     if filter.from.zip(filter.to).is_some_and(|(from, to)| from > to) {
         return Err(Error::invalid("from", "must not be later than to"));
@@ -82,17 +84,12 @@ fn filter(request: &Request) -> Result<AuditFilter> {
 }
 
 /// In a query, the plus sign of an offset that was not escaped arrives as a space.
-fn moment(text: &str) -> Result<Time, &'static str> {
-    let time = text.replace(' ', "+").parse().or_else(|_| format!("{text}T00:00:00Z").parse());
-    time.map_err(|_| "expected a date or an RFC 3339 time, such as 2030-01-31T09:00:00Z")
-}
-
 /// A slow reader holds no connection. An error breaks the transfer off, so no file looks whole that is not.
 fn export(plane: Arc<Plane>, filter: AuditFilter, after: Option<Position>, most: usize) -> Response {
     let pages = stream::try_unfold((after, most), move |(after, left)| {
         let (plane, filter) = (Arc::clone(&plane), filter.clone());
         async move {
-            let rows = plane.store.read().await?.audit(&filter, after, left.min(BATCH)).await?;
+            let rows = plane.store.read_at_length().await?.audit(&filter, after, left.min(BATCH)).await?;
             let Some(last) = rows.last() else { return Ok(None) };
             let lines = rows.iter().map(line).collect::<Result<Vec<_>>>()?.concat();
             Ok::<_, Error>(Some((lines, (Some(position(last)), left - rows.len()))))

@@ -41,7 +41,7 @@ pub async fn page(
 ) -> Result<Verification> {
     let mut report = Verification::default();
     for _ in 0..batches {
-        let mut reader = store.read().await?;
+        let mut reader = store.read_at_length().await?;
         let head = Head::read(&mut reader, vault).await?;
         let base = head.as_ref().map(|head| head.base.clone()).unwrap_or_default();
         if position.is_none() {

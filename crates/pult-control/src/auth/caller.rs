@@ -2,6 +2,7 @@
 
 use pult_api::resource::DEFAULT_NAMESPACE;
 use pult_api::secret::{KEY_PREFIX, Sha256};
+use pult_api::sign_in::is_jwt;
 use pult_api::time::Time;
 use pult_store::Reader;
 use schemars::JsonSchema;
@@ -69,12 +70,15 @@ pub async fn authenticate(plane: &Plane, secret: &str) -> Result<Caller> {
     if secret.starts_with(KEY_PREFIX) {
         return Err(refusal("this is a key for models and agents; the management API takes a token (cpt_…)"));
     }
-    // A JWT has three parts, and a token has no dot.
-    if secret.contains('.') {
-        let caller = Caller::from(signed_in(plane, secret).await?);
-        return caller.as_of(&mut plane.store.read().await?).await;
+    // The first admin's token may be any text, so a token is looked for first.
+    let found = by_token(&mut plane.store.read().await?, hash).await;
+    match found {
+        Err(refusal) if refusal.0.status == 401 && is_jwt(secret) => {
+            let caller = Caller::from(signed_in(plane, secret).await?);
+            caller.as_of(&mut plane.store.read().await?).await
+        }
+        found => found,
     }
-    by_token(&mut plane.store.read().await?, hash).await
 }
 
 async fn by_token(reader: &mut Reader, hash: Sha256) -> Result<Caller> {

@@ -93,7 +93,16 @@ impl Oidc {
 
     /// Checks a JWT that was sent as a bearer token.
     pub async fn check_bearer(&self, jwt: &str) -> Result<Person, SignInError> {
-        claims::person(&self.verify(jwt, &self.settings.public.audience).await?, &self.settings)
+        let OidcSettings { public, client_id, .. } = &self.settings;
+        let claims = self.verify(jwt, &public.audience).await?;
+        // An access token for pult may be another client's. An ID token is for its own client alone.
+        let is_id_token = ["nonce", "at_hash"].iter().any(|name| claims.get(name).is_some());
+        if is_id_token
+            && claims.get("azp").is_some_and(|party| party != client_id && *party != public.client_id)
+        {
+            return Err(refused("was issued to another client"));
+        }
+        claims::person(&claims, &self.settings)
     }
 
     /// Checks the ID token of a sign-in that this server began with `nonce`.

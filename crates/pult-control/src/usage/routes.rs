@@ -100,7 +100,7 @@ fn query_of(request: &Request) -> Result<UsageQuery> {
 async fn report(request: &Request, query: &UsageQuery) -> Result<Response> {
     let wants_csv = parameters::wants_csv(request)?;
     fold(&request.plane).await?;
-    let report = request.plane.store.read().await?.usage(query).await?;
+    let report = request.plane.store.read_at_length().await?.usage(query).await?;
     if wants_csv {
         return Ok(parameters::csv_answer("usage", report.to_csv(&query.groups).into()));
     }

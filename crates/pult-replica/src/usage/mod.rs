@@ -7,6 +7,7 @@ mod queue;
 use std::sync::Arc;
 use std::time::Duration;
 
+use pult_api::usage::UsageBatch;
 use pult_client::{Client, Error};
 use tokio::sync::Notify;
 use tokio::time::{sleep, timeout};
@@ -82,9 +83,19 @@ impl Replica {
                     Ok(()) => {}
                     // Sending it again cannot help, and would hold up all that follows.
                     Err(Error::Problem(problem)) if matches!(problem.status, 400 | 413) => {
-                        let batch = serde_json::from_slice(batch).unwrap_or_default();
-                        self.blocking(move |replica| replica.queue.lock().lose(&batch, &problem.detail))
-                            .await;
+                        let mut lost: UsageBatch = serde_json::from_slice(batch).unwrap_or_default();
+                        // Budgets rest on the sums, which are small, and are tried again alone.
+                        let sums = (!lost.activity.is_empty()).then(|| UsageBatch {
+                            queue: lost.queue.clone(),
+                            number: lost.number,
+                            rows: std::mem::take(&mut lost.rows),
+                            activity: Vec::new(),
+                        });
+                        self.blocking(move |replica| replica.queue.lock().lose(&lost, &problem.detail)).await;
+                        if let Some(sums) = sums {
+                            parcel.batches[0] = serde_json::to_vec(&sums)?;
+                            continue;
+                        }
                     }
                     Err(error) => return Err(error.into()),
                 }

@@ -138,7 +138,7 @@ impl Queue {
     pub fn lose(&mut self, batch: &UsageBatch, reason: &str) {
         self.lose_activity(single_requests(batch), reason);
         self.lost_counter.increment(batch.rows.iter().map(|row| row.counts.requests).sum());
-        if !std::mem::replace(&mut self.losing, true) {
+        if !batch.rows.is_empty() && !std::mem::replace(&mut self.losing, true) {
             tracing::error!("usage is being dropped: {reason}; pult_usage_dropped_requests_total counts it");
         }
     }

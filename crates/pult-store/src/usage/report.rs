@@ -12,8 +12,10 @@ use sqlx::any::AnyRow;
 use sqlx::{AssertSqlSafe, Row as _};
 
 use super::{MILLION, SUMS, Span};
-use crate::{Reader, Result};
+use crate::{Error, Reader, Result};
 
+/// Of one part of a report's range, as the database returns them.
+const MOST_ROWS: usize = 100_000;
 /// The terms of the key of a row `u`.
 const KEY_TERMS: &str = "FROM terms WHERE path = 'keys/' || u.namespace || '/' || u.key_id";
 
@@ -59,6 +61,14 @@ impl UsageQuery {
             // The indexes leave out empty names, and serve only a query that does so too.
             rows += &format!(" AND {column} = {} AND {column} <> ''", bind(value));
         }
+        // The id of an owner's key may be somebody else's by now.
+        let key_terms = match self.owner.as_ref().filter(|_| self.needs_labels()) {
+            Some(owner) => format!(
+                "{KEY_TERMS} AND EXISTS (SELECT 1 {KEY_TERMS} AND term = {})",
+                bind(format!("for:of:{owner}"))
+            ),
+            None => KEY_TERMS.into(),
+        };
         let (mut stored, mut groups) = (Vec::new(), Vec::new());
         for group in &self.groups {
             let column = match group {
@@ -72,7 +82,7 @@ impl UsageQuery {
                     // '>' is the character after '='.
                     let (low, high) = (bind(format!("label:{name}=")), bind(format!("label:{name}>")));
                     let value = format!(
-                        "SELECT substr(term, length({low}) + 1) {KEY_TERMS} AND term >= {low} AND term < {high}"
+                        "SELECT substr(term, length({low}) + 1) {key_terms} AND term >= {low} AND term < {high}"
                     );
                     groups.push(format!("COALESCE(({value}), '')"));
                     continue;
@@ -91,7 +101,7 @@ impl UsageQuery {
             rows = format!("(SELECT {stored}, {sums} FROM {rows} GROUP BY {stored}) u WHERE 1 = 1");
             for (name, value) in self.labels.terms() {
                 rows += &format!(
-                    " AND EXISTS (SELECT 1 {KEY_TERMS} AND term = {})",
+                    " AND EXISTS (SELECT 1 {key_terms} AND term = {})",
                     bind(format!("label:{name}={value}"))
                 );
             }
@@ -101,7 +111,15 @@ impl UsageQuery {
             return (format!("SELECT {sums} FROM {rows}"), texts);
         }
         let positions: Vec<_> = (1..=groups.len()).map(|group| (SUMS.len() + group).to_string()).collect();
-        (format!("SELECT {sums}, {} FROM {rows} GROUP BY {}", groups.join(", "), positions.join(", ")), texts)
+        (
+            format!(
+                "SELECT {sums}, {} FROM {rows} GROUP BY {} LIMIT {}",
+                groups.join(", "),
+                positions.join(", "),
+                MOST_ROWS + 1
+            ),
+            texts,
+        )
     }
 }
 
@@ -124,7 +142,11 @@ impl Reader {
         for (span, range) in longest.cover(from..to) {
             let part = sqlx::query(AssertSqlSafe(sql.clone())).bind(span.level(by_key));
             let part = part.bind(range.start.millis()).bind(range.end.millis());
-            for row in texts.iter().fold(part, |part, text| part.bind(text)).fetch_all(self.sql()).await? {
+            let rows = texts.iter().fold(part, |part, text| part.bind(text)).fetch_all(self.sql()).await?;
+            if rows.len() > MOST_ROWS {
+                return Err(Error::TooManyGroups(MOST_ROWS));
+            }
+            for row in rows {
                 let (counts, durations) = sums.entry(names_of(&row, &query.groups)?).or_default();
                 let more = sums_of(&row)?;
                 counts.add(&more.0);

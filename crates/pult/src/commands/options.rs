@@ -95,7 +95,8 @@ impl Options {
         // A script that brings its own server and token does not depend on what its user has saved.
         let logins =
             if self.url.is_some() && self.token.is_some() { Logins::default() } else { Logins::read()? };
-        let signed_in = logins.current.clone().filter(|_| self.data.is_none());
+        // A token without a server is meant for the local one, and must not follow a sign-in elsewhere.
+        let signed_in = logins.current.clone().filter(|_| self.data.is_none() && self.token.is_none());
         let url = self.url.clone().or(signed_in).unwrap_or_else(|| {
             if let Ok(data) = self.data_folder() {
                 await_local_server(&data);
@@ -142,7 +143,7 @@ pub struct Target {
     pub url: String,
     pub ca: Option<PathBuf>,
     pub insecure: bool,
-    has_login: bool,
+    pub has_login: bool,
 }
 
 /// After `pult serve &`, the next command may well come first.

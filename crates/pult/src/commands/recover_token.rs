@@ -33,6 +33,9 @@ pub async fn run(options: &Options, args: Args) -> anyhow::Result<()> {
         Some(format) => ui::print(format.render(&json!({"id": id, "file": file}))?)?,
         None => ui::done(&format!("the new admin token {id} is in {}", file.display())),
     }
+    if options.target().is_ok_and(|target| target.has_login) {
+        ui::warn("a saved sign-in comes before that file; `pult logout` forgets it");
+    }
     if args.revoke.is_empty() {
         ui::hint("earlier tokens still work; see `pult get tokens`, and end one with `pult token revoke ID`");
     }

@@ -132,6 +132,11 @@ impl DataFolder {
 /// Makes a key only where there is no data that needs another.
 pub fn master_key(file: &Path, has_data: bool) -> anyhow::Result<MasterKey> {
     let restore = "put back the key that this data was made with; without it, the data cannot be opened";
+    // The old key may be shut out on this file's word, so a power cut must not take that back. A
+    // read-only mount refuses, and has nothing to lose.
+    for path in fs::canonicalize(file).iter().flat_map(|file| file.ancestors().take(2)) {
+        let _ = File::open(path).and_then(|opened| opened.sync_all());
+    }
     match read_if_present(file)? {
         Some(text) => MasterKey::parse(&text).map_err(|rule| {
             anyhow!(Failure::new(format!("{} holds no master key: {rule}", file.display())).hint(restore))

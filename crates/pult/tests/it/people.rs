@@ -136,3 +136,21 @@ fn offboarding_is_done_only_once_every_replica_refuses_the_keys() {
         ["subject"]
     );
 }
+
+#[test]
+fn ones_own_usage_shows_no_label_of_a_later_key_with_the_same_id() {
+    let server = Server::start();
+    server.set_up_models();
+    let user = server.user("ada", &[]);
+    server.key("k", json!({"owner": ada(), "labels": {"team": "hers"}})).chat("chat").is(200);
+    let teams = || {
+        user.items("me/usage?groupBy=label:team")
+            .iter()
+            .map(|item| item["labels"]["team"].clone())
+            .collect::<Vec<_>>()
+    };
+    crate::harness::wait_until("the call to be counted", || teams() == ["hers"]);
+    server.done(server.delete("keys/k"));
+    server.key("k", json!({"labels": {"team": "theirs"}}));
+    assert_eq!(teams(), [""]);
+}

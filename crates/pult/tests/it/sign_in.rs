@@ -41,6 +41,7 @@ fn a_bad_jwt_is_refused_with_its_reason() {
         (SigningKey::new("other").sign(&good), "does not publish"),
         (changed(json!({"iss": format!("{}/", issuer.url)})), "wrong issuer"),
         (changed(json!({"aud": "another"})), "wrong audience"),
+        (changed(json!({"azp": "wiki", "nonce": "n"})), "another client"),
         (changed(json!({"aud": null})), "`aud`"),
         (changed(json!({"exp": now() - 600})), "has expired"),
         (changed(json!({"exp": null})), "`exp`"),

@@ -46,6 +46,12 @@ pub async fn login(mut options: Options, args: Args) -> anyhow::Result<()> {
             Failure::new(format!("{} has no single sign-on", client.server()))
                 .hint("ask its admin for a token, and pipe that into `pult login --with-token`")
         })?;
+        for other in Logins::read()?.sharing(&oidc, client.server()) {
+            ui::warn(&format!(
+                "{} could use this sign-in at {other}; go on only if you trust it as much",
+                client.server()
+            ));
+        }
         device::sign_in(oidc, ca.as_deref()).await?
     };
     let me: Value =

@@ -23,7 +23,7 @@ const MARGIN: Duration = Duration::from_secs(60);
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Renewal {
-    client: OidcClient,
+    pub client: OidcClient,
     metadata: Metadata,
     refresh_token: String,
     due_at: Time,

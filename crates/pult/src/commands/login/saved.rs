@@ -7,6 +7,7 @@ use std::os::unix::fs::DirBuilderExt as _;
 use std::path::PathBuf;
 
 use anyhow::Context as _;
+use pult_api::sign_in::OidcClient;
 use serde::{Deserialize, Serialize};
 
 use super::renewal::Renewal;
@@ -64,6 +65,18 @@ impl Logins {
 
     pub fn get(&self, url: &str) -> Option<&Login> {
         self.servers.get(&name(url))
+    }
+
+    /// The other servers that take the JWTs which this one asks for.
+    pub fn sharing(&self, asked: &OidcClient, url: &str) -> Vec<String> {
+        let shares = |known: &OidcClient| {
+            known.issuer == asked.issuer && known.audience.iter().any(|name| asked.audience.contains(name))
+        };
+        let others = self.servers.iter().filter(|(other, _)| **other != name(url));
+        others
+            .filter(|(_, login)| login.renewal.as_ref().is_some_and(|it| shares(&it.client)))
+            .map(|(other, _)| other.clone())
+            .collect()
     }
 
     pub fn get_mut(&mut self, url: &str) -> Option<&mut Login> {
