@@ -161,7 +161,12 @@ fn a_saved_token_goes_to_its_server_alone() {
     let file = shell.folder().join(".config/pult/logins.json");
     assert_eq!(file.metadata().unwrap().permissions().mode() & 0o777, 0o600);
     shell.pult(&["get", "tokens"]).exits(0).prints("admin");
-    shell.pult(&["get", "tokens", "--token", "cpt_wrong"]).exits(1).says("unknown, expired or revoked");
+    let wrong = ["get", "tokens", "--token", "cpt_wrong", "--url", server.url()];
+    shell.pult(&wrong).exits(1).says("unknown, expired or revoked");
+    // A token alone is for the local server, which here is the other one.
+    shell.write(".local/share/pult/server.url", other.url());
+    shell.pult(&["get", "tokens", "--token", &other.credential]).exits(0);
+    std::fs::remove_dir_all(shell.folder().join(".local")).unwrap();
     shell.pult(&["get", "tokens", "--url", other.url()]).exits(1).says("found no token");
     shell.pult(&["logout"]).ok();
     shell.pult(&["get", "tokens", "--url", server.url()]).exits(1).says("found no token");
