@@ -34,6 +34,8 @@ pub enum Icon {
     Steps,
     Theme,
     Token,
+    Undo,
+    Upload,
 }
 
 impl Icon {
@@ -73,6 +75,8 @@ impl Icon {
             Self::Steps => "M2.5 5.5L4 7l2.5-3M2.5 13.5L4 15l2.5-3M10 5.5h7.5M10 13.5h7.5",
             Self::Theme => "M16.5 12A7 7 0 018 3.5a7 7 0 108.5 8.5",
             Self::Token => "M2.5 5h15v10h-15zM6 8.5h2.5v3H6zM11.5 8.5h3M11.5 11.5h3",
+            Self::Undo => "M7 4L3.5 7.5 7 11M3.5 7.5H12a4.25 4.25 0 010 8.5H8",
+            Self::Upload => "M10 13V3M6 7l4-4 4 4M4 17h12",
         }
     }
 }
