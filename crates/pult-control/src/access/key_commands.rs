@@ -2,8 +2,10 @@
 
 use std::time::Duration;
 
+use axum::Json;
 use axum::http::StatusCode;
-use axum::response::Response;
+use axum::response::{IntoResponse as _, Response};
+use pult_api::resource::Page;
 use pult_api::secret::{KEY_PREFIX, Sha256, random_id, random_secret};
 use pult_api::snapshot::AcceptedSecret;
 use pult_api::time::Time;
@@ -20,6 +22,7 @@ use crate::http::{self, Command, Confirmation, Endpoint, Request};
 use crate::model::programs::{self, Attempt, HANDOVER, Issue};
 use crate::model::{Claim, Nothing, Started, Writer, commands, erase, find, save, typed, untyped};
 use crate::plane::Plane;
+use crate::replicas::{self, ReplicaConfirmation};
 
 const LONGEST_GRACE: u64 = 365 * 24 * 3600;
 const MOST_IN_GRACE: usize = 16;
@@ -59,6 +62,13 @@ pub fn endpoints() -> Vec<Endpoint> {
         Endpoint::command("POST /keys/{id}:revoke", Right::Admin, |command| Box::pin(revoke(command)))
             .summary("Revoke a key. After a 200, no replica accepts it again")
             .confirmed(Confirmation::WITHDRAWAL),
+        Endpoint::query("GET /keys/{id}/confirmations", Right::SignedIn, |request| {
+            Box::pin(confirmations(request))
+        })
+        .summary(
+            "List the replicas that hold a lease, and whether each has confirmed the key's latest change",
+        )
+        .answers::<Page<ReplicaConfirmation>>(200),
         Endpoint::query("POST /keys:lookup", Right::Admin, |request| Box::pin(lookup(request)))
             .summary("Find the key that a secret belongs to, in any namespace that the caller is an admin of")
             .takes::<LookupRequest>()
@@ -150,6 +160,13 @@ pub async fn start_revocation(writer: &mut Writer, before: &Record) -> Result<St
     key.revision += i64::from(key.state.ended.is_none());
     key.state.end(Ending::Revoked);
     writer.withdraw("revoke", before, &untyped::<Key>(&key)?).await
+}
+
+async fn confirmations(request: Request) -> Result<Response> {
+    let (address, mut reader) = (request.address()?, request.plane.store.read().await?);
+    request.caller.reveal(&address, reader.get(&address).await?)?;
+    let items = replicas::confirmations(&mut reader, &address).await?;
+    Ok(Json(Page { items, next_cursor: None }).into_response())
 }
 
 async fn lookup(request: Request) -> Result<Response> {

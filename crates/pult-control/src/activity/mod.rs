@@ -42,8 +42,27 @@ pub fn endpoint() -> Endpoint {
         .answers::<Page<ActivityItem>>(200)
 }
 
+pub fn own_endpoint() -> Endpoint {
+    Endpoint::query("GET /me/activity", Right::SignedIn, |request| Box::pin(find_own(request)))
+        .summary("Find a request of one of your own keys or tokens. The page is empty until it is recorded")
+        .in_namespace()
+        .parameter("requestId", "Required: the `x-request-id` that you got.")
+        .answers::<Page<ActivityItem>>(200)
+}
+
+async fn find_own(request: Request) -> Result<Response> {
+    if request.parameter("requestId").is_none() {
+        return Err(Error::invalid("requestId", "is required"));
+    }
+    let search = search_of(&request, Some(request.namespace.clone()))?;
+    let search = Search { owner: Some(request.caller.subject.clone()), ..search };
+    let Found { items, .. } = search.page(&request.plane, 1).await?;
+    Ok(Json(Page { items, next_cursor: None }).into_response())
+}
+
 async fn list(request: Request) -> Result<Response> {
-    let (mut search, paging) = (search_of(&request)?, Paging::<RequestId>::of(&request)?);
+    let namespace = request.reach(Right::ReadActivity)?;
+    let (mut search, paging) = (search_of(&request, namespace)?, Paging::<RequestId>::of(&request)?);
     search.ids.end = search.ids.end.min(paging.after.unwrap_or(search.ids.end));
     if parameters::wants_csv(&request)? {
         if request.parameter("limit").is_some() {
@@ -56,8 +75,7 @@ async fn list(request: Request) -> Result<Response> {
     Ok(Json(Page { items, next_cursor }).into_response())
 }
 
-fn search_of(request: &Request) -> Result<Search> {
-    let namespace = request.reach(Right::ReadActivity)?;
+fn search_of(request: &Request, namespace: Option<String>) -> Result<Search> {
     let from = parameters::time(request, "from")?.unwrap_or_default();
     let to = parameters::time(request, "to")?.unwrap_or(Time::NEVER);
     let range = parameters::range(from, to)?;

@@ -13,5 +13,9 @@ pub use session::PendingSignIn;
 use crate::http::Endpoint;
 
 pub fn endpoints() -> Vec<Endpoint> {
-    me::endpoints().into_iter().chain(own_keys::endpoints()).collect()
+    me::endpoints()
+        .into_iter()
+        .chain(own_keys::endpoints())
+        .chain([crate::activity::own_endpoint()])
+        .collect()
 }

@@ -7,6 +7,8 @@ use pult_api::snapshot::{EntryId, ReplicaRole, Table};
 use pult_api::time::Time;
 use pult_engine::{StepError, StepResult};
 use pult_store::{Address, Reader, Wake};
+use schemars::JsonSchema;
+use serde::Serialize;
 use tokio::time::Instant;
 
 use super::Replica;
@@ -34,6 +36,37 @@ impl Demand {
     }
 }
 
+#[derive(Serialize, JsonSchema)]
+pub struct ReplicaConfirmation {
+    name: String,
+    role: ReplicaRole,
+    /// It serves the latest change, and has it on disk.
+    confirmed: bool,
+}
+
+/// The replicas that count, and whether each has applied the change.
+fn roll_call(
+    replicas: &[Typed<Replica>],
+    table: Table,
+    change: SnapshotNumber,
+    demand: Demand,
+    now: Time,
+) -> Vec<ReplicaConfirmation> {
+    let is_grant = matches!(demand, Demand::Grant { .. });
+    let counted = replicas.iter().filter(|replica| {
+        let contact = &replica.private.contact;
+        table.reaches(replica.spec.role)
+            && contact.lease_expires_at.is_some_and(|end| end > now)
+            && (!is_grant || now.since(contact.last_contact_at) <= SILENCE)
+    });
+    let answer = |replica: &Typed<Replica>| ReplicaConfirmation {
+        name: replica.spec.name.clone(),
+        role: replica.spec.role,
+        confirmed: replica.private.contact.applied_snapshot.is_some_and(|applied| applied.includes(change)),
+    };
+    counted.map(answer).collect()
+}
+
 /// `None` when the change is confirmed. Otherwise the names of the replicas that are behind, of
 /// which there are none while no replica is there to enforce a grant.
 fn judge(
@@ -44,19 +77,12 @@ fn judge(
     now: Time,
 ) -> Option<Vec<String>> {
     let is_grant = matches!(demand, Demand::Grant { .. });
-    let counted = replicas.iter().filter(|replica| {
-        let contact = &replica.private.contact;
-        table.reaches(replica.spec.role)
-            && contact.lease_expires_at.is_some_and(|end| end > now)
-            && (!is_grant || now.since(contact.last_contact_at) <= SILENCE)
-    });
-    let behind = counted.clone().filter(|replica| {
-        !replica.private.contact.applied_snapshot.is_some_and(|applied| applied.includes(change))
-    });
-    let behind: Vec<_> = behind.map(|replica| replica.spec.name.clone()).collect();
+    let counted = roll_call(replicas, table, change, demand, now);
+    let behind = counted.iter().filter(|replica| !replica.confirmed);
+    let behind: Vec<_> = behind.map(|replica| replica.name.clone()).collect();
     let enforcer =
         if table.reaches(ReplicaRole::Gateway) { ReplicaRole::Gateway } else { ReplicaRole::Registry };
-    let is_enforced = !is_grant || counted.into_iter().any(|replica| replica.spec.role == enforcer);
+    let is_enforced = !is_grant || counted.iter().any(|replica| replica.role == enforcer);
     (!behind.is_empty() || !is_enforced).then_some(behind)
 }
 
@@ -80,6 +106,15 @@ pub async fn unconfirmed(reader: &mut Reader, address: &Address, demand: Demand)
     let Some(id) = entry_id(address)? else { return Ok(Vec::new()) };
     let change = reader.last_change_of(&id).await?;
     Ok(standing(reader, id.table, change, demand).await?.unwrap_or_default())
+}
+
+/// Every replica that a withdrawal waits for, and whether it has confirmed the resource as it is now.
+pub async fn confirmations(reader: &mut Reader, address: &Address) -> Result<Vec<ReplicaConfirmation>> {
+    let Some(id) = entry_id(address)? else { return Ok(Vec::new()) };
+    let change = reader.last_change_of(&id).await?;
+    let mut all = roll_call(&Replica::all(reader).await?, id.table, change, Demand::Withdrawal, Time::now());
+    all.sort_by(|one, other| one.name.cmp(&other.name));
+    Ok(all)
 }
 
 /// Waits until the replicas have confirmed the resource's entry as it is now, and returns the

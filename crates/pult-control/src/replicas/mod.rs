@@ -4,5 +4,7 @@ mod confirm;
 mod replica;
 mod sync;
 
-pub use confirm::{Demand, confirm, confirm_entry, last_change, unconfirmed};
+pub use confirm::{
+    Demand, ReplicaConfirmation, confirm, confirm_entry, confirmations, last_change, unconfirmed,
+};
 pub use replica::Replica;

@@ -220,3 +220,16 @@ fn a_long_search_goes_on_over_pages_and_old_requests_are_pruned() {
     });
     assert!(pages(&server, "limit=1000").concat().len() > 1430);
 }
+
+#[test]
+fn a_person_finds_a_request_of_their_own_and_nobody_elses() {
+    let server = Server::start();
+    server.set_up_models();
+    let (ada, bob) = (server.user("ada", &[]), server.user("bob", &[]));
+    server.key("k", json!({"owner": {"type": "human", "id": "ada"}})).chat("chat").is(200);
+    let recorded = crate::harness::wait_for("the record", || server.items("activity").pop());
+    let own = format!("me/activity?requestId={}", text(&recorded["requestId"]));
+    assert_eq!(ada.items(&own), [recorded]);
+    assert!(bob.items(&own).is_empty());
+    assert_eq!(ada.get("me/activity").refused_fields(), ["requestId"]);
+}

@@ -25,6 +25,14 @@ fn a_revocation_is_reported_only_when_every_replica_has_confirmed() {
     assert_eq!(server.read(text(&timeout["operationLink"]))["steps"][0]["detail"], "waiting for edge");
     key.chat("chat").is(401);
     revoke().is(504);
+    let confirmations = |edge: bool| {
+        [
+            json!({"name": "edge", "role": "gateway", "confirmed": edge}),
+            json!({"name": "local-gateway", "role": "gateway", "confirmed": true}),
+            json!({"name": "local-registry", "role": "registry", "confirmed": true}),
+        ]
+    };
+    assert_eq!(server.items("keys/k/confirmations"), confirmations(false));
 
     // A grant stops waiting for a silent replica, and a rotation hands its secret over regardless.
     let old = server.key("later", json!({}));
@@ -34,6 +42,7 @@ fn a_revocation_is_reported_only_when_every_replica_has_confirmed() {
     gateway.signal(Signal::CONT);
     assert_eq!(server.outcome(&timeout)["state"], "succeeded");
     assert_eq!(revoke().is(200)["verifiedState"], "disabled");
+    assert_eq!(server.items("keys/k/confirmations"), confirmations(true));
     assert_eq!(server.outcome(&rotation)["state"], "succeeded");
     let new = server.with(text(&rotation["oneTimeSecret"]));
     assert_eq!([key, old, new].map(|key| key.at(&gateway.url).chat("chat").status), [401, 401, 200]);

@@ -65,7 +65,7 @@ const RIGHTS: &[(&str, &[&str])] = &[
         ],
     ),
     ("local_admin owner publishing_owner invoker", &["GET /agents/{id}", "GET /relationships/{id}"]),
-    ("local_admin user", &["GET /keys/{id}"]),
+    ("local_admin user", &["GET /keys/{id}", "GET /keys/{id}/confirmations"]),
     ("user", &["GET /tokens/{id}", "DELETE /tokens/{id}", "POST /tokens/{id}:revoke"]),
     ("only user", &["GET /me/keys/{id}", "POST /me/keys/{id}:rotate", "POST /me/keys/{id}:revoke"]),
     ("local_admin usage_reader", &["GET /usage"]),
@@ -81,7 +81,7 @@ const RIGHTS: &[(&str, &[&str])] = &[
         "locals",
         &[
             "GET /keys", "GET /agents", "GET /agent-versions", "GET /relationships", "POST /relationships", "GET /operations",
-            "GET /kinds", "GET /me", "GET /me/models", "GET /me/usage", "GET /me/keys", "POST /me/keys", "GET /auth/can",
+            "GET /kinds", "GET /me", "GET /me/models", "GET /me/usage", "GET /me/activity", "GET /me/keys", "POST /me/keys", "GET /auth/can",
         ],
     ),
     ("locals other_admin", &["GET /tokens", "POST /tokens"]),
