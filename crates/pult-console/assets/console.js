@@ -44,6 +44,9 @@ addEventListener("pageshow", () => {
   for (const form of document.forms) form.ariaBusy = null;
 });
 
+// Signing out leads here, and so does a session's end. The playground's key must not outlast either.
+if (document.querySelector(".sign-in")) sessionStorage.clear();
+
 const refused = document.querySelector("[aria-invalid=true]");
 if (refused instanceof HTMLElement) refused.focus();
 

@@ -24,8 +24,17 @@ const STYLES: &[(&str, &str)] = &files![
     "agents.css",
     "insights.css"
 ];
-const FILES: &[(&str, &str)] =
-    &files!["icon.svg", "console.js", "live.js", "resources.js", "playground.js", "agents.js", "insights.js"];
+const FILES: &[(&str, &str)] = &files![
+    "icon.svg",
+    "console.js",
+    "live.js",
+    "resources.js",
+    "playground.js",
+    "chat-key.js",
+    "chat-streams.js",
+    "agents.js",
+    "insights.js"
+];
 
 static SHEET: LazyLock<String> = LazyLock::new(|| STYLES.iter().map(|(_, text)| *text).collect());
 static VERSION: LazyLock<String> = LazyLock::new(|| {

@@ -1,0 +1,137 @@
+"""Chats with the real model and with an agent, in a browser."""
+
+import httpx
+import pytest
+from playwright.sync_api import Locator, expect
+
+from browser import MARKUP, Visitor
+from services import ROOT, eventually, serving
+
+PLATFORM = """
+- {{kind: Tier, id: standard, requestsPerMinute: 600, tokensPerMinute: 2000000}}
+- {{kind: Provider, id: llama, adapter: openai, endpoint: "{url}/v1", credentialFrom: {{env: LLAMA_KEY}}}}
+- {{kind: Provider, id: gone, adapter: openai, endpoint: "{url}/v1"}}
+- {{kind: Provider, id: echo, adapter: echo}}
+- {{kind: Model, id: smol, gatewayName: team/smol, providerId: llama, price: {{input: 1000000, output: 2000000}}}}
+- {{kind: Model, id: broken, gatewayName: broken, providerId: gone}}
+- {{kind: Model, id: chat, gatewayName: chat, providerId: echo, price: {{input: 1000000, output: 1000000}}}}
+- {{kind: Route, id: any, gatewayName: any, targets: [{{modelId: chat}}]}}
+- {{kind: AgentPublicationPolicy, desiredState: enabled, tierId: standard, modelIds: [chat, smol]}}
+"""
+
+
+@pytest.fixture(scope="module")
+def platform(upstream, tmp_path_factory):
+    with serving(tmp_path_factory.mktemp("playground")) as server:
+        server.run("apply", "-f", "-", stdin=PLATFORM.format(url=upstream.url), LLAMA_KEY=upstream.key)
+        flow = ROOT / "examples/flows/assistant.json"
+        server.run("agent", "publish", flow, "--id", "assistant", "--version", "1.0.0")
+        yield server
+
+
+def say(visitor: Visitor, text: str) -> Locator:
+    """Gives the answer's turn."""
+    answers = visitor.page.locator(".answered")
+    expect(visitor.page.get_by_role("button", name="Send")).to_be_visible()
+    before = answers.count()
+    visitor.page.get_by_label("Message").fill(text)
+    visitor.page.keyboard.press("Enter")
+    return answers.nth(before)
+
+
+def test_a_chat_with_the_real_model_shows_what_pult_recorded(platform, visit):
+    visitor = visit(platform).sign_in()
+    page = visitor.page
+    visitor.open("/console/playground?model=smol")
+    say(visitor, "Hello")
+    visitor.sees("A model needs a key")
+    visitor.check("playground-empty")
+    page.keyboard.press("Enter")
+    visitor.sees("Using the key")
+    page.get_by_label("System prompt").fill("Be brief.")
+    first = say(visitor, "What is the capital of France?")
+    expect(first).to_contain_text("See the record")
+    [record] = platform.json("activity", "--model", "smol")["items"]
+    tokens_in, tokens_out = record["inputTokens"], record["outputTokens"]
+    expect(first).to_contain_text(
+        f"Tokens{tokens_in} in, {tokens_out} outCost{tokens_in + 2 * tokens_out}.00"
+    )
+
+    with page.expect_request("**/v1/chat/completions") as sent:
+        second = say(visitor, "And of Italy?")
+    said = [
+        "Be brief.",
+        "What is the capital of France?",
+        first.locator(".said").text_content(),
+        "And of Italy?",
+    ]
+    assert [message["content"] for message in sent.value.post_data_json["messages"]] == said
+    expect(second).to_contain_text("See the record")
+    visitor.check("playground")
+
+    # The key outlasts a reload, and not the session.
+    page.get_by_label("Model or agent").select_option("model:any")
+    page.reload()
+    answer = say(visitor, MARKUP)
+    expect(answer.locator(".said")).to_have_text(MARKUP)
+    expect(answer).to_contain_text("The route chose chat.")
+    assert page.locator("#injected").count() == 0
+    assert [key["name"] for key in platform.json("get", "keys")["items"]].count("Playground") == 1
+    page.get_by_role("button", name="Sign out").click()
+    page.wait_for_url("**/sign-in")
+    assert page.evaluate("sessionStorage.length") == 0
+
+
+def test_a_pasted_key_errors_in_place_and_stopping(platform, visit):
+    key = platform.create_key("--model", "broken", "--model", "smol")
+    visitor = visit(platform).sign_in()
+    page = visitor.page
+    visitor.expected_statuses |= {401, 502}
+    visitor.open("/console/playground?model=broken")
+    page.get_by_label("Paste a key").fill(MARKUP)
+    visitor.press("Use")
+    expect(page.get_by_role("alert")).to_contain_text("key")
+    page.get_by_label("Paste a key").fill(key["oneTimeSecret"])
+    visitor.press("Use")
+    visitor.sees("Using the key")
+    expect(say(visitor, "Hello").get_by_role("alert")).to_contain_text("credential")
+    expect(page.get_by_label("Message")).to_have_value("Hello")
+    visitor.check("playground-error")
+
+    # The click comes from within the page, so that a quick model cannot finish first.
+    page.get_by_label("Model or agent").select_option("model:team/smol")
+    page.evaluate("""new MutationObserver(() => {
+        if (document.querySelector('.answered .said')?.textContent) document.getElementById('stop').click();
+    }).observe(document.getElementById('turns'), {childList: true, subtree: true})""")
+    expect(say(visitor, "Tell me a long story.")).to_contain_text("You stopped it.")
+
+    def is_cancelled():
+        assert platform.json("activity", "--key", key["id"], "--outcome", "cancelled")["items"]
+
+    eventually(is_cancelled)
+    platform.run("key", "revoke", key["id"])
+    say(visitor, "Go on.")
+    visitor.sees("That key no longer works.")
+    expect(page.get_by_label("Paste a key")).to_be_visible()
+
+
+def test_a_chat_with_an_agent_keeps_its_context(platform, visit):
+    visitor = visit(platform).sign_in()
+    visitor.open("/console/playground?agent=assistant")
+    expect(visitor.page.get_by_label("Paste a key")).to_be_hidden()
+    for text in MARKUP, "What did I say?":
+        answer = say(visitor, text)
+        expect(answer.locator(".said")).to_contain_text(text)
+        expect(answer).to_contain_text("From the 1 model call")
+    record = platform.json("activity", "--agent", "assistant", "--type", "llm")["items"][0]
+    expect(answer).to_contain_text(
+        f"{record['inputTokens']} in, {record['outputTokens']} outCost{record['cost']:.2f}"
+    )
+    visitor.check("playground-agent")
+
+    [cookie] = visitor.page.context.cookies()
+    call = {"jsonrpc": "2.0", "id": 1, "method": "ListTasks", "params": {}}
+    headers = {"authorization": f"Bearer {cookie['value']}"}
+    tasks = httpx.post(f"{platform.url}/agent-registry/agents/assistant", json=call, headers=headers).json()
+    first, second = tasks["result"]["tasks"]
+    assert first["contextId"] == second["contextId"]
