@@ -2,6 +2,9 @@
 
 use std::fmt::{self, Write as _};
 
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
 use crate::screen;
 
 /// A flow with more problems than this is not one that anybody mends from a list.
@@ -9,7 +12,7 @@ const MAX_FINDINGS: usize = 200;
 const MAX_SHOWN_CHARS: usize = 100;
 
 /// One reason to refuse a flow.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Finding {
     pub kind: FindingKind,
     /// The node's id.
@@ -20,7 +23,8 @@ pub struct Finding {
     pub message: String,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
 pub enum FindingKind {
     Secret,
     InternalAddress,

@@ -15,6 +15,7 @@ mod flow;
 mod gateway;
 mod graph;
 mod memory;
+mod outline;
 mod outside;
 mod payload;
 mod python;
@@ -31,6 +32,7 @@ mod testing;
 
 pub use finding::{Finding, FindingKind};
 pub use flow::{Engine, Flow, ModelUse, VariableUse};
+pub use outline::{Outline, OutlineEdge, OutlineNode};
 pub use outside::check_host_pattern;
 pub use services::Secrets;
 

@@ -2,21 +2,23 @@
 
 use axum::Json;
 use axum::response::{IntoResponse as _, Response};
-use pult_api::agent::AgentStatus;
+use pult_api::agent::{AgentStatus, Gate};
 use pult_engine::Program;
 use pult_store::Record;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::deployment::Stage;
+use super::deployment::{Deployment, Stage};
 use super::gates::Gates;
 use super::publish::{self, Publish};
 use super::unpublish::{self, Reason, Unpublish};
 use super::{Agent, Secret, Version, ownership, watch, workload};
-use crate::auth::{Place, Right, Subject};
+use crate::auth::{Audience, Place, Relationship, Right, Subject};
 use crate::error::{Error, Findings, Result};
-use crate::http::{Command, Endpoint, Request};
-use crate::model::{Kind as _, Started, Typed, admission, commands, fetch, find, save, typed, untyped, view};
+use crate::http::{self, Command, Endpoint, Request};
+use crate::model::{
+    Kind as _, Started, Typed, admission, commands, erase, fetch, find, save, typed, untyped, view,
+};
 use crate::plane::Plane;
 
 #[derive(Deserialize, JsonSchema)]
@@ -51,6 +53,20 @@ struct TransferRequest {
     owner: Option<Subject>,
 }
 
+#[derive(Serialize, JsonSchema)]
+struct AgentReport {
+    #[serde(flatten)]
+    status: AgentStatus,
+    /// The version that a job is publishing.
+    candidate: Option<Candidate>,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct Candidate {
+    version: String,
+    gates: Vec<Gate>,
+}
+
 pub fn endpoints() -> Vec<Endpoint> {
     vec![
         Endpoint::command("POST /agents/{id}:publish", Right::PublishAgent, |command| {
@@ -80,8 +96,18 @@ pub fn endpoints() -> Vec<Endpoint> {
         .takes::<TransferRequest>(),
         Endpoint::query("GET /agents/{id}/status", Right::OwnAgent, |request| Box::pin(status(request)))
             .summary("Read an agent's publication state and gates")
-            .answers::<AgentStatus>(200),
+            .answers::<AgentReport>(200),
+        Endpoint::query("GET /agents/{id}/relationships", Right::OwnAgent, |request| {
+            Box::pin(related(request))
+        })
+        .summary("List the relationships of an agent's owner and invokers")
+        .lists(erase::<Relationship>()),
     ]
+}
+
+async fn related(request: Request) -> Result<Response> {
+    let agent = fetch::<Agent>(&mut request.plane.store.read().await?, &request.address()?).await?;
+    http::list_matching(request, erase::<Relationship>(), Some(Audience::OwnerOf(agent.address.id))).await
 }
 
 async fn target(command: &mut Command) -> Result<(Record, Typed<Agent>)> {
@@ -146,7 +172,7 @@ async fn start_publishing(
     if let Some(reason) = Secret::refusal(tx, address, owner, &stored.private.secret_ids).await? {
         return Err(Error::conflict("secret_not_granted", reason));
     }
-    Version::guard_engine(&stored, &command.request)?;
+    Version::guard_engine(&stored.private, &command.request)?;
     start_job(command, verb, agent, &publish::program(), Publish { version }).await
 }
 
@@ -178,7 +204,10 @@ async fn revalidate(command: &mut Command) -> Result<Started> {
         return Err(Error::conflict("not_published", format!("{} is not published", agent.address)));
     };
     let version = Version::address(&agent.address, &serving.version);
-    Version::guard_engine(&fetch::<Version>(&mut command.writer.tx, &version).await?, &command.request)?;
+    Version::guard_engine(
+        &fetch::<Version>(&mut command.writer.tx, &version).await?.private,
+        &command.request,
+    )?;
     start_job(command, "revalidate", (before, agent), &watch::revalidation(), input).await
 }
 
@@ -209,13 +238,16 @@ async fn status(request: Request) -> Result<Response> {
         .iter()
         .find(|deployment| Some(&deployment.version) == state.active_version.as_ref());
     let shown = publication.serving().or(active).or(publication.deployments.last());
-    Ok(Json(AgentStatus {
+    let is_candidate = |it: &&Deployment| matches!(it.stage, Stage::Candidate | Stage::Selecting);
+    let candidate = publication.deployments.iter().find(is_candidate);
+    let candidate = candidate.map(|it| Candidate { version: it.version.clone(), gates: it.gates.view() });
+    let status = AgentStatus {
         agent_id: agent.address.id,
         gates: shown.map_or_else(|| Gates::default().view(), |deployment| deployment.gates.view()),
         publication_state: state.publication_state,
         active_version: state.active_version,
         environment: request.plane.settings.environment.clone(),
         operation_link: state.operation_id.as_deref().map(view::operation_link),
-    })
-    .into_response())
+    };
+    Ok(Json(AgentReport { status, candidate }).into_response())
 }

@@ -1,6 +1,7 @@
 //! Agents: flows, their versions, and publishing them.
 
 mod agent;
+mod check;
 mod commands;
 mod deployment;
 mod folder;

@@ -1,9 +1,11 @@
 use std::collections::BTreeSet;
 
+use axum::http::header;
+use axum::response::{IntoResponse as _, Response};
 use pult_api::problem::FieldError;
 use pult_api::secret::Sha256;
 use pult_flow::{Engine, Finding, Flow, VariableUse};
-use pult_store::Address;
+use pult_store::{Address, Reader};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -54,6 +56,32 @@ pub struct Uploads {
     publishers: BTreeSet<String>,
 }
 
+impl SourceSpec {
+    /// `content` is the document as canonical JSON.
+    pub fn of(flow: &Flow, document: &Value, content: &[u8]) -> Self {
+        Self {
+            name: document["name"]
+                .as_str()
+                .unwrap_or_default()
+                .chars()
+                .filter(|c| !c.is_control())
+                .take(256)
+                .collect(),
+            digest: Source::digest(content),
+            size: content.len(),
+            model_nodes: flow
+                .model_uses()
+                .into_iter()
+                .map(|used| ModelNode { node: used.node, model: used.name })
+                .collect(),
+            engine: flow.engine(),
+            variables: (flow.variables().iter().cloned())
+                .map(|VariableUse { node, field, name }| Variable { node, field, name })
+                .collect(),
+        }
+    }
+}
+
 impl Source {
     pub fn address(namespace: &str, id: &str) -> Address {
         Address::new(Self::ABOUT.collection, namespace, id)
@@ -61,6 +89,12 @@ impl Source {
 
     pub fn digest(content: &[u8]) -> String {
         format!("sha256:{}", Sha256::of(content))
+    }
+
+    /// For a caller who is known to have the right.
+    pub async fn download(reader: &mut Reader, address: &Address) -> Result<Response> {
+        let content = reader.content(address).await?.ok_or_else(|| Error::not_found(address))?;
+        Ok(([(header::CONTENT_TYPE, "application/json")], content).into_response())
     }
 }
 
@@ -89,34 +123,27 @@ impl Kind for Source {
                 .takes_shape(Box::new(|_| json!({"type": "object"})))
                 .limited_to(|limits| limits.flow_bytes)
                 .prepared_by(validate),
+            super::check::endpoint(),
+            Endpoint::query("GET /sources/{id}/content", Right::Publish, |request| {
+                Box::pin(content(request))
+            })
+            .summary("Download a source's flow")
+            .answers::<Value>(200),
         ]
     }
+}
+
+async fn content(request: Request) -> Result<Response> {
+    let (mut reader, address) = (request.plane.store.read().await?, request.address()?);
+    request.caller.reveal(&address, reader.get(&address).await?)?;
+    Source::download(&mut reader, &address).await
 }
 
 /// Leaves the source's spec as the request's body.
 fn validate(request: &mut Request) -> Result<()> {
     let document = Value::Object(std::mem::take(&mut request.body));
     let flow = Flow::from_json(&document).map_err(rejection)?;
-    let spec = SourceSpec {
-        name: document["name"]
-            .as_str()
-            .unwrap_or_default()
-            .chars()
-            .filter(|c| !c.is_control())
-            .take(256)
-            .collect(),
-        digest: Source::digest(&request.content),
-        size: request.content.len(),
-        model_nodes: flow
-            .model_uses()
-            .into_iter()
-            .map(|used| ModelNode { node: used.node, model: used.name })
-            .collect(),
-        engine: flow.engine(),
-        variables: (flow.variables().iter().cloned())
-            .map(|VariableUse { node, field, name }| Variable { node, field, name })
-            .collect(),
-    };
+    let spec = SourceSpec::of(&flow, &document, &request.content);
     request.body = serde_json::from_value(serde_json::to_value(spec)?)?;
     Ok(())
 }

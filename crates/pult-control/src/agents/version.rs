@@ -5,7 +5,7 @@ use pult_store::{Address, Reader};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::source::Variable;
+use super::source::{SourceSpec, Variable};
 use super::{Agent, Policy, Secret, Source};
 use crate::access::offer::{self, gateway_names};
 use crate::access::{DesiredState, Tier};
@@ -14,7 +14,7 @@ use crate::error::{Error, Findings, Result};
 use crate::http::{self, Command, Endpoint, Request};
 use crate::model::{
     About, Creation, Kind, Nothing, Reference, Rights, Scope, Started, Typed, admission, blank, commands,
-    document, erase, fetch, untyped,
+    document, erase, fetch, find, untyped,
 };
 
 const AGENT_LABEL: &str = "pult.dev/agent";
@@ -68,8 +68,8 @@ impl Version {
     }
 
     /// lfx runs as the server's user, with all of Langflow's libraries.
-    pub fn guard_engine(version: &Typed<Self>, request: &Request) -> Result<()> {
-        if version.private.engine == Engine::Native {
+    pub fn guard_engine(frozen: &Frozen, request: &Request) -> Result<()> {
+        if frozen.engine == Engine::Native {
             return Ok(());
         }
         if !request.caller.has(Right::ChangeInstallation, Place::Installation) {
@@ -163,7 +163,20 @@ pub fn endpoints() -> Vec<Endpoint> {
         })
         .summary("Read one version of an agent")
         .shows(erase::<Version>()),
+        Endpoint::query("GET /agents/{id}/versions/{version}/content", Right::OwnAgent, |request| {
+            Box::pin(content(request))
+        })
+        .summary("Download a version's flow, whoever uploaded it")
+        .answers::<serde_json::Value>(200),
     ]
+}
+
+async fn content(request: Request) -> Result<Response> {
+    let (mut reader, agent) = (request.plane.store.read().await?, request.address()?);
+    let version = find::<Version>(&mut reader, &Version::address(&agent, &request.path[1])).await?;
+    let version =
+        version.ok_or_else(|| Error::new(404, "not_found", format!("{agent} has no such version")))?;
+    Source::download(&mut reader, &Source::address(&agent.namespace, &version.spec.source_id)).await
 }
 
 async fn list(request: Request) -> Result<Response> {
@@ -218,16 +231,16 @@ async fn create(command: &mut Command) -> Result<Started> {
     let mut record: Typed<Version> =
         blank(address, VersionSpec { agent_id: agent.id.clone(), version, source_id });
     record.labels.insert(AGENT_LABEL.into(), agent.id);
-    record.private = freeze(tx, &source).await?;
-    Version::guard_engine(&record, &command.request)?;
+    let spec = fetch::<Source>(tx, &source).await?.spec;
+    record.private = freeze(tx, &source.namespace, &spec).await?;
+    Version::guard_engine(&record.private, &command.request)?;
     record.private.digest = Version::digest(&record);
     let record = untyped::<Version>(&record)?;
     admission::admit(tx, &record, None, Findings::default()).await?;
     commands::start_creation(&mut command.writer, &record).await
 }
 
-async fn freeze(reader: &mut Reader, source: &Address) -> Result<Frozen> {
-    let (namespace, source) = (&source.namespace, fetch::<Source>(reader, source).await?.spec);
+pub async fn freeze(reader: &mut Reader, namespace: &str, source: &SourceSpec) -> Result<Frozen> {
     let policy = fetch::<Policy>(reader, &Policy::address()).await?;
     if source.engine == Engine::Lfx && policy.spec.lfx == DesiredState::Disabled {
         let detail = "this flow has components that only lfx runs (`pult agent check` names them); \
@@ -240,7 +253,7 @@ async fn freeze(reader: &mut Reader, source: &Address) -> Result<Frozen> {
         allowed_hosts: policy.spec.allowed_hosts.clone(),
         search_url: policy.spec.search_url.clone(),
         policy_revision: policy.revision,
-        source_digest: source.digest,
+        source_digest: source.digest.clone(),
         ..Frozen::default()
     };
     if source.model_nodes.is_empty() {
@@ -252,7 +265,7 @@ async fn freeze(reader: &mut Reader, source: &Address) -> Result<Frozen> {
         return Err(Error::conflict("publication_policy_disabled", detail));
     }
     let mut findings = Findings::default();
-    for node in source.model_nodes {
+    for node in &source.model_nodes {
         let id = match &node.model {
             Some(name) => offer::id_of_name(reader, name).await?,
             None => {
@@ -266,7 +279,7 @@ async fn freeze(reader: &mut Reader, source: &Address) -> Result<Frozen> {
             Some(id) => frozen.model_ids.push(id),
             None => {
                 let (name, allowed) = (
-                    node.model.unwrap_or_default(),
+                    node.model.as_deref().unwrap_or_default(),
                     gateway_names(reader, &policy.model_ids).await?.join(", "),
                 );
                 let advice = format!("leave it empty for the default model, or use one of {allowed:.400}");

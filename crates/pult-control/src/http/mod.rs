@@ -18,6 +18,7 @@ mod resources;
 mod schemas;
 mod watch;
 
+pub use body::canonical;
 pub use command::Command;
 pub use confirmed::Confirmation;
 pub use dispatch::router;

@@ -261,3 +261,46 @@ fn an_unpublish_overtakes_a_publish() {
         assert_published(&server, None);
     }
 }
+
+#[test]
+fn a_check_outlines_a_flow_and_keeps_nothing_of_it() {
+    let server = Server::start();
+    let flow: Value = serde_json::from_str(pult_flow::EXAMPLE).unwrap();
+    let (mut leaky, secret) = (flow.clone(), "sk-4fJ9qLm2Xw8Zr1Tb7Yc3Vd6N");
+    leaky["data"]["nodes"][1]["data"]["node"]["display_name"] = secret.into();
+    let refused = server.post("sources:check", leaky).is(200);
+    let finding = &refused["findings"][0];
+    assert_eq!([&finding["kind"], &finding["node"]], ["secret", "instructions"]);
+    assert_eq!(refused["outline"]["nodes"][1]["name"], "[withheld]");
+    assert!(refused["source"].is_null() && !refused.to_string().contains(secret));
+
+    let accepted = server.post("sources:check", flow.clone()).is(200);
+    assert_eq!(accepted["obstacle"]["code"], "publication_policy_disabled");
+    assert_eq!(accepted["outline"]["edges"].as_array().unwrap().len(), 3);
+    assert!(server.ids("sources").is_empty());
+
+    server.set_up_models();
+    server.set_up_agent(&[]);
+    assert!(server.post("sources:check", flow.clone()).is(200)["obstacle"].is_null());
+    let source = server.create("sources", flow.clone());
+    let id = text(&source["resourceId"]);
+    assert_eq!(server.read(&format!("sources/{id}"))["digest"], accepted["source"]["digest"]);
+    server.create("agents/a/versions", json!({"version": "1.0.0", "sourceId": id}));
+    assert_eq!(server.read(&format!("sources/{id}/content")), flow);
+    assert_eq!(server.read("agents/a/versions/1.0.0/content"), flow);
+}
+
+#[test]
+fn an_agent_tells_of_its_candidate_and_of_its_own_relationships() {
+    let server = with_agent(&["1.0.0"], "agent.publish/rendering_candidate/before=hang");
+    server.create("agents", json!({"id": "b", "owner": {"type": "human", "id": "bob"}}));
+    let invoker = server.grant("human:ada", "invoker", "agent:a");
+    assert_eq!(server.ids("agents/a/relationships"), [text(&invoker["resourceId"])]);
+
+    assert!(server.read("agents/a/status")["candidate"].is_null());
+    server.publish("1.0.0").is(202);
+    server.operation_reporting("hanging");
+    let candidate = &server.read("agents/a/status")["candidate"];
+    assert_eq!(candidate["version"], "1.0.0");
+    assert_eq!(names(&candidate["gates"], "status", "passed").len(), 8);
+}

@@ -45,12 +45,12 @@ const RIGHTS: &[(&str, &[&str])] = &[
         &[
             "POST /keys", "PATCH /keys/{id}", "DELETE /keys/{id}", "POST /keys/{id}:rotate", "POST /keys/{id}:revoke", "POST /keys:lookup",
             "GET /secrets", "POST /secrets", "GET /secrets/{id}", "PATCH /secrets/{id}", "DELETE /secrets/{id}",
-            "GET /sources/{id}", "DELETE /sources/{id}",
+            "GET /sources/{id}", "GET /sources/{id}/content", "DELETE /sources/{id}",
             "GET /operations/{id}", "POST /operations/{id}:cancel",
         ],
     ),
     ("local_admin other_admin publisher publishing_owner", &["GET /agent-publication-policy"]),
-    ("local_admin publisher publishing_owner", &["GET /sources", "POST /sources", "POST /agents"]),
+    ("local_admin publisher publishing_owner", &["GET /sources", "POST /sources", "POST /sources:check", "POST /agents"]),
     ("local_admin other_admin publisher publishing_owner", &["POST /plans"]),
     (
         "local_admin publishing_owner",
@@ -61,6 +61,7 @@ const RIGHTS: &[(&str, &[&str])] = &[
         &[
             "PATCH /agents/{id}", "POST /agents/{id}:unpublish", "POST /agents/{id}:transfer-owner",
             "GET /agents/{id}/status", "GET /agents/{id}/logs", "GET /agents/{id}/versions", "GET /agents/{id}/versions/{version}",
+            "GET /agents/{id}/versions/{version}/content", "GET /agents/{id}/relationships",
             "GET /agent-versions/{id}", "PATCH /relationships/{id}", "DELETE /relationships/{id}",
         ],
     ),
