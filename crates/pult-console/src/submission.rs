@@ -48,6 +48,12 @@ impl Fields {
     }
 }
 
+impl FromIterator<(String, String)> for Fields {
+    fn from_iter<T: IntoIterator<Item = (String, String)>>(pairs: T) -> Self {
+        Self(pairs.into_iter().collect())
+    }
+}
+
 pub struct Submission {
     pub visit: Visit,
     pub form: Fields,
@@ -70,7 +76,12 @@ impl<S: Send + Sync> FromRequest<S> for Submission {
         let content = Bytes::from_request(Request::from_parts(parts, body), state).await;
         let content = content
             .map_err(|refusal| Trouble::new(refusal.status().as_u16(), "unreadable", refusal.body_text()))?;
-        let form = Fields::parse(&content);
+        Self::of(visit, Fields::parse(&content))
+    }
+}
+
+impl Submission {
+    pub fn of(visit: Visit, form: Fields) -> Result<Self> {
         if Sha256::of(form.raw(PROOF_FIELD)) != Sha256::of(&visit.proof) {
             return Err(Trouble::new(
                 403,
@@ -80,9 +91,7 @@ impl<S: Send + Sync> FromRequest<S> for Submission {
         }
         Ok(Self { visit, form })
     }
-}
 
-impl Submission {
     pub async fn post<T: DeserializeOwned>(&self, link: &Link, body: &Value) -> Result<T> {
         self.send(Method::POST, link, body.to_string(), None).await
     }
