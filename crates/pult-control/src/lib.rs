@@ -10,6 +10,7 @@ mod auth;
 mod bulk;
 mod custody;
 mod error;
+mod health;
 mod http;
 mod kinds;
 mod model;
@@ -23,9 +24,11 @@ mod usage;
 mod vault;
 
 pub use custody::Custody;
+pub use health::{Concern, Health};
 pub use oidc::{Oidc, OidcSettings, Person, SignInError};
 pub use people::PendingSignIn;
 pub use plane::{ControlPlane, Limits, OpenError, Settings};
+pub use replicas::{ReplicaHealth, ReplicaState};
 pub use retention::Retention;
 pub use vault::{MasterKey, MasterKeyError};
 

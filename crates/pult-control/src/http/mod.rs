@@ -40,5 +40,6 @@ fn endpoints() -> Vec<Endpoint> {
     endpoints.extend(crate::agents::recovery_endpoints());
     endpoints.extend(crate::usage::endpoints());
     endpoints.push(crate::activity::endpoint());
+    endpoints.push(crate::health::endpoint());
     endpoints
 }

@@ -1,10 +1,12 @@
 //! Replicas: what they have confirmed, and the calls by which they follow the snapshot.
 
 mod confirm;
+mod health;
 mod replica;
 mod sync;
 
 pub use confirm::{
     Demand, ReplicaConfirmation, confirm, confirm_entry, confirmations, last_change, unconfirmed,
 };
+pub use health::{ReplicaHealth, ReplicaState};
 pub use replica::Replica;

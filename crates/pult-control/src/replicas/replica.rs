@@ -39,6 +39,8 @@ pub struct ReplicaPrivate {
     pub contact: Contact,
     /// The newest snapshot at its last sync. To be current, it must have applied that by the next.
     pub offered: Option<SnapshotNumber>,
+    /// The first of the syncs in a row at which it was not current.
+    pub behind_since: Option<Time>,
 }
 
 impl Replica {

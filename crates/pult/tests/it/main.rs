@@ -13,6 +13,7 @@ mod crashes;
 mod custody;
 mod demo;
 mod harness;
+mod health;
 mod lifecycle;
 mod people;
 mod permissions;

@@ -69,6 +69,7 @@ const RIGHTS: &[(&str, &[&str])] = &[
     ("local_admin user", &["GET /keys/{id}", "GET /keys/{id}/confirmations"]),
     ("user", &["GET /tokens/{id}", "DELETE /tokens/{id}", "POST /tokens/{id}:revoke"]),
     ("only user", &["GET /me/keys/{id}", "POST /me/keys/{id}:rotate", "POST /me/keys/{id}:revoke"]),
+    ("local_admin", &["GET /health"]),
     ("local_admin usage_reader", &["GET /usage"]),
     ("local_admin activity_reader", &["GET /activity"]),
     ("local_admin auditor", &["GET /audit"]),
