@@ -1,10 +1,24 @@
 //! The overview, usage, activity and the audit log.
 
-use crate::Routes;
+mod activity;
+mod audit;
+mod chart;
+mod filters;
+mod measure;
+mod overview;
+mod timeline;
+mod usage;
+
+use axum::routing::get;
+
+use crate::{ROOT, Routes};
 
 pub fn routes() -> Routes {
-    Routes::new().route(
-        "/",
-        axum::routing::get(async || crate::page::Page::new("Overview", maud::html! { h1 { "Overview" } })),
-    )
+    Routes::new()
+        .route("/", get(overview::page))
+        .route(&format!("{ROOT}/usage"), get(usage::page))
+        .route(&format!("{ROOT}/activity"), get(activity::list))
+        .route(&format!("{ROOT}/activity/{{id}}"), get(activity::detail))
+        .route(&format!("{ROOT}/audit"), get(audit::list))
+        .route(&format!("{ROOT}/audit/verify"), get(audit::verify))
 }
