@@ -57,6 +57,7 @@ function show(plot, wanted) {
 function hide() {
   cursor.hidden = true;
   card.replaceChildren();
+  card.style.cssText = "";
 }
 
 /** @param {PointerEvent} event */

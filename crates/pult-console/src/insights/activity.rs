@@ -7,9 +7,11 @@ use axum::response::{IntoResponse as _, Response};
 use maud::{Markup, html};
 use pult_api::activity::{ActivityItem, Outcome};
 use pult_api::resource::{Page as List, wire_name};
+use pult_api::time::Time;
 use pult_client::Link;
 
 use super::filters::{self, Filters, exact_time, or_dash, place};
+use super::key_names::KeyNames;
 use super::measure::approximate;
 use super::timeline::utc;
 use crate::page::{Page, Result, Trouble};
@@ -48,18 +50,21 @@ pub async fn list(visit: Visit) -> Result<Response> {
             (form.choice("outcome", "Outcome", &OUTCOMES))
             (form.text("status", "HTTP status", "429"))
             (form.bounds())
-            (form.text("key", "Key", ""))
+            (form.text("key", "Key id", ""))
             (form.text("owner", "Owner", "human:ada"))
             (form.text("model", "Model or route", ""))
             (form.text("agent", "Agent", ""))
             (form.choice("type", "Called", &[("llm", "A model"), ("agent", "An agent")]))
         }))
-        @if let Ok(found) = &found { (results(&visit, found)) (ui::pager(&visit, found.next_cursor.as_deref())) }
+        @if let Ok(found) = &found {
+            (results(&visit, found).await)
+            (ui::pager(&visit, found.next_cursor.as_deref()))
+        }
     };
     Ok(Page::new("Activity", body).into_response())
 }
 
-fn results(visit: &Visit, found: &List<ActivityItem>) -> Markup {
+async fn results(visit: &Visit, found: &List<ActivityItem>) -> Markup {
     if found.items.is_empty() {
         let (title, advice) = match found.next_cursor {
             Some(_) => (
@@ -72,12 +77,18 @@ fn results(visit: &Visit, found: &List<ActivityItem>) -> Markup {
         };
         return ui::empty(Icon::Pulse, title, advice, html! {});
     }
+    let keys = found.items.iter().map(|item| (&*item.namespace, &*item.key)).collect();
+    let names = KeyNames::of(visit, keys).await;
     let rows = html! {
         @for item in &found.items {
             tr {
-                td { a href=(visit.href_in(&item.namespace, &["activity", &item.request_id])) { (exact_time(item.at)) } }
+                @let href = visit.href_in(&item.namespace, &["activity", &item.request_id]);
+                td { a href=(href) { (exact_time(item.at)) } }
                 td { (outcome(item.outcome)) @if let Some(code) = &item.error_code { " " small { (code) } } }
-                td { (item.key) @if item.namespace != visit.namespace { small { " in " (item.namespace) } } }
+                td.wraps title=(item.key) {
+                    (names.get(&item.namespace, &item.key))
+                    @if item.namespace != visit.namespace { small { " in " (item.namespace) } }
+                }
                 td { (or_dash(item.model.as_deref().or(item.agent.as_deref()))) }
                 td.muted { (item.operation) }
                 td.number { (ui::count(item.input_tokens.saturating_add(item.output_tokens))) }
@@ -90,7 +101,7 @@ fn results(visit: &Visit, found: &List<ActivityItem>) -> Markup {
         ["Time (UTC)", "Outcome", "Key", "Model or agent", "Operation", "#Tokens", "#Cost", "#Duration"];
     html! {
         .log { (ui::table("Requests", titles, rows)) }
-        small { "As of " (utc(pult_api::time::Time::now(), "%H:%M:%S")) " UTC" }
+        small { "As of " (utc(Time::now(), "%H:%M:%S")) " UTC" }
     }
 }
 

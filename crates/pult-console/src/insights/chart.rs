@@ -151,7 +151,8 @@ impl Chart<'_> {
                     p.blank { (self.measure.absence()) }
                 } @else {
                     @let levels = self.levels(peak);
-                    .plot id={ "chart-" (self.measure.name()) } tabindex="0" role="group" data-readings=(self.readings())
+                    .plot id={ "chart-" (self.measure.name()) } tabindex="0" role="group"
+                        data-readings=(self.readings())
                         aria-label={
                             (title) " by " (unit) ", at most " (self.measure.exact(Some(peak))) ". "
                             "The arrow keys read each value."

@@ -4,6 +4,7 @@ mod activity;
 mod audit;
 mod chart;
 mod filters;
+mod key_names;
 mod measure;
 mod overview;
 mod timeline;

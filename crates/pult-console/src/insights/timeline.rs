@@ -1,5 +1,6 @@
 //! The stretch of time that a page shows, cut into hours, days or months of UTC.
 
+use std::ops::Range;
 use std::time::Duration;
 
 use maud::{Markup, html};
@@ -55,6 +56,8 @@ pub struct Timeline {
     pub from: Time,
     pub to: Time,
     pub preset: Option<Preset>,
+    /// Read once, so that all series of a page have the same buckets.
+    now: Time,
 }
 
 impl Timeline {
@@ -64,20 +67,25 @@ impl Timeline {
         let preset = PRESETS.into_iter().find(|preset| preset.name == name);
         let preset = preset.ok_or_else(|| invalid("range", "expected 24h, 7d or 30d"))?;
         let (from, to, (count, unit)) = (moment(visit, "from")?, moment(visit, "to")?, preset.units);
-        let end = to.unwrap_or_else(|| Period::Minutes(1).window(Time::now()).end);
+        let now = Time::now();
+        let end = to.unwrap_or_else(|| Period::Minutes(1).window(now).end);
         let last = period(unit).window(end - Duration::from_millis(1));
         let start = from.unwrap_or((last.end - unit * count).max(Time::default()));
         if start >= end {
             return Err(invalid("from", "must be earlier than the end"));
         }
-        Ok(Self { from: start, to: end, preset: from.or(to).is_none().then_some(preset) })
+        Ok(Self { from: start, to: end, preset: from.or(to).is_none().then_some(preset), now })
     }
 
     /// The same hours of the stretch before.
     pub fn earlier(&self) -> Self {
         let shift = self.preset.map_or(self.to.since(self.from), |Preset { units, .. }| units.1 * units.0);
         let [from, to] = [self.from, self.to].map(|time| (time - shift).max(Time::default()));
-        Self { from, to, preset: None }
+        Self { from, to, preset: None, ..*self }
+    }
+
+    pub fn within(&self, window: Range<Time>) -> Self {
+        Self { from: self.from.max(window.start), to: self.to.min(window.end), preset: None, ..*self }
     }
 
     pub fn bound(&self, link: &Link) -> Link {
@@ -86,7 +94,7 @@ impl Timeline {
 
     /// Nothing has happened in the future, so a chart stops at the present.
     fn end(&self) -> Time {
-        self.to.min(Time::now().max(self.from) + Duration::from_millis(1))
+        self.to.min(self.now.max(self.from) + Duration::from_millis(1))
     }
 
     pub fn unit(&self) -> Group {
@@ -160,7 +168,7 @@ mod tests {
         #[test]
         fn buckets_cover_the_range_and_stay_few(from in 0..1_500_000_000_000i64, power in 0..38u32) {
             let [from, to] = [from, from + 2i64.pow(power)].map(Time::from_millis);
-            let timeline = Timeline { from, to, preset: None };
+            let timeline = Timeline { from, to, preset: None, now: to };
             let (buckets, unit) = (timeline.buckets(), timeline.unit());
             let names: Vec<_> = buckets.iter().map(|start| unit.name_of(*start)).collect();
             prop_assert_eq!(names.first(), Some(&unit.name_of(from)));

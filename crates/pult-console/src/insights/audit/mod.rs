@@ -51,9 +51,11 @@ pub async fn list(visit: Visit) -> Result<Response> {
         }))
         @if let Ok(found) = &found {
             @if found.items.is_empty() {
-                (ui::empty(Icon::Ledger, "No entries", "Every change and refusal is listed. Filters match whole values.", html! {}))
+                @let advice = "Every change and refusal is listed. Filters match whole values.";
+                (ui::empty(Icon::Ledger, "No entries", advice, html! {}))
             } @else {
-                .log.audit { (ui::table("Audit log", titles, html! { @for entry in &found.items { (row(&visit, entry)) } })) }
+                @let rows = html! { @for entry in &found.items { (row(&visit, entry)) } };
+                .log.audit { (ui::table("Audit log", titles, rows)) }
             }
             (ui::pager(&visit, found.next_cursor.as_deref()))
         }
@@ -73,7 +75,10 @@ fn row(visit: &Visit, entry: &AuditEntry) -> Markup {
             td { (exact_time(entry.at)) }
             td.wraps { a.quiet href=(only("actor", &entry.actor)) { (entry.actor) } }
             td { a.quiet href=(only("action", &entry.action)) { code { (entry.action) } } }
-            td.wraps { @if is_linked { a href=(visit.href_of(&entry.resource_link)) { (name) } } @else { (or_dash(Some(name))) } }
+            td.wraps {
+                @if is_linked { a href=(visit.href_of(&entry.resource_link)) { (name) } }
+                @else { (or_dash(Some(name))) }
+            }
             td { (ui::badge(&wire_name(&entry.outcome))) }
             td.wraps.details { (details(visit, entry)) }
         }

@@ -39,7 +39,11 @@ pub async fn verify(visit: Visit) -> Result<Page> {
 fn verdict(visit: &Visit, result: &Verification) -> Markup {
     let faults = html! {
         @for fault in &result.faults {
-            tr { td { (fault.sequence) } td { (ui::words(&wire_name(&fault.kind))) } td { (ui::sentence(&fault.detail)) } }
+            tr {
+                td { (fault.sequence) }
+                td { (ui::words(&wire_name(&fault.kind))) }
+                td { (ui::sentence(&fault.detail)) }
+            }
         }
     };
     html! {
@@ -57,7 +61,8 @@ fn verdict(visit: &Visit, result: &Verification) -> Markup {
             }
         } @else {
             (ui::notice(Tone::Bad, html! {
-                strong { "The log does not verify." } " No command clears a fault: restore the database from a sound copy."
+                strong { "The log does not verify." }
+                " No command clears a fault: restore the database from a sound copy."
                 @if result.next_cursor.is_some() { " Later entries were not checked." }
             }))
             (ui::table("Faults", ["Entry", "Fault", "Detail"], faults))

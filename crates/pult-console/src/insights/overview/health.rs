@@ -15,7 +15,10 @@ const SHOWN_REPLICAS: usize = 8;
 pub fn concerns(visit: &Visit, health: &Health) -> Markup {
     if health.concerns.is_empty() {
         return html! {
-            p.all-well.good { (Icon::Check) span { strong { "All is well." } " Nothing is degraded, and nothing has failed lately." } }
+            p.all-well.good {
+                (Icon::Check)
+                span { strong { "All is well." } " Nothing is degraded, and nothing has failed lately." }
+            }
         };
     }
     let (first, rest) = health.concerns.split_at(health.concerns.len().min(SHOWN_CONCERNS));

@@ -109,13 +109,16 @@ fn top_models(mut models: Vec<UsageItem>, usage: &Link) -> Markup {
     // Calls to agents have no model.
     models.retain(|item| item.model.as_ref().is_some_and(|model| !model.is_empty()));
     models.sort_by_key(|item| Reverse(item.counts.requests));
-    let Some(most) = models.first().map(|item| item.counts.requests) else { return html! {} };
+    if models.is_empty() {
+        return html! {};
+    }
+    let all = models.iter().fold(0_u64, |sum, item| sum.saturating_add(item.counts.requests));
     let rows = html! {
         @for item in models.iter().take(TOP_MODELS) {
             @let model = item.model.as_deref().unwrap_or_default();
             tr {
-                td { a href=(usage.with("model", model).with("groupBy", "key")) { (model) } }
-                td.share { meter value=(item.counts.requests) max=(most) aria-label="Against the busiest model" {} }
+                td { a href=(usage.with("model", model).with("groupBy", "owner")) { (model) } }
+                td.share { meter value=(item.counts.requests) max=(all) aria-label="Share of requests" {} }
                 td.number { (ui::count(item.counts.requests)) }
                 td.number { (Measure::Tokens.short(Measure::Tokens.of(item).unwrap_or(0.0))) }
                 td.number { (Measure::Cost.exact(measure::COST(item))) }
@@ -123,5 +126,5 @@ fn top_models(mut models: Vec<UsageItem>, usage: &Link) -> Markup {
         }
     };
     let table = ui::table("Top models", ["Model", "Share", "#Requests", "#Tokens", "#Cost"], rows);
-    html! { section.card.flush { h2 { "Top models" } (table) } }
+    html! { section.card.flush.top-models { h2 { "Top models" } (table) } }
 }

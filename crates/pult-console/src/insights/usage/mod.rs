@@ -9,6 +9,7 @@ use pult_client::Link;
 
 use super::chart::{Chart, Ink, Series};
 use super::filters::{self, Filters, invalid, place};
+use super::key_names::KeyNames;
 use super::measure::{self, Measure};
 use super::timeline::{self, Timeline};
 use crate::page::{Page, Result};
@@ -61,7 +62,23 @@ impl<'a> Question<'a> {
         }
     }
 
-    /// With one grouping beside time, its largest groups get a colour each.
+    fn namespace_of<'b>(&'b self, item: &'b UsageItem) -> Option<&'b str> {
+        item.namespace.as_deref().or((!self.spans_all).then_some(&self.visit.namespace))
+    }
+
+    async fn key_names(&self, items: &[&UsageItem]) -> KeyNames {
+        let keys = items.iter().filter_map(|item| self.namespace_of(item).zip(item.key.as_deref())).collect();
+        KeyNames::of(self.visit, keys).await
+    }
+
+    fn name<'b>(&self, names: &'b KeyNames, group: &Group, item: &'b UsageItem) -> &'b str {
+        match (group, self.namespace_of(item)) {
+            (Group::Key, Some(namespace)) => names.get(namespace, item.get(group)),
+            _ => item.get(group),
+        }
+    }
+
+    /// With a single grouping, its largest groups get a colour each.
     async fn chart(&self, measure: Measure, items: &[UsageItem]) -> Result<Chart<'_>> {
         let (visit, timeline) = (self.visit, &self.timeline);
         let whole = measure::course(visit, &self.source(), timeline).await?;
@@ -71,18 +88,15 @@ impl<'a> Question<'a> {
         let size = |item: &UsageItem| measure.of(item).unwrap_or(0.0);
         let mut largest: Vec<_> = items.iter().filter(|item| size(item) > 0.0).collect();
         largest.sort_by(|a, b| size(b).total_cmp(&size(a)));
-        let parts =
-            largest.iter().filter_map(|item| Some((item.get(group), self.narrowed(group, item.get(group))?)));
+        let parts = largest.iter().filter_map(|&item| Some((item, self.narrowed(group, item.get(group))?)));
+        let (parts, sources): (Vec<_>, Vec<_>) = parts.take(Ink::DISTINCT.len()).unzip();
+        let names = self.key_names(&parts).await;
         let (mut series, mut rest) = (Vec::new(), whole.iter().map(size).collect::<Vec<_>>());
-        for ((name, source), ink) in
-            parts.take(Ink::DISTINCT.len()).collect::<Vec<_>>().into_iter().zip(Ink::DISTINCT)
-        {
-            let mut part = measure::course(visit, &source, timeline).await?;
-            // An hour may have begun since the whole was read.
-            part.resize(whole.len(), UsageItem::default());
+        for ((item, source), ink) in parts.into_iter().zip(sources).zip(Ink::DISTINCT) {
+            let part = measure::course(visit, &source, timeline).await?;
             rest.iter_mut().zip(&part).for_each(|(left, item)| *left = (*left - size(item)).max(0.0));
             series.push(Series {
-                name: name.into(),
+                name: self.name(&names, group, item).into(),
                 ink,
                 values: part.iter().map(|item| measure.of(item)).collect(),
             });
@@ -117,7 +131,7 @@ impl<'a> Question<'a> {
         Ok(html! {
             (ui::tabs("What the chart shows", Measure::ALL.map(tab)))
             .tall { (self.chart(chosen, &items).await?.render()?) }
-            (table::render(self, items, &total))
+            (table::render(self, items, &total).await)
         })
     }
 }
@@ -156,13 +170,16 @@ pub async fn page(visit: Visit) -> Result<Response> {
             (grouping(&visit))
             .field-for-label { (form.text("label", "Label to group by", "team")) }
             (form.bounds())
-            (form.text("key", "Key", ""))
+            (form.text("key", "Key id", ""))
             @if !is_own { (form.text("owner", "Owner", "human:ada")) }
             (form.text("model", "Model", ""))
             (form.text("agent", "Agent", ""))
             (form.text("labels", "Labels", "team=search"))
             @if may_span {
-                label.choice { input type="checkbox" name="allNamespaces" value="true" checked[spans_all]; "All namespaces" }
+                label.choice {
+                    input type="checkbox" name="allNamespaces" value="true" checked[spans_all];
+                    "All namespaces"
+                }
             }
         }))
         @if let Ok(answer) = &answer { (answer) }

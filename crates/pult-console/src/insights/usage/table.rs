@@ -6,7 +6,7 @@ use pult_client::Link;
 
 use super::Question;
 use crate::insights::measure::{COST, ERRORS, INPUT, MEDIAN, Measure, OUTPUT, P95, REQUESTS, Reading};
-use crate::insights::timeline::{Timeline, bucket_title, period_of, start_of};
+use crate::insights::timeline::{bucket_title, period_of, start_of};
 use crate::ui;
 
 const MOST_ROWS: usize = 100;
@@ -20,7 +20,7 @@ const COLUMNS: [(&str, &str, Measure, Reading); 7] = [
     ("p95Ms", "p95", Measure::Latency, P95),
 ];
 
-pub fn render(question: &Question, mut items: Vec<UsageItem>, total: &UsageItem) -> Markup {
+pub async fn render(question: &Question<'_>, mut items: Vec<UsageItem>, total: &UsageItem) -> Markup {
     let Question { visit, groups, .. } = question;
     let by_time = groups.first().filter(|group| period_of(group).is_some()).map(Group::to_string);
     let sort = visit.query.get("sort").or(by_time.as_deref()).unwrap_or("requests");
@@ -38,20 +38,29 @@ pub fn render(question: &Question, mut items: Vec<UsageItem>, total: &UsageItem)
         let direction = (name == sort).then_some(if is_ascending { "ascending" } else { "descending" });
         html! { th.number[is_number] scope="col" aria-sort=[direction] { a href=(href) { (title) } } }
     };
-    let sums = |item: &UsageItem| html! { @for (_, _, measure, read) in COLUMNS { td.number { (measure.exact(read(item))) } } };
+    let sums = |item: &UsageItem| {
+        html! {
+            @for (_, _, measure, read) in COLUMNS { td.number { (measure.exact(read(item))) } }
+        }
+    };
+    let shown: Vec<_> = items.iter().take(MOST_ROWS).collect();
+    let names = question.key_names(&shown).await;
     html! {
-        .table.sortable role="region" aria-label="Usage by group" tabindex="0" {
+        .table.sortable.log role="region" aria-label="Usage by group" tabindex="0" {
             table {
                 thead { tr {
                     @for group in groups { (heading(&group.to_string(), &title(group), false)) }
                     @for (name, title, ..) in COLUMNS { (heading(name, title, true)) }
                 } }
                 tbody {
-                    @for item in items.iter().take(MOST_ROWS) {
+                    @for item in &shown {
                         @let link = activity(question, item);
                         tr {
                             @for group in groups {
-                                td { @if let Some(link) = &link { a href=(link) { (name(group, item)) } } @else { (name(group, item)) } }
+                                @let name = name(group, question.name(&names, group, item));
+                                td.wraps title=(item.get(group)) {
+                                    @if let Some(link) = &link { a href=(link) { (name) } } @else { (name) }
+                                }
                             }
                             (sums(item))
                         }
@@ -77,17 +86,17 @@ fn title(group: &Group) -> String {
     }
 }
 
-fn name(group: &Group, item: &UsageItem) -> Markup {
-    match (item.get(group), period_of(group).and_then(|_| start_of(item.get(group)))) {
+fn name(group: &Group, name: &str) -> Markup {
+    match (name, period_of(group).and_then(|_| start_of(name))) {
         ("", _) => html! { span.muted { "None" } },
-        (name, Some(start)) => html! { time datetime=(name) title=(name) { (bucket_title(group, start)) } },
+        (name, Some(start)) => html! { time datetime=(name) { (bucket_title(group, start)) } },
         (name, None) => html! { (name) },
     }
 }
 
 /// The single requests of a row. Activity has no filter for labels, nor for a name being absent.
 fn activity(question: &Question, item: &UsageItem) -> Option<Link> {
-    let Question { visit, groups, spans_all, timeline } = question;
+    let Question { visit, groups, timeline, .. } = question;
     let is_beyond_filters = |group: &Group| matches!(group, Group::Label(_)) || item.get(group).is_empty();
     let may_read = visit.has("activity_reader") && visit.has("usage_reader");
     if !may_read || visit.query.get("labels").is_some() || groups.iter().any(is_beyond_filters) {
@@ -96,14 +105,10 @@ fn activity(question: &Question, item: &UsageItem) -> Option<Link> {
     let mut range = *timeline;
     for group in groups {
         if let Some((period, start)) = period_of(group).zip(start_of(item.get(group))) {
-            range = Timeline {
-                from: range.from.max(start),
-                to: range.to.min(period.window(start).end),
-                preset: None,
-            };
+            range = range.within(period.window(start));
         }
     }
-    let namespace = item.namespace.as_deref().or((!spans_all).then_some(&visit.namespace));
+    let namespace = question.namespace_of(item);
     let mut link = Link::given(crate::ROOT).join("activity").with("namespace", namespace);
     for (filter, own) in
         [("key", &item.key), ("owner", &item.owner), ("model", &item.model), ("agent", &item.agent)]
