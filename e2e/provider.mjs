@@ -10,7 +10,7 @@ const { default: Provider } = await import(createRequire(`${process.argv[2]}/`).
 const page = (body) => `<!doctype html><html lang="en"><title>Sign in</title>${body}</html>`;
 const confirm = (form, id) => page(`${form}<button form="${id}">Continue</button>`);
 const LOGIN = page(
-  `<form method="post"><label>Name <input name="login"></label><button>Sign in</button></form>`,
+  `<link rel="icon" href="data:,"><form method="post"><label>Name <input name="login"></label><button>Sign in</button></form>`,
 );
 
 // Keys, sessions and grants outlast a change of state, as they would in a database.

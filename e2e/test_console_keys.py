@@ -40,7 +40,7 @@ def output_of(*command: str) -> str:
 
 
 def inventory(server: Server) -> list[int]:
-    return [len(server.json("get", kind)["items"]) for kind in ("providers", "models", "tiers", "keys")]
+    return [len(server.json("get", kind)) for kind in ("providers", "models", "tiers", "keys")]
 
 
 def test_the_first_run_ends_in_calls_that_work_and_can_be_repeated(fresh, upstream, visit):
@@ -62,9 +62,10 @@ def test_the_first_run_ends_in_calls_that_work_and_can_be_repeated(fresh, upstre
     expect(page.get_by_label("Name")).to_have_attribute("aria-invalid", "true")
     expect(page.get_by_label("Address")).to_have_value(MARKUP)
 
-    connect("local", f"{upstream.url}/v1", "wrong")
+    connect("local", f"{upstream.url}/nowhere", "wrong")
     visitor.sees("Cannot list the models of providers/local")
     visitor.check("start-failure")
+    page.get_by_label("Address").fill(f"{upstream.url}/v1")
     page.get_by_label("API key").fill(upstream.key)
     visitor.press("Save and try again")
     expect(page.get_by_role("checkbox").first).to_be_checked()
@@ -107,7 +108,7 @@ def test_a_typed_name_stays_text_in_the_page_the_shell_and_python(fresh, visit):
     visitor.press("Make the key")
     assert "Say hello in five words." in output_of("sh", "-c", shown(visitor, "curl"))
     assert output_of(sys.executable, "-c", shown(visitor, "Python")) == "Say hello in five words.\n"
-    assert [model["gatewayName"] for model in fresh.json("get", "models")["items"]] == [name]
+    assert [model["gatewayName"] for model in fresh.json("get", "models")] == [name]
     assert visitor.page.locator("#injected").count() == 0
 
     visitor.page.reload()
@@ -202,7 +203,7 @@ def test_a_plain_user_signs_in_by_oidc_and_serves_themselves(tmp_path, visit):
 
         visitor.open("/console/playground?model=chat")
         visitor.press("Use a temporary key")
-        visitor.sees("Using the key")
+        expect(page.get_by_text("Using the key")).to_be_visible()
         page.get_by_label("Message").fill("one two three")
         visitor.press("Send")
         expect(page.locator(".answer-figures")).to_contain_text("Tokens3 in, 3 outCost0.036")
@@ -220,5 +221,5 @@ def test_a_plain_user_signs_in_by_oidc_and_serves_themselves(tmp_path, visit):
         visitor.sees("Revoked everywhere.")
         assert status(server.url, second) == 401
         visitor.check("my-key-revoked")
-        assert server.json("audit", "--outcome", "refused")["items"] == []
+        assert server.json("audit", "--outcome", "refused") == []
         page.close()

@@ -1,5 +1,7 @@
 """Chats with the real model and with an agent, in a browser."""
 
+import socket
+
 import httpx
 import pytest
 from playwright.sync_api import Locator, expect
@@ -47,7 +49,7 @@ def test_a_chat_with_the_real_model_shows_what_pult_recorded(platform, visit):
     visitor.sees("A model needs a key")
     visitor.check("playground-empty")
     page.keyboard.press("Enter")
-    visitor.sees("Using the key")
+    expect(page.get_by_text("Using the key")).to_be_visible()
     page.get_by_label("System prompt").fill("Be brief.")
     first = say(visitor, "What is the capital of France?")
     expect(first).to_contain_text("See the record")
@@ -76,7 +78,7 @@ def test_a_chat_with_the_real_model_shows_what_pult_recorded(platform, visit):
     expect(answer.locator(".said")).to_have_text(MARKUP)
     expect(answer).to_contain_text("The route chose chat.")
     assert page.locator("#injected").count() == 0
-    assert [key["name"] for key in platform.json("get", "keys")["items"]].count("Playground") == 1
+    assert [key["name"] for key in platform.json("get", "keys")].count("Playground") == 1
     page.get_by_role("button", name="Sign out").click()
     page.wait_for_url("**/sign-in")
     assert page.evaluate("sessionStorage.length") == 0
@@ -93,15 +95,17 @@ def test_a_pasted_key_errors_in_place_and_stopping(platform, visit):
     expect(page.get_by_role("alert")).to_contain_text("key")
     page.get_by_label("Paste a key").fill(key["oneTimeSecret"])
     visitor.press("Use")
-    visitor.sees("Using the key")
+    expect(page.get_by_text("Using the key")).to_be_visible()
     expect(say(visitor, "Hello").get_by_role("alert")).to_contain_text("credential")
     expect(page.get_by_label("Message")).to_have_value("Hello")
     visitor.check("playground-error")
 
     # The click comes from within the page, so that a quick model cannot finish first.
     page.get_by_label("Model or agent").select_option("model:team/smol")
-    page.evaluate("""new MutationObserver(() => {
-        if (document.querySelector('.answered .said')?.textContent) document.getElementById('stop').click();
+    page.evaluate("""new MutationObserver((_, observer) => {
+        if (!document.querySelector('.answered .said')?.textContent) return;
+        observer.disconnect();
+        document.getElementById('stop').click();
     }).observe(document.getElementById('turns'), {childList: true, subtree: true})""")
     expect(say(visitor, "Tell me a long story.")).to_contain_text("You stopped it.")
 
@@ -115,7 +119,7 @@ def test_a_pasted_key_errors_in_place_and_stopping(platform, visit):
     expect(page.get_by_label("Paste a key")).to_be_visible()
 
 
-def test_a_chat_with_an_agent_keeps_its_context(platform, visit):
+def test_a_chat_with_an_agent_keeps_its_context_and_can_be_stopped(platform, visit):
     visitor = visit(platform).sign_in()
     visitor.open("/console/playground?agent=assistant")
     expect(visitor.page.get_by_label("Paste a key")).to_be_hidden()
@@ -129,9 +133,23 @@ def test_a_chat_with_an_agent_keeps_its_context(platform, visit):
     )
     visitor.check("playground-agent")
 
+    # A provider that never answers keeps the task running until it is cancelled.
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        silent.settimeout(30)
+        address = f"http://127.0.0.1:{silent.getsockname()[1]}/v1"
+        platform.run("apply", "-f", "-", stdin=f"{{kind: Provider, id: echo, adapter: openai, endpoint: '{address}'}}")
+        answer = say(visitor, "Are you there?")
+        with silent.accept()[0]:
+            platform.run("apply", "-f", "-", stdin="{kind: Provider, id: echo, adapter: echo}")
+            with visitor.page.expect_response("**/playground/cancel"):
+                visitor.press("Stop")
+    expect(answer).to_contain_text("You stopped it.")
+
     [cookie] = visitor.page.context.cookies()
     call = {"jsonrpc": "2.0", "id": 1, "method": "ListTasks", "params": {}}
     headers = {"authorization": f"Bearer {cookie['value']}"}
-    tasks = httpx.post(f"{platform.url}/agent-registry/agents/assistant", json=call, headers=headers).json()
-    first, second = tasks["result"]["tasks"]
-    assert first["contextId"] == second["contextId"]
+    listed = httpx.post(f"{platform.url}/agent-registry/agents/assistant", json=call, headers=headers).json()
+    tasks = listed["result"]["tasks"]
+    states = [task["status"]["state"].removeprefix("TASK_STATE_") for task in tasks]
+    assert states == ["CANCELED", "COMPLETED", "COMPLETED"]
+    assert len({task["contextId"] for task in tasks}) == 1

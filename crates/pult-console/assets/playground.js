@@ -77,14 +77,17 @@ async function addFigures(turn, answer, { first, total }) {
     return add(pair, "dd", "", value);
   });
   const notes = add(turn, "small", "", answer.note);
-  const receipt = answer.request ? await receiptOf(answer.request) : { notes: [] };
-  pinned(() => {
-    tokens.textContent = receipt.tokens ?? answer.tokens ?? "unknown";
-    cost.textContent = receipt.cost ?? "unknown";
-    notes.textContent = [answer.note, ...receipt.notes, ""].join(" ");
-    if (receipt.href)
+  // An agent's model calls are reported by another replica, and may come in after its own request.
+  for (let reading = 0; reading < (answer.task ? 2 : 1); reading++) {
+    const receipt = answer.request ? await receiptOf(answer.request) : { notes: [] };
+    pinned(() => {
+      tokens.textContent = receipt.tokens ?? answer.tokens ?? "unknown";
+      cost.textContent = receipt.cost ?? "unknown";
+      notes.textContent = [answer.note, ...receipt.notes, ""].join(" ");
+      if (!receipt.href) return;
       Object.assign(add(notes, "a", "", "See the record"), { href: receipt.href, target: "_blank" });
-  });
+    });
+  }
 }
 
 /** @param {AbortController | null} controller */

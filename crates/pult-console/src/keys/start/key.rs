@@ -97,6 +97,12 @@ pub async fn issue(submission: Submission) -> Result<Page> {
             None => (secret::not_shown(visit, "keys", &key)),
         }
         (secret::first_calls(visit, &key, shown.as_deref()).await)
+        @if let Some(provider) = visit.query.get("provider") {
+            p.muted {
+                "Some providers list their models to anyone, so a wrong API key shows only now, as a 502. Then "
+                a href=(visit.href(&["start", "connection"]).with("provider", provider)) { "correct the connection" } "."
+            }
+        }
         .actions {
             a.button.primary href=(visit.href(&["playground"]).with("model", model)) { (Icon::Chat) "Try it in the playground" }
             a.button href=(visit.href(&["edit", "models", model])) { "Set a price, to count cost" }

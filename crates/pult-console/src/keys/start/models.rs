@@ -180,8 +180,8 @@ pub async fn add(submission: Submission) -> Result<Response> {
     let provider = submission.query.raw("provider");
     match create_missing(&submission, provider).await {
         Ok(ids) => {
-            let next =
-                ids.iter().fold(submission.href(&["start", "key"]), |link, id| link.with("model", &**id));
+            let step = submission.href(&["start", "key"]).with("provider", provider);
+            let next = ids.iter().fold(step, |link, id| link.with("model", &**id));
             Ok(Redirect::to(&next.to_string()).into_response())
         }
         Err(trouble) => {

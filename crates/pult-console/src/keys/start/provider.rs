@@ -70,6 +70,7 @@ fn connection_fields(
     let address_hint = match adapter {
         "azure-openai" => "The resource's URL, such as https://NAME.openai.azure.com.",
         "anthropic" => "The base URL, without /v1.",
+        _ if endpoint.starts_with("https:") => "The base URL, without /chat/completions.",
         _ => {
             "The base URL, as pult's server reaches it. Ollama's is http://localhost:11434/v1, and vLLM's http://localhost:8000/v1."
         }
