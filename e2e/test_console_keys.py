@@ -1,9 +1,13 @@
 """The first run, a key's life, and self-service, in a browser."""
 
+import functools
+import json
 import os
 import signal
 import subprocess
 import sys
+import threading
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import httpx
 import pytest
@@ -114,6 +118,27 @@ def test_a_typed_name_stays_text_in_the_page_the_shell_and_python(fresh, visit):
     visitor.page.reload()
     visitor.sees("cannot be shown again")
     assert "cpk_" not in visitor.page.content() and inventory(fresh) == [1, 1, 1, 1]
+
+
+def test_a_long_list_is_searched_and_a_taken_name_gets_the_providers(fresh, visit, tmp_path_factory):
+    folder, port = tmp_path_factory.mktemp("provider"), free_port()
+    names = ["other", *(f"model-{number:03}" for number in range(300))]
+    (folder / "models").write_text(json.dumps({"data": [{"id": name} for name in names]}))
+    handler = functools.partial(SimpleHTTPRequestHandler, directory=folder)
+    provider = f"- {{kind: Provider, id: many, adapter: openai, endpoint: 'http://127.0.0.1:{port}'}}"
+    fresh.run("apply", "-f", "-", stdin=ECHO + provider)
+    visitor = visit(fresh).sign_in()
+    with ThreadingHTTPServer(("127.0.0.1", port), handler) as listing:
+        threading.Thread(target=listing.serve_forever, daemon=True).start()
+        visitor.open("/console/start?provider=many")
+        visitor.sees("These are the first 200 of 301.")
+        visitor.page.get_by_label("Search 301 models").fill("OTH")
+        visitor.press("Search")
+        expect(visitor.page.get_by_label("other", exact=True)).to_be_checked()
+        listing.shutdown()
+    visitor.press("Add the models")
+    visitor.press("Make the key")
+    assert '"model":"many/other"' in shown(visitor, "curl")
 
 
 @pytest.fixture

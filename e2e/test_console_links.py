@@ -54,7 +54,9 @@ def platform(tmp_path_factory):
     with serving(tmp_path_factory.mktemp("links")) as server:
         server.run("apply", "-f", "-", stdin=json.dumps(PLATFORM))
         for version in "1.0.0", "1.1.0":
-            server.run("agent", "publish", ROOT / "examples/flows/assistant.json", "--id", "a", "--version", version)
+            server.run(
+                "agent", "publish", ROOT / "examples/flows/assistant.json", "--id", "a", "--version", version
+            )
         server.run("auth", "grant", "group:authors", "publisher")
         server.run("auth", "grant", f"human:{MARKUP}", "invoker", "agent:a")
         for relation in "usage_reader", "activity_reader", "auditor":

@@ -1,6 +1,7 @@
 """Chats with the real model and with an agent, in a browser."""
 
 import socket
+import subprocess
 
 import httpx
 import pytest
@@ -9,6 +10,7 @@ from playwright.sync_api import Locator, expect
 from browser import MARKUP, Visitor
 from services import ROOT, eventually, serving
 
+FLOW = ROOT / "examples/flows/assistant.json"
 PLATFORM = """
 - {{kind: Tier, id: standard, requestsPerMinute: 600, tokensPerMinute: 2000000}}
 - {{kind: Provider, id: llama, adapter: openai, endpoint: "{url}/v1", credentialFrom: {{env: LLAMA_KEY}}}}
@@ -26,8 +28,7 @@ PLATFORM = """
 def platform(upstream, tmp_path_factory):
     with serving(tmp_path_factory.mktemp("playground")) as server:
         server.run("apply", "-f", "-", stdin=PLATFORM.format(url=upstream.url), LLAMA_KEY=upstream.key)
-        flow = ROOT / "examples/flows/assistant.json"
-        server.run("agent", "publish", flow, "--id", "assistant", "--version", "1.0.0")
+        server.run("agent", "publish", FLOW, "--id", "assistant", "--version", "1.0.0")
         yield server
 
 
@@ -119,6 +120,29 @@ def test_a_pasted_key_errors_in_place_and_stopping(platform, visit):
     expect(page.get_by_label("Paste a key")).to_be_visible()
 
 
+def test_an_admin_of_a_namespace_gets_a_key_for_the_chosen_model_alone(platform, visit):
+    platform.run("apply", "-f", "-", stdin="{kind: Namespace, id: team, modelIds: [chat]}")
+    visitor = visit(platform).sign_in(
+        platform.run("token", "create", "--role", "admin", "--namespace", "team")
+    )
+    visitor.open("/console/playground?model=smol")
+    visitor.press("Use a temporary key")
+    expect(visitor.page.get_by_role("alert")).to_contain_text("namespace")
+    visitor.page.get_by_label("Model or agent").select_option("model:chat")
+    visitor.press("Use a temporary key")
+    expect(visitor.page.get_by_text("Using the key")).to_be_visible()
+    expect(say(visitor, "one two")).to_contain_text("Tokens2 in, 2 outCost4.00")
+
+
+def test_the_snippet_of_a_key_for_an_agent_works(platform, visit):
+    platform.run("agent", "publish", FLOW, "--id", "other", "--version", "1.0.0")
+    visitor = visit(platform).sign_in()
+    visitor.open(f"/console/keys/{platform.create_key('--agent', 'other')['id']}/rotate")
+    visitor.press("Rotate the key")
+    snippet = visitor.page.get_by_role("group", name="curl for the agent").inner_text()
+    assert "TASK_STATE_COMPLETED" in subprocess.check_output(["sh", "-c", snippet], text=True, timeout=60)
+
+
 def test_a_chat_with_an_agent_keeps_its_context_and_can_be_stopped(platform, visit):
     visitor = visit(platform).sign_in()
     visitor.open("/console/playground?agent=assistant")
@@ -137,7 +161,9 @@ def test_a_chat_with_an_agent_keeps_its_context_and_can_be_stopped(platform, vis
     with socket.create_server(("127.0.0.1", 0)) as silent:
         silent.settimeout(30)
         address = f"http://127.0.0.1:{silent.getsockname()[1]}/v1"
-        platform.run("apply", "-f", "-", stdin=f"{{kind: Provider, id: echo, adapter: openai, endpoint: '{address}'}}")
+        platform.run(
+            "apply", "-f", "-", stdin=f"{{kind: Provider, id: echo, adapter: openai, endpoint: '{address}'}}"
+        )
         answer = say(visitor, "Are you there?")
         with silent.accept()[0]:
             platform.run("apply", "-f", "-", stdin="{kind: Provider, id: echo, adapter: echo}")

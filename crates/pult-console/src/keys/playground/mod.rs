@@ -74,7 +74,7 @@ async fn issuing(visit: &Visit, has_offers: bool) -> Result<Markup> {
     let fields = html! { .stack {
         @if !tiers.is_empty() {
             (Field { name: "tierId", label: "Tier", ..Field::default() }
-                .select(tiers.iter().map(catalog::tier_option), catalog::DEFAULT_TIER))
+                .select(tiers.iter().map(|tier| (tier.id.clone(), tier.id.clone())), catalog::DEFAULT_TIER))
         }
         button.button.primary { (Icon::Key) "Use a temporary key" }
         small {
