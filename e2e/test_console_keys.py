@@ -123,7 +123,8 @@ def test_a_typed_name_stays_text_in_the_page_the_shell_and_python(fresh, visit):
 def test_a_long_list_is_searched_and_a_taken_name_gets_the_providers(fresh, visit, tmp_path_factory):
     folder, port = tmp_path_factory.mktemp("provider"), free_port()
     names = ["other", *(f"model-{number:03}" for number in range(300))]
-    (folder / "models").write_text(json.dumps({"data": [{"id": name} for name in names]}))
+    (folder / "v1").mkdir()
+    (folder / "v1/models").write_text(json.dumps({"data": [{"id": name} for name in names]}))
     handler = functools.partial(SimpleHTTPRequestHandler, directory=folder)
     provider = f"- {{kind: Provider, id: many, adapter: openai, endpoint: 'http://127.0.0.1:{port}'}}"
     fresh.run("apply", "-f", "-", stdin=ECHO + provider)
@@ -216,7 +217,7 @@ def test_a_plain_user_signs_in_by_oidc_and_serves_themselves(tmp_path, visit):
         for box in page.get_by_role("checkbox").all():
             box.uncheck()
         visitor.press("Make the key")
-        visitor.sees("must grant at least one model")
+        visitor.sees("Choose at least one model")
         visitor.check("my-keys-new")
         page.get_by_label("team/chat").check()
         page.get_by_label("Expires").select_option(label="In a week")

@@ -81,7 +81,9 @@ pub async fn chosen_tier(submission: &Submission) -> Result<&str> {
         return Ok(id);
     }
     if all(submission, "tiers").await?.iter().all(|tier| tier.id != DEFAULT_TIER) {
-        let tier = json!({"id": DEFAULT_TIER, "requestsPerMinute": DEFAULT_REQUESTS, "tokensPerMinute": DEFAULT_TOKENS});
+        let tier = json!({
+            "id": DEFAULT_TIER, "requestsPerMinute": DEFAULT_REQUESTS, "tokensPerMinute": DEFAULT_TOKENS,
+        });
         settle(submission, &submission.post(&Link::to("tiers"), &tier).await?).await?;
     }
     Ok(DEFAULT_TIER)

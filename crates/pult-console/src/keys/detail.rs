@@ -125,7 +125,8 @@ pub async fn show(visit: Visit, Path(id): Path<String>) -> Result<Page> {
             })
             @if of_agent && key.works() {
                 (ui::notice(ui::Tone::Plain, html! {
-                    "This is the key of the agent " a href=(visit.href(&["agents", key.owner("id")])) { (key.owner("id")) }
+                    "This is the key of the agent "
+                    a href=(visit.href(&["agents", key.owner("id")])) { (key.owner("id")) }
                     ". Publishing makes it, and unpublishing revokes it."
                 }))
             }

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use super::catalog::{self, Offer};
 use super::detail::Key;
-use super::{secret_page, text};
+use super::{fault, secret_page, text};
 use crate::page::{Page, Result, Trouble};
 use crate::submission::{Fields, Submission};
 use crate::ui::{self, Field, Header, Icon, Tone};
@@ -84,7 +84,8 @@ fn row(visit: &Visit, key: &Key) -> Markup {
 
 fn closed(visit: &Visit) -> (&'static str, Markup) {
     let advice = if visit.has("admin") {
-        "The key issuance policy is disabled, or offers nothing in this namespace. As an admin you can still make any key."
+        "The key issuance policy is disabled, or offers nothing in this namespace. \
+         As an admin you can still make any key."
     } else {
         "People cannot issue keys to themselves here. Ask an admin for a key, or to enable the key issuance policy."
     };
@@ -166,7 +167,10 @@ async fn form(visit: &Visit, typed: Option<&Fields>, trouble: Option<&Trouble>) 
                     .input("text", value("name")))
                 (field("modelIds", "Models", "The key opens these and nothing else.").checkboxes(models, &chosen))
                 (field("expiresAt", "Expires", "").select(lifetimes, value("expiresAt")))
-                .actions { button.button.primary { "Make the key" } a.button href=(visit.href(&["my-keys"])) { "Cancel" } }
+                .actions {
+                    button.button.primary { "Make the key" }
+                    a.button href=(visit.href(&["my-keys"])) { "Cancel" }
+                }
                 // Fixed here, so that sending the form twice asks for the same key.
                 input type="hidden" name="from" value=(Time::now());
             } })) }
@@ -182,6 +186,10 @@ pub async fn ask(visit: Visit) -> Result<Page> {
 
 pub async fn issue(submission: Submission) -> Result<Page> {
     let typed = &submission.form;
+    if typed.get("modelIds").is_none() {
+        return form(&submission, Some(typed), Some(&fault("modelIds", "choose at least one model".into())))
+            .await;
+    }
     let from = typed.raw("from").parse().unwrap_or_else(|_| Time::now());
     let lifetime = typed.get("expiresAt").map(str::parse::<u32>).transpose();
     let lifetime =

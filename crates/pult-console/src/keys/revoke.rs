@@ -26,7 +26,10 @@ fn page(visit: &Visit, key: &Key, trouble: Option<&Trouble>) -> Page {
         (Header { title: &title, back: Some((key.name(), key.href())), ..Header::default() })
         .card.narrow {
             (ui::refusal(trouble))
-            p { "Every call with this key will be refused, and its open streams end. " strong { "This cannot be undone." } }
+            p {
+                "Every call with this key will be refused, and its open streams end. "
+                strong { "This cannot be undone." }
+            }
             (ui::facts([
                 ("Secret", html! { code { (text(&key.resource, "hint")) } }),
                 ("Owner", field("owner")),
@@ -118,7 +121,9 @@ impl Withdrawal {
                     " One that has not may still accept the key. pult goes on, also if you leave this page."
                     @if is_slow {
                         " It waits until the replica returns, its lease ends, or an admin deletes it as dead."
-                        @if visit.has("installation_admin") { " " a href=(visit.href(&["replicas"])) { "See the replicas" } }
+                        @if visit.has("installation_admin") {
+                            " " a href=(visit.href(&["replicas"])) { "See the replicas" }
+                        }
                     }
                 },
             )

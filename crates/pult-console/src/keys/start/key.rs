@@ -31,7 +31,10 @@ async fn form(visit: &Visit, typed: &Fields, trouble: Option<&Trouble>) -> Resul
         (ui::notice(Tone::Good, html! { "Ready on the gateways: " (ui::value(&visit.query.all("model").collect())) }))
         @if let Some(key) = &earlier {
             (ui::card("Use the key that you have", ui::form(visit, &visit.here(&[]), html! { .stack {
-                p { "An earlier run made " a href=(key.href()) { (key.name()) } ". It can open these models too, and keeps its secret." }
+                p {
+                    "An earlier run made " a href=(key.href()) { (key.name()) }
+                    ". It can open these models too, and keeps its secret."
+                }
                 .actions { button.button.primary name="extend" value=(key.resource.id) { "Add the models to it" } }
             } })))
         }
@@ -43,7 +46,8 @@ async fn form(visit: &Visit, typed: &Fields, trouble: Option<&Trouble>) -> Resul
                     p.muted { (catalog::default_tier_note()) }
                 } @else {
                     (Field { hint: "It sets the key's limits.", ..field("tierId", "Tier") }
-                        .select(tiers.iter().map(catalog::tier_option), typed.get("tierId").unwrap_or(catalog::DEFAULT_TIER)))
+                        .select(tiers.iter().map(catalog::tier_option),
+                            typed.get("tierId").unwrap_or(catalog::DEFAULT_TIER)))
                 }
                 .actions { button.button.primary[earlier.is_none()] { "Make the key" } }
             } }))
@@ -100,11 +104,15 @@ pub async fn issue(submission: Submission) -> Result<Page> {
         @if let Some(provider) = visit.query.get("provider") {
             p.muted {
                 "Some providers list their models to anyone, so a wrong API key shows only now, as a 502. Then "
-                a href=(visit.href(&["start", "connection"]).with("provider", provider)) { "correct the connection" } "."
+                a href=(visit.href(&["start", "connection"]).with("provider", provider)) {
+                    "correct the connection"
+                } "."
             }
         }
         .actions {
-            a.button.primary href=(visit.href(&["playground"]).with("model", model)) { (Icon::Chat) "Try it in the playground" }
+            a.button.primary href=(visit.href(&["playground"]).with("model", model)) {
+                (Icon::Chat) "Try it in the playground"
+            }
             a.button href=(visit.href(&["edit", "models", model])) { "Set a price, to count cost" }
             a.button href=(visit.href(&[])) { "Go to the overview" }
         }

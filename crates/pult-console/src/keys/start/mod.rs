@@ -7,6 +7,7 @@ mod provider;
 use axum::routing::{get, post};
 use maud::{Markup, html};
 
+use super::fault;
 use super::settle::settle;
 use crate::page::{Page, Result, Trouble};
 use crate::ui::{Header, Icon};
@@ -53,11 +54,4 @@ fn frame(step: usize, title: &str, lead: &str, content: Markup) -> Page {
         }
     };
     Page::new(title, body).under("providers")
-}
-
-/// A refusal that stands at a field.
-fn fault(field: &str, message: String) -> Trouble {
-    let mut trouble = Trouble::new(400, "invalid", &*message);
-    trouble.0.errors.push(pult_api::problem::FieldError { field: field.into(), message });
-    trouble
 }

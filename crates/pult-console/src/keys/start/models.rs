@@ -97,7 +97,10 @@ pub async fn choose(visit: &Visit, id: &str, typed: &Fields, trouble: Option<&Tr
                 @if !matches.is_empty() { (field("upstream", "Models that it lists", "").checkboxes(options, &chosen)) }
                 (field("typed", if matches.is_empty() { "Model name" } else { "Another model name" }, hint)
                     .input("text", typed.raw("typed")))
-                label.row { input type="checkbox" name="external" checked[is_external]; "Prompts to these models leave the company" }
+                label.row {
+                    input type="checkbox" name="external" checked[is_external];
+                    "Prompts to these models leave the company"
+                }
                 .actions {
                     button.button.primary[failure.is_none()] { "Add the models" }
                     @if failure.is_none() && adapter != "echo" { a.button href=(change) { "Change the connection" } }
@@ -162,7 +165,8 @@ async fn create_missing(submission: &Submission, provider: &str) -> Result<Vec<S
                 let (id, name) = free_names(provider, upstream, &taken);
                 let profile = if form.get("external").is_some() { "external" } else { "internal" };
                 let body = json!({
-                    "id": id, "gatewayName": name, "providerId": provider, "upstreamModel": upstream, "profile": profile,
+                    "id": id, "gatewayName": name, "providerId": provider,
+                    "upstreamModel": upstream, "profile": profile,
                 });
                 started.push(submission.post(&Link::to("models"), &body).await?);
                 ids.push(id.clone());
@@ -198,7 +202,9 @@ mod tests {
     use super::*;
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+        #![proptest_config(ProptestConfig {
+            rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default()
+        })]
 
         #[test]
         fn any_name_gets_valid_names_that_are_free(upstream in "\\PC{1,256}|[. /]{1,4}") {

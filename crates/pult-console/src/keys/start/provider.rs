@@ -72,7 +72,8 @@ fn connection_fields(
         "anthropic" => "The base URL, without /v1.",
         _ if endpoint.starts_with("https:") => "The base URL, without /chat/completions.",
         _ => {
-            "The base URL, as pult's server reaches it. Ollama's is http://localhost:11434/v1, and vLLM's http://localhost:8000/v1."
+            "The base URL, as pult's server reaches it. \
+             Ollama's is http://localhost:11434/v1, and vLLM's http://localhost:8000/v1."
         }
     };
     html! {
@@ -83,7 +84,8 @@ fn connection_fields(
             (field("secret", "API key", hint).input("password", ""))
         }
         @if adapter == "azure-openai" {
-            (field("apiVersion", "API version", "Such as 2024-10-21. Left empty, pult uses /openai/v1.").input("text", version))
+            (field("apiVersion", "API version", "Such as 2024-10-21. Left empty, pult uses /openai/v1.")
+                .input("text", version))
         }
     }
 }
@@ -108,7 +110,8 @@ pub async fn ask(visit: &Visit, typed: Option<&Fields>, trouble: Option<&Trouble
         .card { (ui::form(visit, &start.with("preset", chosen.id), html! { .stack {
             (ui::refusal(trouble))
             (Field { hint: "Lower-case letters, digits and dashes.", ..name }.input("text", value("id", chosen.id)))
-            (connection_fields(chosen.adapter, [value("endpoint", chosen.endpoint), value("apiVersion", "")], hint, trouble))
+            (connection_fields(chosen.adapter, [value("endpoint", chosen.endpoint), value("apiVersion", "")],
+                hint, trouble))
             .actions { button.button.primary { "Connect" } }
         } })) }
         @if !existing.is_empty() {
