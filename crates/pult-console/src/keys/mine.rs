@@ -9,12 +9,13 @@ use serde_json::{Value, json};
 
 use super::catalog::{self, Offer};
 use super::detail::Key;
-use super::{fault, secret_page, text};
+use super::{fault, ids, secret_page, text};
 use crate::page::{Page, Result, Trouble};
 use crate::submission::{Fields, Submission};
 use crate::ui::{self, Field, Header, Icon, Tone};
 use crate::visit::Visit;
 
+const MOST_NAMED: usize = 3;
 const DAY: u64 = 86_400;
 const LIFETIMES: [(u64, &str); 4] =
     [(DAY, "In a day"), (7 * DAY, "In a week"), (30 * DAY, "In 30 days"), (365 * DAY, "In a year")];
@@ -59,7 +60,18 @@ impl<'a> Policy<'a> {
     }
 }
 
-fn row(visit: &Visit, key: &Key) -> Markup {
+/// By the names that calls use, where the policy tells them.
+fn models(ids: &[&str], offers: &[Offer]) -> Markup {
+    let name = |id: &&str| {
+        offers.iter().find(|offer| offer.id == *id).map_or(json!(id), |offer| json!(offer.gateway_name))
+    };
+    html! {
+        (ui::value(&ids.iter().take(MOST_NAMED).map(name).collect()))
+        @if ids.len() > MOST_NAMED { small { " and " (ids.len() - MOST_NAMED) " more" } }
+    }
+}
+
+fn row(visit: &Visit, key: &Key, offers: &[Offer]) -> Markup {
     let field = |name: &str| ui::value(key.resource.fields.get(name).unwrap_or(&Value::Null));
     let action = |verb: &str| visit.href(&["my-keys", &key.resource.id, verb]);
     html! {
@@ -67,7 +79,7 @@ fn row(visit: &Visit, key: &Key) -> Markup {
             td { a href=(key.href()) { (key.name()) } }
             td { (key.badge()) }
             td.unbroken { code { (text(&key.resource, "hint")) } }
-            td { (field("modelIds")) }
+            td { (models(&ids(&key.resource, "modelIds"), offers)) }
             td { (field("lastUsedAt")) }
             td { @if let Some(end) = key.expires_at() { (ui::time(end)) } @else { "Never" } }
             td.number {
@@ -103,7 +115,7 @@ pub async fn list(visit: Visit) -> Result<Page> {
     let page: List<Resource> = visit.api.get(&link).await?;
     let mut keys: Vec<_> = page.items.into_iter().map(|key| Key::new(&visit, key)).collect();
     keys.sort_by_key(|key| std::cmp::Reverse((key.works(), key.resource.created_at)));
-    let policy = Policy::of(&visit);
+    let (policy, offers) = (Policy::of(&visit), catalog::self_service(&visit).await?);
     let new = html! {
         @if policy.as_ref().is_some_and(|policy| policy.left != Some(0)) {
             a.button.primary href=(visit.href(&["new", "my-keys"])) { (Icon::Plus) "New key" }
@@ -125,9 +137,11 @@ pub async fn list(visit: Visit) -> Result<Page> {
                     "Make one, and you get a snippet that works as you copy it.", html! {})),
                 (Some(_), false) => {}
             }
-            @if !keys.is_empty() { (ui::table("My keys", titles, html! { @for key in &keys { (row(&visit, key)) } })) }
+            @if !keys.is_empty() {
+                (ui::table("My keys", titles, html! { @for key in &keys { (row(&visit, key, &offers)) } }))
+            }
             (ui::pager(&visit, page.next_cursor.as_deref()))
-            @if let Some(policy) = &policy { .narrow { (policy.card(&catalog::self_service(&visit).await?)) } }
+            @if let Some(policy) = &policy { .narrow { (policy.card(&offers)) } }
         }
     };
     Ok(Page::new("My keys", body))

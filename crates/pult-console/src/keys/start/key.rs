@@ -25,10 +25,17 @@ async fn earlier(visit: &Visit) -> Result<Option<Key<'_>>> {
 
 async fn form(visit: &Visit, typed: &Fields, trouble: Option<&Trouble>) -> Result<Page> {
     let (earlier, tiers) = (earlier(visit).await?, catalog::tiers(visit).await?);
+    let chosen = catalog::offers(visit)
+        .await?
+        .into_iter()
+        .filter(|offer| visit.query.all("model").any(|id| id == offer.id));
+    let ready: Vec<_> = chosen.map(|offer| offer.gateway_name).collect();
     let field = |name, label| Field { name, label, trouble, required: true, ..Field::default() };
     let content = html! {
         (ui::refusal(trouble))
-        (ui::notice(Tone::Good, html! { "Ready on the gateways: " (ui::value(&visit.query.all("model").collect())) }))
+        @if !ready.is_empty() {
+            (ui::notice(Tone::Good, html! { "Ready on the gateways: " (ui::value(&json!(ready))) }))
+        }
         @if let Some(key) = &earlier {
             (ui::card("Use the key that you have", ui::form(visit, &visit.here(&[]), html! { .stack {
                 p {
