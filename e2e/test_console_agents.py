@@ -3,13 +3,14 @@
 import json
 import re
 import signal
+import subprocess
 
 import httpx
 import pytest
 from playwright.sync_api import expect
 
-from browser import MARKUP
-from services import FLOWS, PULT, ROOT, free_port, running
+from browser import MARKUP, Visitor
+from services import ENVIRONMENT, FLOWS, PULT, ROOT, eventually, free_port, running
 
 ASSISTANT = ROOT / "examples/flows/assistant.json"
 SECRET = "sk-4fJ9qLm2Xw8Zr1Tb7Yc3Vd6N"
@@ -39,6 +40,10 @@ def choose(visitor, flow):
     content = flow if isinstance(flow, bytes) else json.dumps(flow).encode()
     file = {"name": "flow.json", "mimeType": "application/json", "buffer": content}
     visitor.page.get_by_label("Drop a flow file").set_input_files(file)
+
+
+def has_version(server, agent, version):
+    assert server.json("agent", "status", agent)["activeVersion"] == version
 
 
 def is_active(visitor, version):
@@ -79,7 +84,7 @@ def test_a_check_marks_its_findings_on_the_graph_and_stores_nothing(fresh, visit
     ]:
         choose(visitor, content)
         expect(page.locator("#report")).to_contain_text(verdict)
-    for name in "multi-agent-flow", "vector-store-rag":
+    for name in "document-qa", "vector-store-rag":
         sample = json.loads((FLOWS / f"{name}.json").read_text())["data"]
         choose(visitor, {"data": sample})
         expect(page.locator(".graph .edge")).to_have_count(len(sample["edges"]))
@@ -125,7 +130,10 @@ def test_a_publish_a_second_version_their_difference_and_a_rollback(platform, vi
 
     flow, nodes = assistant()
     nodes["model"]["template"]["temperature"]["value"] = 0.7
-    nodes["instructions"]["template"]["template"]["value"] += f"\nNever guess.\n{MARKUP}"
+    nodes["instructions"]["template"]["template"]["value"] = f"You are a terse assistant. Answer in {{length}}.\n{MARKUP}"
+    tier = {"kind": "Tier", "id": "small", "requestsPerMinute": 60, "tokensPerMinute": 9999}
+    policy = {"kind": "AgentPublicationPolicy", "tierId": "small", "modelIds": ["chat"]}
+    platform.run("apply", "-f", "-", stdin=json.dumps([tier, policy]))
     flow = json.loads(json.dumps(flow).replace('"answer"', '"reply"'))
     visitor.press("Publish a version")
     expect(page.get_by_label("Version")).to_have_value("1.0.1")
@@ -141,8 +149,9 @@ def test_a_publish_a_second_version_their_difference_and_a_rollback(platform, vi
     visitor.press("Versions")
     visitor.check("agent-versions")
     visitor.press("Compare with 1.0.0")
-    expect(page.locator(".lines ins")).to_have_text(["Never guess.", MARKUP])
-    expect(page.locator(".lines del")).to_have_count(0)
+    expect(page.locator(".lines del mark")).to_have_text("helpful")
+    expect(page.locator(".lines ins")).to_contain_text(["terse", MARKUP])
+    visitor.sees("standard → small")
     visitor.sees("0.1 → 0.7")
     for mark, count in (
         (".node.warn", 2),
@@ -164,9 +173,13 @@ def test_a_publish_a_second_version_their_difference_and_a_rollback(platform, vi
     visitor.sees("0.7 → 0.1")
     visitor.press("Roll back")
     is_active(visitor, "1.0.0")
-    assert platform.json("agent", "status", "assistant")["activeVersion"] == "1.0.0"
+    has_version(platform, "assistant", "1.0.0")
+    key = platform.create_key("--agent", "assistant")["oneTimeSecret"]
+    curl = page.get_by_role("group", name="A call with curl").inner_text()
+    reply = subprocess.check_output(["sh", "-c", curl], env=ENVIRONMENT | {"PULT_KEY": key})
+    assert json.loads(reply)["result"]["task"]["status"]["state"] == "TASK_STATE_COMPLETED"
     visitor.press("Logs")
-    expect(page.get_by_role("list", name="Log").get_by_role("listitem").first).to_be_visible()
+    expect(page.get_by_role("list", name="Log")).to_contain_text("task ended")
     visitor.check("agent-logs")
 
 
@@ -180,7 +193,12 @@ def test_a_publisher_manages_their_agent_and_an_invoker_only_calls_it(platform, 
     )
     ada.open("/console/publish")
     ada.page.get_by_label("Display name").fill(MARKUP)
-    choose(ada, assistant()[0])
+    drop = """text => {
+        const dataTransfer = new DataTransfer();
+        dataTransfer.items.add(new File([text], "flow.json"));
+        document.body.dispatchEvent(new DragEvent("drop", {dataTransfer, bubbles: true}));
+    }"""
+    ada.page.evaluate(drop, ASSISTANT.read_text())
     ada.sees("The flow is valid.")
     ada.press("Publish")
     is_active(ada, "1.0.0")
@@ -217,6 +235,20 @@ def test_a_publisher_manages_their_agent_and_an_invoker_only_calls_it(platform, 
     assert platform.json("get", "agents", "assistant")["owner"] == {"type": "human", "id": "bob"}
 
 
+def test_publishing_needs_no_script_and_replaces_no_agent_by_accident(platform, chromium):
+    with chromium.new_context(java_script_enabled=False) as context:
+        visitor = Visitor(context.new_page(), platform).sign_in()
+        for version, outcome in ("1.0.0", "See its steps"), ("2.0.0", "is that of a published agent"):
+            visitor.open("/console/publish")
+            choose(visitor, assistant()[0])
+            visitor.page.get_by_label("Id").fill("a")
+            visitor.page.get_by_label("Version").fill(version)
+            visitor.press("Publish")
+            visitor.sees(outcome)
+            eventually(lambda: has_version(platform, "a", "1.0.0"))
+    assert [it["version"] for it in platform.json("get", "agent-versions")] == ["1.0.0"]
+
+
 def test_a_failed_publish_shows_its_attempts_and_its_undo(platform, visit):
     platform.run("agent", "publish", ASSISTANT, "--id", "a", "--version", "1.0.0")
     platform.run("agent", "unpublish", "a")
@@ -238,8 +270,9 @@ def test_a_failed_publish_shows_its_attempts_and_its_undo(platform, visit):
         re.compile("7 attempts.*models_available")
     )
     expect(visitor.page.locator("[data-state=undone]")).to_have_count(4)
+    expect(visitor.page.locator("[data-state=not_reached]")).to_have_count(6)
     visitor.check("operation")
-    visitor.press("Others on this resource")
+    visitor.press("Same resource")
     expect(visitor.page.locator("tbody tr td:first-child")).to_have_text(
         ["agent.publish", "agent.unpublish", "agent.publish", "agent.create"]
     )

@@ -4,7 +4,10 @@ const report = /** @type {HTMLElement} */ (document.getElementById("report"));
 const form = /** @type {HTMLFormElement} */ (report.closest("form"));
 const chooser = /** @type {HTMLInputElement} */ (form.querySelector("[type=file]"));
 const zone = /** @type {HTMLElement} */ (chooser.closest(".drop"));
+/** What a flow's name has put into the fields, by their ids. */
+const suggestions = new Map();
 let latest = new AbortController();
+let isPublishing = false;
 
 /** @param {string} message */
 function fail(message) {
@@ -28,7 +31,9 @@ function show(page, intent) {
     // Only the suggestions are taken, since the visitor may have typed in the meantime.
     for (const suggested of naming.querySelectorAll("input")) {
       const own = document.getElementById(suggested.id);
-      if (own instanceof HTMLInputElement) own.value ||= suggested.value;
+      if (!(own instanceof HTMLInputElement) || own.value) continue;
+      own.value = suggested.value;
+      suggestions.set(own.id, own.value);
     }
     return;
   }
@@ -45,6 +50,7 @@ async function send(intent) {
   const { signal } = latest;
   const body = new FormData(form);
   body.set("intent", intent);
+  isPublishing = intent === "publish";
   form.ariaBusy = "true";
   try {
     const response = await fetch(form.action, { method: "POST", body, signal });
@@ -54,14 +60,19 @@ async function send(intent) {
     if (signal.aborted) return;
     fail("The server does not answer. Try again in a moment.");
   }
+  isPublishing = false;
   form.ariaBusy = null;
 }
 
 /** @param {File | undefined} file */
 async function choose(file) {
   latest.abort();
+  isPublishing = false;
   form.ariaBusy = null;
   report.replaceChildren();
+  for (const input of form.querySelectorAll("input")) {
+    if (suggestions.get(input.id) === input.value) input.value = "";
+  }
   if (!file) return;
   const files = new DataTransfer();
   try {
@@ -80,8 +91,9 @@ async function choose(file) {
 chooser.addEventListener("change", () => void choose(chooser.files?.[0]));
 form.addEventListener("submit", (event) => {
   event.preventDefault();
-  if (form.ariaBusy !== "true") void send(event.submitter?.getAttribute("value") ?? "publish");
+  if (!isPublishing) void send(event.submitter?.getAttribute("value") ?? "publish");
 });
+addEventListener("pageshow", () => (isPublishing = false));
 
 // Anywhere on the page, since a file that misses the zone would take the browser away from the form.
 document.addEventListener("dragover", (event) => {

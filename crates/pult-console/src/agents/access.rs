@@ -41,7 +41,8 @@ pub async fn show(visit: Visit, Path(id): Path<String>) -> Result<Page> {
 
 pub async fn transfer(Path(id): Path<String>, submission: Submission) -> Result<Response> {
     let link = submission.link("agents").join(&id).verb("transfer-owner");
-    let outcome = match submission.form.get("owner").map(owner).transpose() {
+    let wanted = submission.form.get("nobody").is_none().then(|| submission.form.raw("owner").trim());
+    let outcome = match wanted.map(owner).transpose() {
         Ok(owner) => submission.post(&link, &json!({"owner": owner})).await,
         Err(trouble) => Err(trouble),
     };
@@ -89,18 +90,17 @@ async fn page(visit: &Visit, id: &str, typed: &Fields, trouble: Option<&Trouble>
         name: "owner",
         label: "New owner",
         hint: if is_admin {
-            "Such as human:ada. Left empty, the agent has no owner."
+            "Such as human:ada or service:search."
         } else {
             "Such as human:ada. You lose your rights to the agent, and cannot take them back."
         },
-        required: !is_admin,
         ..subject
     };
     let content = html! {
         (ui::refusal(trouble))
         .columns {
             (ui::card("Invokers", html! {
-                p.muted { "They see the agent, and call it with their own token. A key needs no invoker." }
+                p.muted { "They see the agent, and call it with their own token." }
                 #invokers data-follows {
                     @if invokers.is_empty() { p { "Nobody is an invoker yet." } }
                     @else { ul.changes { @for each in &invokers { (invoker(visit, &agent, each)) } } }
@@ -116,7 +116,12 @@ async fn page(visit: &Visit, id: &str, typed: &Fields, trouble: Option<&Trouble>
                 (ui::form(visit, &agent.href(visit, &["transfer"]), html! {
                     .stack {
                         (new_owner.input("text", typed.raw("owner")))
-                        .actions { button.button.danger { "Transfer" } }
+                        .actions {
+                            button.button.danger { "Transfer" }
+                            @if is_admin && agent.owner.is_some() {
+                                button.button.danger name="nobody" value="true" formnovalidate { "Remove the owner" }
+                            }
+                        }
                     }
                 }))
             }))

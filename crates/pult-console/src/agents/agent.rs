@@ -91,7 +91,9 @@ impl Agent {
             back: Some(("Agents", visit.href(&["agents"]))),
             mark: html! {
                 (ui::badge(&wire_name(&self.state.publication_state)))
-                @if let Some(version) = &self.state.active_version { span.chip title="The active version" { (version) } }
+                @if let Some(version) = &self.state.active_version {
+                    span.chip title="The active version" { (version) }
+                }
             },
             lead: self.text("description").unwrap_or_default(),
             actions: html! {

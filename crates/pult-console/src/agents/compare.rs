@@ -1,6 +1,6 @@
 //! Two versions, and what differs between them.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use axum::extract::Path;
 use maud::{Markup, html};
@@ -143,12 +143,18 @@ fn lines(from: &str, to: &str) -> Markup {
     let ended = |text: &str| if text.is_empty() { String::new() } else { format!("{text}\n") };
     let (from, to) = (ended(from), ended(to));
     let difference = TextDiff::configure().timeout(PATIENCE).diff_lines(&from, &to);
+    let deadline = Some(Instant::now() + PATIENCE);
     html! {
         .lines {
             @for group in difference.grouped_ops(CONTEXT_LINES) {
                 .hunk {
-                    @for change in group.iter().flat_map(|operation| difference.iter_changes(operation)) {
-                        @let line = change.value().trim_end_matches('\n');
+                    @for change in group.iter().flat_map(|it| difference.iter_inline_changes_deadline(it, deadline)) {
+                        @let line = html! {
+                            @for (is_new, words) in change.iter_strings_lossy() {
+                                @let words = words.trim_end_matches('\n');
+                                @if is_new { mark { (words) } } @else { (words) }
+                            }
+                        };
                         @match change.tag() {
                             ChangeTag::Delete => del { (line) },
                             ChangeTag::Insert => ins { (line) },

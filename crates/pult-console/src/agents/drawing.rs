@@ -53,12 +53,12 @@ pub fn drawing(outline: &Outline, marks: &Marks) -> Markup {
                     @let (slot, mark) = (plan.slots[index], marks.nodes.get(&index));
                     @let place = format!("translate({} {})", left(slot.layer), slot.middle - NODE_HEIGHT / 2.0);
                     g.node.(mark.map_or("", |(tone, _)| tone.class())) id=(anchor(index)) transform=(place) {
-                        title { (node.name) " (" (node.id) ")" }
+                        title { (node.name) " (" (node.id) "): " (node.component) }
                         rect width=(NODE_WIDTH) height=(NODE_HEIGHT) rx="8" {}
                         // It clips what wide letters make too long.
                         svg x="12" width=(NODE_WIDTH - 16.0) height=(NODE_HEIGHT) {
                             text.name y="22" { (shortened(&node.name, 18)) }
-                            text y="39" { (shortened(&node.component, 22)) }
+                            text y="39" { (shortened(&node.id, 21)) }
                         }
                         @if let Some((_, text)) = mark { (tag(text)) }
                     }

@@ -111,15 +111,17 @@ fn settle(slots: &mut [Slot], layer: usize, neighbours: &[Vec<usize>]) {
 
 #[cfg(test)]
 mod tests {
+    use proptest::collection::vec;
     use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
 
     use super::*;
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: prop::test_runner::RngSeed::Fixed(1), ..ProptestConfig::default() })]
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
 
         #[test]
-        fn no_nodes_overlap_and_only_a_cycle_leads_back(edges in prop::collection::vec((0..12usize, 0..12usize), 0..30)) {
+        fn no_nodes_overlap_and_only_a_cycle_leads_back(edges in vec((0..12usize, 0..12usize), 0..30)) {
             let Arrangement { slots, height, .. } = arrange(12, &edges);
             for (index, one) in slots[..12].iter().enumerate() {
                 prop_assert!((NODE_HEIGHT / 2.0..=height - NODE_HEIGHT / 2.0).contains(&one.middle));

@@ -28,7 +28,9 @@ pub async fn show(visit: Visit, Path(id): Path<String>) -> Result<Page> {
                     "The latest lines, newest first. They stand still while you select some. "
                     code { "pult agent logs " (agent.id()) " --follow" } " prints every line."
                 }
-                ol.log.card aria-label="Log" { @for line in lines.iter().rev().take(MOST_LINES) { li { (line) } } }
+                ol.card.workload-lines aria-label="Log" {
+                    @for line in lines.iter().rev().take(MOST_LINES) { li { (line) } }
+                }
             }
         }
     };

@@ -44,7 +44,7 @@ pub fn routes() -> Routes {
 /// A refusal that a form shows at one of its fields.
 fn invalid(field: &str, message: impl Into<String>) -> Trouble {
     let message = message.into();
-    let mut trouble = Trouble::new(400, "invalid", format!("{field}: {message}"));
+    let mut trouble = Trouble::new(400, "invalid", format!("the {field} {message}"));
     trouble.0.errors.push(FieldError { field: field.into(), message });
     trouble
 }

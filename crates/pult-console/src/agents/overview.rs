@@ -31,7 +31,10 @@ struct Candidate {
 pub async fn show(visit: Visit, Path(id): Path<String>) -> Result<Page> {
     let agent = Agent::load(&visit, &id).await?;
     if !agent.is_managed {
-        let content = html! { #standing.stack data-live="5000" { (standing(&visit, &agent)) } (calling(&visit, &agent)) };
+        let content = html! {
+            #standing.stack data-live="5000" { (standing(&visit, &agent)) }
+            (calling(&visit, &agent))
+        };
         return Ok(agent.page(&visit, "", content));
     }
     let status: Status = visit.api.get(&agent.link(&visit).join("status")).await?;
@@ -156,7 +159,7 @@ fn calling(visit: &Visit, agent: &Agent) -> Markup {
   -d '{{"jsonrpc": "2.0", "id": 1,
     "method": "SendMessage",
     "params": {{"message": {{
-      "messageId": "'$RANDOM$RANDOM'",
+      "messageId": "m1",
       "role": "ROLE_USER",
       "parts": [{{"text": "Hello"}}]}}}}}}'"#,
         shlex::try_quote(&url).unwrap_or_default()
@@ -164,9 +167,10 @@ fn calling(visit: &Visit, agent: &Agent) -> Markup {
     ui::card(
         "Call it",
         html! {
-            p.muted { "It speaks A2A, to a key that names it and to the token of its owner, an invoker or an admin." }
-            (ui::copyable("The address of the agent's card", &format!("{url}/.well-known/agent-card.json")))
+            p.muted { "It speaks A2A. Use a key that names it, or the token of its owner, an invoker or an admin." }
             (ui::copyable("A call with curl", &command))
+            p.muted { "An A2A client starts from its card." }
+            (ui::copyable("The address of the agent's card", &format!("{url}/.well-known/agent-card.json")))
         },
     )
 }

@@ -70,8 +70,7 @@ async fn page(visit: &Visit, draft: &Draft) -> Result<Page> {
         }
         None => ("Publish an agent", ("Agents", visit.href(&["agents"])), versions::next(&[])),
     };
-    let lead = "A Langflow flow is checked first, then started beside what serves now. \
-                Callers are sent to it once every gate has passed.";
+    let lead = "The flow is checked, then started. Callers are sent to it once every gate has passed.";
     let policy: Value = visit.api.get(&visit.link("agent-publication-policy")).await?;
     let about_the_file =
         draft.trouble.iter().flat_map(|trouble| &trouble.0.errors).find(|it| it.field == FILE_FIELD);
@@ -88,7 +87,9 @@ async fn page(visit: &Visit, draft: &Draft) -> Result<Page> {
                 }
                 template #failure { (ui::notice(Tone::Bad, html! {})) }
                 #report.stack aria-live="polite" {
-                    @if let Some(error) = about_the_file { (ui::notice(Tone::Bad, html! { (ui::sentence(&error.message)) })) }
+                    @if let Some(error) = about_the_file {
+                        (ui::notice(Tone::Bad, html! { (ui::sentence(&error.message)) }))
+                    }
                     @if let Some(check) = &draft.check { (report(visit, check)) }
                 }
             }
@@ -141,7 +142,9 @@ fn naming(visit: &Visit, Draft { agent, typed, check, trouble }: &Draft, next: &
             (version)
             (field("displayName", "Display name", "Callers see it on the agent's card.")
                 .input("text", typed.get("displayName").unwrap_or(flow_name)))
-            @if visit.has("admin") { (Field { placeholder: Some("human:ada"), ..owner }.input("text", typed.raw("owner"))) }
+            @if visit.has("admin") {
+                (Field { placeholder: Some("human:ada"), ..owner }.input("text", typed.raw("owner")))
+            }
         }
         (field("description", "Description", "").text_area(typed.raw("description")))
     }

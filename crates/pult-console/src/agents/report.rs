@@ -88,7 +88,9 @@ pub fn report(visit: &Visit, check: &Check) -> Markup {
                 strong { "The flow is valid, but cannot be published yet." } " " (explanation(visit, obstacle))
             },
         ),
-        (_, None) => (Tone::Good, html! { strong { "The flow is valid." } " The validator has no finding." }),
+        (_, None) => {
+            (Tone::Good, html! { strong { "The flow is valid." } " The validator has no findings." })
+        }
     };
     html! {
         (ui::notice(tone, verdict))
@@ -97,6 +99,7 @@ pub fn report(visit: &Visit, check: &Check) -> Markup {
         @if !findings.is_empty() {
             ol.findings aria-label="Findings" {
                 @for (number, finding) in (1..).zip(findings) {
+                    @let name = node_of(finding).map(|node| &*outline.nodes[node].name);
                     li.bad {
                         span.marker { (number) }
                         div {
@@ -107,7 +110,7 @@ pub fn report(visit: &Visit, check: &Check) -> Markup {
                                 }
                                 @if let Some(field) = &finding.field { " " code.chip { (field) } }
                             }
-                            p { (ui::sentence(cause(finding, node_of(finding).map(|node| &*outline.nodes[node].name)))) }
+                            p { (ui::sentence(cause(finding, name))) }
                         }
                     }
                 }
@@ -144,7 +147,7 @@ fn needs(source: &Source) -> Markup {
         }
     };
     html! {
-        dl.figures {
+        dl.brief {
             @if !source.name.is_empty() { div { dt { "Flow" } dd { (source.name) } } }
             div { dt { "Engine" } dd { (engine_name(source.engine)) } }
             div { dt { "Models" } dd { (listed(json!(models.collect::<BTreeSet<_>>()))) } }

@@ -72,7 +72,8 @@ impl Version {
         let verb = if self.is_rollback(agent) { "Roll back to" } else { "Publish" };
         html! {
             @if agent.may_publish && may_start && !self.is_active(agent) {
-                a.button.(class) href=(agent.href(visit, &["versions", &self.version, "publish"])) { (verb) " " (self.version) }
+                @let href = agent.href(visit, &["versions", &self.version, "publish"]);
+                a.button.(class) href=(href) { (verb) " " (self.version) }
             }
         }
     }
@@ -128,7 +129,9 @@ pub async fn list(visit: Visit, Path(id): Path<String>) -> Result<Page> {
                 td { .actions {
                     @if let Some(earlier) = versions.get(index + 1) {
                         @let compare = agent.href(&visit, &["compare"]).with("from", &*earlier.version);
-                        a.button.small href=(compare.with("to", &*version.version)) { "Compare with " (earlier.version) }
+                        a.button.small href=(compare.with("to", &*version.version)) {
+                            "Compare with " (earlier.version)
+                        }
                     }
                     (version.activate_button(&visit, &agent, "small"))
                 } }

@@ -23,6 +23,12 @@ fn resource_name(operation: &Operation) -> &str {
     path.trim_start_matches(API_ROOT).trim_start_matches('/')
 }
 
+fn resource_link(visit: &Visit, operation: &Operation) -> Markup {
+    let is_gone = operation.type_name.ends_with(".delete") && operation.state == OperationState::Succeeded;
+    let name = resource_name(operation);
+    html! { @if is_gone { (name) } @else { a href=(visit.href_of(&operation.resource_link)) { (name) } } }
+}
+
 fn took(operation: &Operation) -> String {
     ui::duration(end(operation).since(operation.created_at))
 }
@@ -85,7 +91,7 @@ fn table(visit: &Visit, operations: &[Operation]) -> Markup {
             @let done = operation.steps.iter().filter(|step| step.state == StepState::Succeeded).count();
             tr.operation {
                 td { a href=(visit.href(&["operations", &operation.id])) { (operation.type_name) } }
-                td { a href=(visit.href_of(&operation.resource_link)) { (resource_name(operation)) } }
+                td { (resource_link(visit, operation)) }
                 td { (ui::badge(&wire_name(&operation.state))) }
                 td.muted {
                     @if operation.state == OperationState::Succeeded { (done) " of " (operation.steps.len()) }
@@ -124,20 +130,25 @@ async fn page(visit: &Visit, id: &str, refusal: Option<&Trouble>) -> Result<Page
     let query = operation.resource_link.split_once('?').map_or("", |(_, query)| query);
     let namespace = form_urlencoded::parse(query.as_bytes()).find(|(name, _)| name == "namespace");
     let namespace = namespace.map_or_else(|| visit.namespace.clone(), |(_, name)| name.into_owned());
-    let about_it = |page| visit.href_in(&namespace, &[page]).with("resource", resource);
+    let about = |page, resource: &str| visit.href_in(&namespace, &[page]).with("resource", resource);
+    // A singleton's link has no id, and this filter needs one.
+    let others = about(
+        "operations",
+        &format!("{}/{}", resource.split('/').next().unwrap_or_default(), operation.resource_id),
+    );
     let header = Header {
         title: &operation.type_name,
         back: Some(("Operations", visit.href(&["operations"]))),
         mark: ui::badge(&wire_name(&operation.state)),
         actions: html! {
-            a.button href=(about_it("operations")) { (Icon::Steps) "Others on this resource" }
-            @if visit.has("auditor") { a.button href=(about_it("audit")) { (Icon::Ledger) "Audit entries" } }
+            a.button href=(others) { (Icon::Steps) "Same resource" }
+            @if visit.has("auditor") { a.button href=(about("audit", resource)) { (Icon::Ledger) "Audit entries" } }
             (cancel_button(visit, &operation))
         },
         ..Header::default()
     };
     let facts = [
-        ("Resource", html! { a href=(visit.href_of(&operation.resource_link)) { (resource) } }),
+        ("Resource", resource_link(visit, &operation)),
         ("Requested by", html! { (operation.requester) }),
         ("Started", ui::time(operation.created_at)),
         (if operation.state.has_ended() { "Took" } else { "Running for" }, html! { (took(&operation)) }),
@@ -149,7 +160,7 @@ async fn page(visit: &Visit, id: &str, refusal: Option<&Trouble>) -> Result<Page
             (header)
             (ui::refusal(refusal))
             (outcome(&operation))
-            dl.card.figures { @for (name, value) in facts { div { dt { (name) } dd { (value) } } } }
+            dl.card.brief { @for (name, value) in facts { div { dt { (name) } dd { (value) } } } }
             (ui::card("Steps", timeline(&operation)))
         }
     };
@@ -157,6 +168,12 @@ async fn page(visit: &Visit, id: &str, refusal: Option<&Trouble>) -> Result<Page
 }
 
 fn outcome(operation: &Operation) -> Markup {
+    if operation.state == OperationState::Queued {
+        return ui::notice(
+            Tone::Busy,
+            html! { "It starts once the earlier operations on its resource have ended." },
+        );
+    }
     let Some(error) = &operation.error else { return html! {} };
     let has = |state| operation.steps.iter().any(|step| step.state == state);
     let undo = match operation.state {

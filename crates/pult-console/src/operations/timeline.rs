@@ -24,7 +24,8 @@ pub fn timeline(operation: &Operation) -> Markup {
     html! {
         ol.timeline aria-label="Steps" {
             @for step in &operation.steps {
-                @let state = wire_name(&step.state);
+                @let is_passed_over = step.state == StepState::Pending && operation.error.is_some();
+                @let state = if is_passed_over { "not_reached".into() } else { wire_name(&step.state) };
                 @let span = step.started_at.map(|from| (from, step.ended_at.unwrap_or(end)));
                 li.(Tone::of(&state).class()) data-state=(state) {
                     span.marker { (icon(step.state)) }
