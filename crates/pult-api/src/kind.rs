@@ -22,6 +22,15 @@ pub struct KindInfo {
     /// The caller may try `POST /<collection>` with a document there.
     #[serde(default)]
     pub creatable: bool,
+    /// The caller may try to change or delete any of them there.
+    #[serde(default)]
+    pub manageable: bool,
+    /// Its creation waits for the data planes, and answers once with a secret.
+    #[serde(default)]
+    pub issues_secret: bool,
+    /// The fields that hold the ids of other resources.
+    #[serde(default)]
+    pub references: Vec<ReferenceInfo>,
     /// What a table of this kind shows after the id.
     pub columns: Vec<Column>,
 }
@@ -31,4 +40,12 @@ pub struct Column {
     pub title: String,
     /// A JSON Pointer into the resource.
     pub pointer: String,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct ReferenceInfo {
+    /// Without positions in lists: `targets.modelId`.
+    pub field: String,
+    /// Each id is that of a resource in one of these.
+    pub collections: Vec<String>,
 }

@@ -115,6 +115,27 @@ pub struct Confirmed {
     pub unconfirmed_replicas: Option<Vec<String>>,
 }
 
+/// What a deletion would take with it, and what stands in its way.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+pub struct Dependents {
+    /// Its children, and theirs.
+    pub subtree: Related,
+    /// What uses it or its subtree from outside. Not looked for when `subtree.more` is true.
+    pub users: Related,
+    /// Why it cannot be deleted even without users.
+    pub refusal: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+pub struct Related {
+    /// The `resourceLink`s of those that the caller may see, of the first 100.
+    pub links: Vec<String>,
+    /// There are some that the caller may not see.
+    pub hidden: bool,
+    /// There are more than 100.
+    pub more: bool,
+}
+
 /// The name of an enum variant on the wire, such as `create_failed`.
 pub fn wire_name(variant: &impl Serialize) -> String {
     match serde_json::to_value(variant) {

@@ -207,6 +207,7 @@ impl ControlPlane {
             }),
             stop.run_until_cancelled(crate::retention::keep_pruning(plane)),
             stop.run_until_cancelled(upkeep::run(plane)),
+            stop.run_until_cancelled(crate::model::search::catch_up(plane)),
             stop.run_until_cancelled(crate::audit::keep(plane)),
             stop.run_until_cancelled(crate::bulk::keep_tidy(plane)),
         );

@@ -12,6 +12,7 @@ mod migrate;
 mod old_operations;
 mod operations;
 mod resources;
+mod search;
 mod settings;
 mod snapshot;
 #[cfg(test)]
@@ -27,6 +28,7 @@ pub use connection::{Reader, Schema, Store, Transaction};
 pub use idempotency::Remembered;
 pub use operations::{NewOperation, OperationFilter, OperationRow};
 pub use resources::{Filter, Index, Record};
+pub use search::Found;
 pub use snapshot::SnapshotRow;
 pub use usage::{Span, UsageQuery, UsageSlot};
 pub use wake::{Subscription, Wake};

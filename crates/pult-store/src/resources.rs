@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use sqlx::AssertSqlSafe;
 
+use crate::search::word_term;
 use crate::{Address, Reader, Result, Transaction, Wake, signed};
 
 /// A stored resource. The store sees the kind's three parts as JSON; the kind sees its own types.
@@ -42,6 +43,8 @@ pub struct Index {
     pub claims: Vec<String>,
     /// Who may see it, in terms that the store does not read.
     pub audiences: Vec<String>,
+    /// A search finds it by the start of any of these.
+    pub words: Vec<String>,
     /// When the resource next needs attention, as at its expiry.
     pub due_at: Option<Time>,
 }
@@ -83,7 +86,7 @@ impl Filter {
     }
 }
 
-fn label_term(name: &str, value: &str) -> String {
+pub(crate) fn label_term(name: &str, value: &str) -> String {
     format!("label:{name}={value}")
 }
 
@@ -91,7 +94,7 @@ fn reference_term(target: &Address) -> String {
     format!("uses:{}", target.path())
 }
 
-fn audience_term(audience: &str) -> String {
+pub(crate) fn audience_term(audience: &str) -> String {
     format!("for:{audience}")
 }
 
@@ -99,7 +102,7 @@ fn claim_term(claim: &str) -> String {
     format!("claim:{claim}")
 }
 
-fn records(documents: &[String]) -> Result<Vec<Record>> {
+pub(crate) fn records(documents: &[String]) -> Result<Vec<Record>> {
     documents.iter().map(|document| Ok(serde_json::from_str(document)?)).collect()
 }
 
@@ -179,8 +182,12 @@ impl Reader {
     }
 
     pub async fn children(&mut self, parent: &Address) -> Result<Vec<Record>> {
-        let query = sqlx::query_scalar("SELECT document FROM resources WHERE parent = $1 ORDER BY path");
-        records(&query.bind(parent.path()).fetch_all(self.sql()).await?)
+        self.first_children(parent, usize::MAX).await
+    }
+
+    pub async fn first_children(&mut self, parent: &Address, limit: usize) -> Result<Vec<Record>> {
+        let query = sqlx::query_scalar("SELECT document FROM resources WHERE parent = $1 ORDER BY path LIMIT $2");
+        records(&query.bind(parent.path()).bind(signed(limit)).fetch_all(self.sql()).await?)
     }
 
     /// Up to `limit` resources that refer to `target` and follow `after`, by address.
@@ -240,8 +247,9 @@ impl Transaction {
         let references = index.references.iter().map(reference_term);
         let claims = index.claims.iter().map(|claim| claim_term(claim));
         let audiences = index.audiences.iter().map(|audience| audience_term(audience));
-        self.set_terms(&record.address, labels.chain(references).chain(claims).chain(audiences).collect())
-            .await
+        let words = index.words.iter().map(|word| word_term(&record.address, word));
+        let terms = labels.chain(references).chain(claims).chain(audiences).chain(words);
+        self.set_terms(&record.address, terms.collect()).await
     }
 
     /// Stores a change that nothing is found by and that watchers are spared, such as a heartbeat.

@@ -121,6 +121,7 @@ async fn indexes_follow_the_record() {
     let mut tx = store.write().await.unwrap();
     let index = Index {
         audiences: Vec::new(),
+        words: Vec::new(),
         references: vec![tier.clone()],
         claims: vec!["old".into()],
         due_at: Some(Time::from_millis(5)),

@@ -161,6 +161,8 @@ impl Kind for Key {
         write_only: Some("secretHash"),
         table: Some(Table::Key),
         verified: true,
+        names: &["/name", "/owner/id"],
+        refers: &[("tierId", &["tiers"]), ("modelIds", &["models", "routes"]), ("agentIds", &["agents"])],
         columns: &[
             ("NAME", "/name"),
             ("OWNER", "/owner"),

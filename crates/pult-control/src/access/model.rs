@@ -46,6 +46,8 @@ impl Kind for Model {
         immutable: &["gatewayName", "providerId"],
         table: Some(Table::Model),
         verified: true,
+        names: &["/gatewayName", "/upstreamModel"],
+        refers: &[("providerId", &["providers"])],
         columns: &[
             ("NAME", "/gatewayName"),
             ("PROVIDER", "/providerId"),

@@ -62,6 +62,7 @@ impl Namespace {
 
 impl Kind for Namespace {
     const ABOUT: About = About {
+        refers: &[("tierIds", &["tiers"]), ("modelIds", &["models", "routes"])],
         columns: &[("TIERS", "/tierIds"), ("MODELS", "/modelIds")],
         ..About::new("Namespace", "namespaces", "namespace", Scope::Installation)
     };

@@ -58,6 +58,7 @@ impl Kind for Provider {
         confidential: &["endpoint"],
         table: Some(Table::Provider),
         verified: true,
+        names: &["/displayName"],
         columns: &[
             ("NAME", "/displayName"),
             ("ADAPTER", "/adapter"),

@@ -40,6 +40,8 @@ impl Kind for Route {
         immutable: &["gatewayName"],
         table: Some(Table::Route),
         verified: true,
+        names: &["/gatewayName"],
+        refers: &[("targets.modelId", &["models"]), ("modelIds", &["models"])],
         columns: &[("NAME", "/gatewayName"), ("MODELS", "/modelIds")],
         ..About::new("Route", "routes", "route", Scope::Shared)
     };

@@ -36,6 +36,7 @@ impl Kind for Tier {
     const ABOUT: About = About {
         table: Some(Table::Tier),
         verified: true,
+        names: &["/displayName"],
         columns: &[
             ("NAME", "/displayName"),
             ("REQUESTS/MIN", "/requestsPerMinute"),

@@ -68,6 +68,7 @@ impl Kind for Agent {
         takes_parent: false,
         immutable: &["owner"],
         table: Some(Table::Agent),
+        names: &["/name", "/displayName", "/owner/id"],
         columns: &[
             ("NAME", "/name"),
             ("PUBLICATION", "/state/publicationState"),

@@ -82,6 +82,7 @@ impl Secret {
 impl Kind for Secret {
     const ABOUT: About = About {
         write_only: Some("value"),
+        names: &["/description"],
         columns: &[("DESCRIPTION", "/description")],
         ..About::new("Secret", "secrets", "secret", Scope::Namespace)
     };

@@ -103,6 +103,7 @@ impl Kind for Source {
         rights: Rights::of(Scope::Namespace).seen_by(Right::Publish),
         creation: Creation::Special,
         changeable: false,
+        names: &["/name"],
         columns: &[("NAME", "/name"), ("ENGINE", "/engine"), ("BYTES", "/size")],
         ..About::new("Source", "sources", "source", Scope::Namespace)
     };

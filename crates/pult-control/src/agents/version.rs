@@ -110,6 +110,8 @@ impl Kind for Version {
         creation: Creation::Special,
         changeable: false,
         deletable: false,
+        names: &["/agentId", "/version"],
+        refers: &[("agentId", &["agents"]), ("sourceId", &["sources"]), ("tierId", &["tiers"]), ("modelIds", &["models", "routes"])],
         columns: &[
             ("AGENT", "/agentId"),
             ("VERSION", "/version"),

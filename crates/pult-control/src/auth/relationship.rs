@@ -162,6 +162,7 @@ impl Kind for Relationship {
         immutable: &["resource", "relation", "subject"],
         table: Some(Table::Invoker),
         verified: true,
+        names: &["/resource", "/subject"],
         columns: &[("RESOURCE", "/resource"), ("RELATION", "/relation"), ("SUBJECT", "/subject")],
         ..About::new("Relationship", "relationships", "relationship", Scope::Namespace)
     };

@@ -3,6 +3,7 @@
 mod body;
 mod command;
 mod confirmed;
+mod dependents;
 mod dispatch;
 mod docs;
 mod endpoint;

@@ -5,10 +5,10 @@ use std::mem::take;
 use axum::Json;
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse as _, Response};
-use pult_api::kind::{Column, KindInfo};
+use pult_api::kind::{Column, KindInfo, ReferenceInfo};
 use pult_api::resource::{Page, Phase, etag};
 use pult_api::selector::Selector;
-use pult_store::{Address, Filter};
+use pult_store::{Address, Filter, Found};
 use serde::Deserialize as _;
 use serde_json::Value;
 
@@ -17,7 +17,7 @@ use super::{Command, Confirmation, Endpoint, Request, schemas, watch};
 use crate::access::Namespace;
 use crate::auth::{Audience, Place, Right};
 use crate::error::{Error, Result};
-use crate::model::{About, AnyKind, Creation, Rights, Started, commands, view};
+use crate::model::{About, AnyKind, Creation, Rights, Started, commands, search, view};
 
 pub fn endpoints(kind: &'static dyn AnyKind) -> Vec<Endpoint> {
     let about @ About { collection, noun, .. } = kind.about();
@@ -57,6 +57,7 @@ pub fn endpoints(kind: &'static dyn AnyKind) -> Vec<Endpoint> {
     if about.deletable {
         let delete = Endpoint::command(&format!("DELETE {one}"), change, |command| Box::pin(delete(command)));
         endpoints.push(delete.summary(format!("Delete one {noun}, with its children")).needs_if_match());
+        endpoints.push(super::dependents::endpoint(about));
     }
     endpoints.into_iter().chain(kind.endpoints()).map(|endpoint| endpoint.on(kind)).collect()
 }
@@ -78,6 +79,16 @@ pub fn kinds_endpoint() -> Endpoint {
             readable: may(about.rights.see, about),
             creatable: matches!(about.creation, Creation::Plain | Creation::WithSecret(_))
                 && may(about.rights.create, about),
+            manageable: may(about.rights.change, about),
+            issues_secret: matches!(about.creation, Creation::WithSecret(_)),
+            references: about
+                .refers
+                .iter()
+                .map(|&(field, collections)| ReferenceInfo {
+                    field: field.into(),
+                    collections: collections.iter().map(ToString::to_string).collect(),
+                })
+                .collect(),
             columns: about
                 .columns
                 .iter()
@@ -129,8 +140,18 @@ pub async fn list_matching(
     only_for: Option<Audience>,
 ) -> Result<Response> {
     let filter = filter_of(&request, kind, only_for.clone()).await?;
+    let start = request.parameter("search").map(search::fold);
     if request.parameter_with("watch", |text| text.to_ascii_lowercase().parse::<bool>())? == Some(true) {
+        if start.is_some() {
+            return Err(Error::invalid("search", "cannot be watched"));
+        }
         return watch::stream(request, filter, only_for).await;
+    }
+    if let Some(start) = start {
+        let (paging, mut reader) = (Paging::of(&request)?, request.plane.store.read().await?);
+        let found = reader.search(&filter, &start, paging.after.as_ref(), paging.to_fetch()).await?;
+        let position = |found: &Found| (found.word.clone(), found.record.address.clone());
+        return Ok(Json(paging.page(&found, position, |found| view::resource(&found.record))?).into_response());
     }
     let paging = Paging::<Address>::of(&request)?;
     let records =

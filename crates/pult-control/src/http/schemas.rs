@@ -33,7 +33,10 @@ pub fn page_of(kind: &dyn AnyKind) -> Value {
 /// The named schemas that the references above lead to.
 pub fn definitions(kind: &dyn AnyKind, generator: &mut SchemaGenerator) -> Map<String, Value> {
     let about = kind.about();
-    let Schemas { spec, derived, state } = kind.schemas(generator);
+    let Schemas { mut spec, derived, state } = kind.schemas(generator);
+    if let Some(field) = about.write_only {
+        spec["properties"][field]["writeOnly"] = true.into();
+    }
     let labels = json!({"properties": {"labels": generator.subschema_for::<Labels>()}});
     let mut definitions = Map::new();
 

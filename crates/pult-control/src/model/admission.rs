@@ -1,5 +1,7 @@
 //! The checks that need the store: references, claims and users.
 
+use std::collections::HashSet;
+
 use pult_api::resource::Phase;
 use pult_api::selector::is_id;
 use pult_store::{Address, Reader, Record};
@@ -125,34 +127,39 @@ pub async fn admit(
     Ok(())
 }
 
-/// Refuses if anything outside `leaving` still uses `address`.
-pub async fn check_unused(
+/// Up to `most` records outside `leaving` that still use `address`.
+pub async fn users(
     reader: &mut Reader,
     address: &Address,
-    leaving: &std::collections::HashSet<Address>,
-) -> Result<()> {
-    const NAMED: usize = 10;
+    leaving: &HashSet<Address>,
+    most: usize,
+) -> Result<Vec<Record>> {
     let (mut users, mut after) = (Vec::new(), None);
-    while users.len() <= NAMED {
+    while users.len() < most {
         let page = reader.referrers(address, after.as_ref(), 100).await?;
         let Some(last) = page.last() else { break };
         after = Some(last.address.clone());
-        for record in page.iter().filter(|record| !leaving.contains(&record.address)) {
+        for record in page.into_iter().filter(|record| !leaving.contains(&record.address)) {
             // Whatever lives in a namespace keeps it, even a revoked key.
             let lives_there = *address == Namespace::address(&record.address.namespace);
-            if lives_there || kind_of(&record.address)?.facts(record)?.is_user {
-                users.push(format!(
-                    "{}{}",
-                    record.address,
-                    super::view::namespace_query(&record.address.namespace)
-                ));
+            if lives_there || kind_of(&record.address)?.facts(&record)?.is_user {
+                users.push(record);
             }
         }
     }
+    users.truncate(most);
+    Ok(users)
+}
+
+/// Refuses if anything outside `leaving` still uses `address`.
+pub async fn check_unused(reader: &mut Reader, address: &Address, leaving: &HashSet<Address>) -> Result<()> {
+    const NAMED: usize = 10;
+    let users = users(reader, address, leaving, NAMED + 1).await?;
     if users.is_empty() {
         return Ok(());
     }
     let more = if users.len() > NAMED { ", and more" } else { "" };
-    users.truncate(NAMED);
-    Err(Error::conflict("in_use", format!("{address} is used by {}{more}", users.join(", "))))
+    let name = |user: &Record| format!("{}{}", user.address, super::view::namespace_query(&user.address.namespace));
+    let names: Vec<_> = users.iter().take(NAMED).map(name).collect();
+    Err(Error::conflict("in_use", format!("{address} is used by {}{more}", names.join(", "))))
 }

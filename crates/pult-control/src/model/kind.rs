@@ -175,6 +175,10 @@ pub struct About {
     pub table: Option<Table>,
     /// It has a `verifiedState`.
     pub verified: bool,
+    /// JSON Pointers into the spec, to the texts by whose words a search finds it.
+    pub names: &'static [&'static str],
+    /// The fields that hold ids, and the collections of those, for clients that link or offer them.
+    pub refers: &'static [(&'static str, &'static [&'static str])],
     /// Titles and JSON Pointers.
     pub columns: &'static [(&'static str, &'static str)],
 }
@@ -197,6 +201,8 @@ impl About {
             write_only: None,
             table: None,
             verified: false,
+            names: &[],
+            refers: &[],
             columns: &[],
         }
     }

@@ -7,6 +7,7 @@ mod erased;
 mod kind;
 pub mod programs;
 mod records;
+pub mod search;
 pub mod view;
 pub mod write_only;
 mod writer;

@@ -72,6 +72,7 @@ impl Kind for IssuancePolicy {
         deletable: false,
         takes_parent: false,
         verified: true,
+        refers: &[("tierId", &["tiers"]), ("modelIds", &["models", "routes"])],
         columns: &[
             ("TIER", "/tierId"),
             ("MODELS", "/modelIds"),

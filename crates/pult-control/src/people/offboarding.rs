@@ -77,6 +77,7 @@ impl Kind for Offboarding {
     const ABOUT: About = About {
         takes_parent: false,
         immutable: &["subject"],
+        names: &["/subject/id"],
         columns: &[("SUBJECT", "/subject")],
         ..About::new("Offboarding", "offboardings", "offboarding", Scope::Installation)
     };

@@ -62,6 +62,7 @@ impl Kind for Replica {
     const ABOUT: About = About {
         creation: Creation::Special,
         changeable: false,
+        names: &["/name"],
         columns: &[
             ("NAME", "/name"),
             ("ROLE", "/role"),

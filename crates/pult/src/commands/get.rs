@@ -28,6 +28,9 @@ pub struct Args {
     /// Only resources with these labels
     #[arg(long, short, value_name = "KEY=VALUE", conflicts_with = "id", requires = "collection")]
     labels: Vec<String>,
+    /// Only resources whose id, or a word of whose names, starts with this
+    #[arg(long, value_name = "TEXT", conflicts_with_all = ["id", "watch"], requires = "collection")]
+    search: Option<String>,
     /// Keep printing changes as they happen
     #[arg(long, short, requires = "collection")]
     watch: bool,
@@ -45,6 +48,7 @@ pub async fn run(session: &Session, args: Args) -> anyhow::Result<()> {
     let report = ["operations", "audit", "usage"].into_iter().find(|report| kinds::names(name, report));
     ensure!(args.by.is_none() || report == Some("usage"), "only usage can be grouped with --by");
     ensure!(args.labels.is_empty() || report.is_none(), "only resources have labels");
+    ensure!(args.search.is_none() || report.is_none(), "only resources can be searched");
     match (report, &args.id, args.watch) {
         (None, ..) => resources(session, &kinds::find(session, name).await?, &args).await,
         (Some("operations"), Some(id), watch) => operation::show(session, id, watch).await,
@@ -76,7 +80,7 @@ async fn list_kinds(session: &Session) -> anyhow::Result<()> {
 
 async fn resources(session: &Session, kind: &KindInfo, args: &Args) -> anyhow::Result<()> {
     let labels = Some(args.labels.join(",")).filter(|labels| !labels.is_empty());
-    let link = kinds::link(session, kind).with("labels", labels.as_deref());
+    let link = kinds::link(session, kind).with("labels", labels.as_deref()).with("search", args.search.as_deref());
     let resource = match (&args.id, args.watch) {
         (_, true) if kind.singleton => bail!("{} cannot be watched", kind.collection),
         (_, false) if kind.singleton => session.client.get(&link).await?,

@@ -22,6 +22,7 @@ mod replicas;
 mod resources;
 mod rights;
 mod routes;
+mod search;
 mod secrets;
 mod sign_in;
 mod startup;

@@ -5,7 +5,7 @@ use std::fs;
 use serde_json::json;
 use sqlx::Connection as _;
 
-use crate::harness::{Server, text};
+use crate::harness::{Server, text, wait_until};
 
 const MASTER_KEY: &str = "ZHklMjffl3SZQDlLzaIqKBKlhTpG2yBj4fBl5QOCxp4=";
 const ADMIN: &str = "cpt_made-up-for-the-admin-of-schema-1";
@@ -35,6 +35,7 @@ fn the_first_schema_keeps_its_keys_rights_history_and_usage() {
         (&json!("m"), &json!(3), &json!(0.000009))
     );
     assert_eq!(key.chat("chat").status, 200);
+    wait_until("the old keys have their words", || server.ids("keys?search=ada") == ["gone", "k"]);
     assert_eq!(
         (ada.ids("me/keys"), &ada.read("me")["workingKeys"]),
         (vec!["gone".into(), "k".into()], &json!(1))

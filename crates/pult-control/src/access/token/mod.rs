@@ -103,6 +103,8 @@ impl Kind for Token {
         changeable: false,
         table: Some(Table::Token),
         verified: true,
+        names: &["/subject/id"],
+        refers: &[("namespace", &["namespaces"])],
         columns: &[
             ("ROLE", "/role"),
             ("SUBJECT", "/subject"),

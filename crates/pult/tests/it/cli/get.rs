@@ -19,6 +19,8 @@ fn a_table_is_found_by_any_name_of_its_kind_and_by_labels() {
         assert!(rows[1].contains(&"enabled"), "{table}");
     }
     assert_eq!(it.pult(&["get", "models", "-l", "team=other"]).says("No models").ok(), "");
+    assert!(it.pult(&["get", "models", "--search", "CH"]).ok().contains("chat"));
+    assert_eq!(it.pult(&["get", "models", "--search", "hat"]).says("No models").ok(), "");
     it.pult(&["get", "modles"]).exits(1).says("tiers").says("models");
     it.pult(&["get", "models", "a/b?c"]).exits(1).says("there is no models/a/b?c");
     it.pult(&["get", "models", ".."]).exits(2);
