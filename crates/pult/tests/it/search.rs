@@ -44,16 +44,16 @@ fn a_search_pages_through_each_match_once_and_keeps_to_the_audience() {
 fn dependents_are_the_subtree_and_its_users_as_far_as_the_caller_sees_them() {
     let server = Server::start();
     server.set_up_models();
-    server.create("models", json!({"id": "n", "gatewayName": "n", "providerId": "p", "parent": "providers/p"}));
-    server.key("child", json!({"modelIds": ["n"], "parent": "models/n"}));
-    server.key("user", json!({"modelIds": ["n"]}));
+    server.create("models", json!({"id": "x", "gatewayName": "x", "providerId": "p", "parent": "providers/p"}));
+    server.key("child", json!({"modelIds": ["x"], "parent": "models/x"}));
+    server.key("user", json!({"modelIds": ["x"]}));
     let names = |related: &Value| -> Vec<String> {
         let links = related["links"].as_array().unwrap().iter();
         links.map(|link| text(link).replace("/control-plane/api/v1/", "")).collect()
     };
     let found = server.read("providers/p/dependents");
-    assert_eq!(names(&found["subtree"]), ["models/n", "keys/child"]);
-    assert_eq!(names(&found["users"]), ["models/m", "keys/user"]);
+    assert_eq!(names(&found["subtree"]), ["models/x", "keys/child"]);
+    assert_eq!(names(&found["users"]), ["models/m", "models/n", "keys/user"]);
 
     let ada = server.user("ada", &[]);
     let token = format!("tokens/{}", text(&ada.read("me")["tokenId"]));
