@@ -30,6 +30,20 @@ impl Api {
         self.runtime.block_on(async { Ok(self.client.send(request).await?.text().await?) })
     }
 
+    /// Gives the cookie of a new session of the console.
+    pub fn sign_in(&self, token: &str) -> Result<String> {
+        let request = self.client.request(Method::POST, "/console/sign-in").body(format!("token={token}"));
+        let answer = self.runtime.block_on(async { request.send().await })?;
+        let mut cookies = answer.headers().get_all("set-cookie").iter().filter_map(|line| line.to_str().ok());
+        let cookie = cookies.find_map(|line| line.split(';').next().filter(|pair| !pair.ends_with('=')));
+        cookie.map(String::from).with_context(|| format!("signing in gave {} and no cookie", answer.status()))
+    }
+
+    pub fn console_page(&self, path: &str, session: &str) -> Result<String> {
+        let request = self.client.request(Method::GET, path).header("cookie", session);
+        self.runtime.block_on(async { Ok(self.client.send(request).await?.text().await?) })
+    }
+
     /// To a route outside the management API.
     pub fn post(&self, path: &str, body: &Value) -> Result<Value> {
         let request = self.client.request(Method::POST, path).json(body);

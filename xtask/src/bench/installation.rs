@@ -73,6 +73,11 @@ impl Installation {
         Ok(Gateway { process, address, api, keys: self.keys, answered: Cell::new(0), _folder: folder })
     }
 
+    /// The admin's cookie.
+    pub fn console_session(&self) -> Result<String> {
+        self.api.sign_in(self.admin_token.trim())
+    }
+
     /// Runs `pult` as the admin, and gives what it prints.
     pub fn command_line(&self, rig: &Rig) -> impl Fn(&[&str]) -> Result<String> + Sync {
         let (folder, url, token) =

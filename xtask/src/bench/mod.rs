@@ -42,7 +42,7 @@ pub struct Args {
     /// How many requests the larger store of `usage` holds; the other has a tenth
     #[arg(long, default_value_t = 10_000_000, value_parser = clap::value_parser!(u32).range(10..))]
     requests: u32,
-    /// How many keys the larger store of `key-page` holds
+    /// How many keys the larger store of `key-page` holds; that of `console` has a tenth
     #[arg(long, default_value_t = 1_000_000, value_parser = clap::value_parser!(u32).range(1000..))]
     keys: u32,
     /// Measure this binary instead of building one
@@ -77,6 +77,8 @@ enum Measure {
     Usage,
     /// A page of keys, at 1,000,000 keys beside 1,000
     KeyPage,
+    /// The console's list of keys and a search in it, at 100,000 keys beside 100
+    Console,
 }
 
 impl Measure {
@@ -92,6 +94,7 @@ impl Measure {
             Self::Agents => agents::beside_lfx(rig, report),
             Self::Usage => scale::month_of_usage(rig, report),
             Self::KeyPage => scale::page_of_keys(rig, report),
+            Self::Console => scale::console(rig, report),
             Self::Revocation => revocation::latency(rig, report),
         }
     }

@@ -102,7 +102,7 @@ impl Draft {
     pub fn remove_row(&mut self, row: &str) -> Option<()> {
         let (name, index) = row.strip_suffix(']')?.rsplit_once('[')?;
         let count = self.rows(name);
-        let index = index.parse().ok().filter(|index| *index < count)?;
+        let index = index.parse::<usize>().ok().filter(|index| *index < count)?;
         self.0.retain(|field, _| !is_within(field, row));
         for later in index + 1..count {
             let (from, to) = (format!("{name}[{later}]"), format!("{name}[{}]", later - 1));
