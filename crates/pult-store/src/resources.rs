@@ -186,7 +186,8 @@ impl Reader {
     }
 
     pub async fn first_children(&mut self, parent: &Address, limit: usize) -> Result<Vec<Record>> {
-        let query = sqlx::query_scalar("SELECT document FROM resources WHERE parent = $1 ORDER BY path LIMIT $2");
+        let query =
+            sqlx::query_scalar("SELECT document FROM resources WHERE parent = $1 ORDER BY path LIMIT $2");
         records(&query.bind(parent.path()).bind(signed(limit)).fetch_all(self.sql()).await?)
     }
 

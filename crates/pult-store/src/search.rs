@@ -65,7 +65,8 @@ impl Reader {
         if let Some(parent) = &filter.parent {
             sql += &format!(" AND r.parent = {}", bind(parent.path()));
         }
-        let query = sqlx::query_as(AssertSqlSafe(sql + " ORDER BY t.term, t.path LIMIT $1")).bind(signed(limit));
+        let query =
+            sqlx::query_as(AssertSqlSafe(sql + " ORDER BY t.term, t.path LIMIT $1")).bind(signed(limit));
         let rows: Vec<(String, String)> =
             values.into_iter().fold(query, |query, value| query.bind(value)).fetch_all(self.sql()).await?;
         let stem = word_term(&place, "").len();
@@ -77,7 +78,8 @@ impl Reader {
 
     /// Up to `limit` resources of any kind that follow `after`, by address.
     pub async fn all_after(&mut self, after: Option<&Address>, limit: usize) -> Result<Vec<Record>> {
-        let query = sqlx::query_scalar("SELECT document FROM resources WHERE path > $1 ORDER BY path LIMIT $2");
+        let query =
+            sqlx::query_scalar("SELECT document FROM resources WHERE path > $1 ORDER BY path LIMIT $2");
         let query = query.bind(after.map(Address::path).unwrap_or_default()).bind(signed(limit));
         records(&query.fetch_all(self.sql()).await?)
     }

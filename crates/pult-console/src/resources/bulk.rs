@@ -25,7 +25,8 @@ async fn choose(visit: &Visit, kind: &KindInfo, chosen: &Fields, trouble: Option
     let actions = extras::of(kind).bulk;
     let (first, ..) = actions.first().ok_or_else(Trouble::no_such_page)?;
     let (action, ids) = (chosen.get("action").unwrap_or(first), chosen.all("ids").collect::<Vec<_>>());
-    let (slots, draft) = (Schemas::of(visit).await?.named("BulkRequest", kind), Draft::from_iter(chosen.iter()));
+    let (slots, draft) =
+        (Schemas::of(visit).await?.named("BulkRequest", kind), Draft::from_iter(chosen.iter()));
     let controls = Controls::new(visit, &slots, &draft, trouble).await?;
     let field = |name, label, hint| Field { name, label, hint, trouble, ..Field::default() };
     let which = if ids.is_empty() {
@@ -56,7 +57,8 @@ async fn choose(visit: &Visit, kind: &KindInfo, chosen: &Fields, trouble: Option
 
 fn page(visit: &Visit, kind: &KindInfo, title: &str, lead: &str, content: Markup) -> Page {
     let list = ui::words(&kind.collection);
-    let header = Header { title, lead, back: Some((&list, visit.href(&[&kind.collection]))), ..Header::default() };
+    let header =
+        Header { title, lead, back: Some((&list, visit.href(&[&kind.collection]))), ..Header::default() };
     Page::new(title, html! { (header) (content) })
 }
 
@@ -70,7 +72,9 @@ pub async fn make_preview(Path(collection): Path<String>, sent: Submission) -> R
         order[field] = form.get(field).into();
     }
     Ok(match sent.post::<BulkReport>(&sent.link("bulk").join("previews"), &order).await {
-        Ok(report) => Redirect::to(&sent.href(&["bulk", &collection, &report.id]).to_string()).into_response(),
+        Ok(report) => {
+            Redirect::to(&sent.href(&["bulk", &collection, &report.id]).to_string()).into_response()
+        }
         Err(trouble) => choose(&sent, kind, form, Some(&trouble)).await?.into_response(),
     })
 }
@@ -80,7 +84,8 @@ pub async fn preview(visit: Visit, Path((collection, id)): Path<(String, String)
 }
 
 pub async fn execute(Path((collection, id)): Path<(String, String)>, sent: Submission) -> Result<Response> {
-    let (kind, link) = (sent.kind(&collection)?, sent.link("bulk").join("previews").join(&id).verb("execute"));
+    let (kind, link) =
+        (sent.kind(&collection)?, sent.link("bulk").join("previews").join(&id).verb("execute"));
     Ok(match sent.post(&link, &json!({})).await {
         Ok(accepted) => follow(&accepted, &sent.href(&[&collection])),
         Err(trouble) => review(&sent, kind, &id, Some(&trouble)).await?.into_response(),
@@ -96,7 +101,8 @@ async fn review(visit: &Visit, kind: &KindInfo, id: &str, trouble: Option<&Troub
     let acted_on = items.iter().filter(|item| item.skipped.is_none()).count();
     let executed = preview.state.get("executedAt").filter(|at| !at.is_null());
     let is_gone = |item: &BulkItem| {
-        let (mut moved, name) = (trouble.iter().flat_map(|it| &it.0.errors), format!("{}/{}", kind.collection, item.id));
+        let (mut moved, name) =
+            (trouble.iter().flat_map(|it| &it.0.errors), format!("{}/{}", kind.collection, item.id));
         moved.any(|error| error.field == name && error.message == "was deleted")
     };
     let again = html! {

@@ -20,7 +20,8 @@ pub async fn page(visit: Visit, Path((collection, id)): Path<(String, String)>) 
 
 pub async fn send(Path((collection, id)): Path<(String, String)>, sent: Submission) -> Result<Response> {
     let (kind, revision) = (sent.kind(&collection)?, sent.form.raw("_revision").parse().ok());
-    let trouble = match sent.send(Method::DELETE, &api_link(&sent, kind, &id), String::new(), revision).await {
+    let trouble = match sent.send(Method::DELETE, &api_link(&sent, kind, &id), String::new(), revision).await
+    {
         Ok(accepted) => return Ok(follow(&accepted, &sent.href(&[&collection]))),
         Err(trouble) if trouble.0.status == 412 => {
             Trouble::new(412, "changed", "someone changed it meanwhile, so it was not deleted; look again")
@@ -54,7 +55,8 @@ async fn ask(visit: &Visit, kind: &KindInfo, id: &str, trouble: Option<&Trouble>
             }
         }
     };
-    let header = Header { title: &title, back: Some((id, back)), lead: "This cannot be undone.", ..Header::default() };
+    let header =
+        Header { title: &title, back: Some((id, back)), lead: "This cannot be undone.", ..Header::default() };
     let body = html! { (header) (ui::form(visit, &visit.href(&["delete", &kind.collection, id]), content)) };
     Ok(Page::new(title, body))
 }

@@ -38,16 +38,25 @@ pub fn of(kind: &KindInfo) -> Extra {
             card: Some(|visit, provider| credential(visit, &provider.id, None)),
             ..none
         },
-        "models" => Extra { bulk: &[("set_model_state", "Enable or disable them", Some("desiredState"))], ..none },
+        "models" => {
+            Extra { bulk: &[("set_model_state", "Enable or disable them", Some("desiredState"))], ..none }
+        }
         "keys" => Extra {
-            bulk: &[("set_key_tier", "Move them to a tier", Some("tierId")), ("revoke_keys", "Revoke them", None)],
+            bulk: &[
+                ("set_key_tier", "Move them to a tier", Some("tierId")),
+                ("revoke_keys", "Revoke them", None),
+            ],
             ..none
         },
         "tokens" => Extra { card: Some(revocation), ..none },
         "agents" => Extra { guided: Some(("Publish a flow", "publish")), ..none },
         "sources" | "agent-versions" => Extra { origin: Some("Publishing a flow makes one."), ..none },
-        "replicas" => Extra { origin: Some("Each gateway and registry appears when it first calls."), ..none },
-        "bulk-previews" => Extra { origin: Some("Tick some keys or models in their list to make one."), ..none },
+        "replicas" => {
+            Extra { origin: Some("Each gateway and registry appears when it first calls."), ..none }
+        }
+        "bulk-previews" => {
+            Extra { origin: Some("Tick some keys or models in their list to make one."), ..none }
+        }
         "recovery-previews" => Extra { origin: Some("The command pult recover makes one."), ..none },
         "offboardings" => Extra {
             lists: &[
@@ -108,11 +117,12 @@ fn revocation(visit: &Visit, token: &Resource) -> Markup {
 }
 
 pub async fn revoke_token(Path(id): Path<String>, sent: Submission) -> Result<Response> {
-    let operation = match sent.post::<Confirmed>(&Link::to("tokens").join(&id).verb("revoke"), &json!({})).await {
-        Ok(confirmed) => confirmed.operation_link,
-        // It goes on past a timeout, and the banner says for whom it waits.
-        Err(trouble) => trouble.0.operation_link.clone().ok_or(trouble)?,
-    };
+    let operation =
+        match sent.post::<Confirmed>(&Link::to("tokens").join(&id).verb("revoke"), &json!({})).await {
+            Ok(confirmed) => confirmed.operation_link,
+            // It goes on past a timeout, and the banner says for whom it waits.
+            Err(trouble) => trouble.0.operation_link.clone().ok_or(trouble)?,
+        };
     let page = sent.href(&["tokens", &id]).with("operation", Link::given(&operation).last_segment());
     Ok(Redirect::to(&page.to_string()).into_response())
 }

@@ -30,7 +30,11 @@ pub async fn page(visit: Visit, Path(collection): Path<String>) -> Result<Page> 
     let is_narrowed = FILTERS.iter().chain(&["cursor"]).any(|name| visit.query.get(name).is_some());
     let is_bare = !is_narrowed && found.as_ref().is_ok_and(|list| list.items.is_empty());
     let (title, lead) = (ui::words(&collection), Schemas::of(&visit).await?.description(kind));
-    let actions = if is_bare { html! {} } else { ways_to_add(&visit, kind) };
+    let actions = if is_bare {
+        html! {}
+    } else {
+        ways_to_add(&visit, kind)
+    };
     let body = html! {
         (Header { title: &title, lead: &lead, actions, ..Header::default() })
         @if !is_bare { (filters(&visit, kind, found.as_ref().err())) }
@@ -134,7 +138,8 @@ fn choosable(visit: &Visit, kind: &KindInfo, resources: &[Resource]) -> Markup {
 
 fn table(visit: &Visit, kind: &KindInfo, resources: &[Resource], has_ticks: bool) -> Markup {
     let documents: Vec<_> = resources.iter().map(|resource| json!(resource)).collect();
-    let cell = |document: &Value, column: &Column| document.pointer(&column.pointer).cloned().unwrap_or_default();
+    let cell =
+        |document: &Value, column: &Column| document.pointer(&column.pointer).cloned().unwrap_or_default();
     // A column that is empty on this page would only take room from the others.
     let columns = kind.columns.iter().filter_map(|column| {
         let mut cells = documents.iter().map(|document| cell(document, column));
@@ -146,7 +151,8 @@ fn table(visit: &Visit, kind: &KindInfo, resources: &[Resource], has_ticks: bool
     let own = columns.iter().map(|(column, is_number)| {
         format!("{}{}", if *is_number { "#" } else { "" }, ui::words(&column.title.to_lowercase()))
     });
-    let titles = ["Id".into(), "Status".into()].into_iter().chain(own).chain(has_labels.then(|| "Labels".into()));
+    let titles =
+        ["Id".into(), "Status".into()].into_iter().chain(own).chain(has_labels.then(|| "Labels".into()));
     let rows = html! {
         @for (resource, document) in resources.iter().zip(&documents) {
             tr {

@@ -83,7 +83,8 @@ fn confirmation(state: VerifiedState) -> Markup {
 /// A list of objects in the state.
 fn list(visit: &Visit, kind: &KindInfo, slot: &Slot, rows: &[Value]) -> Markup {
     let Shape::Rows(columns) = &slot.shape else { return html! {} };
-    let columns: Vec<_> = columns.iter().filter(|it| rows.iter().any(|row| !row[&it.name].is_null())).collect();
+    let columns: Vec<_> =
+        columns.iter().filter(|it| rows.iter().any(|row| !row[&it.name].is_null())).collect();
     let listed = extras::of(kind).lists.iter().find(|(field, _)| *field == slot.name);
     let cell = |row: &Value, name: &str| match (listed, row[name].as_str()) {
         (Some((_, collection)), Some(id)) if name == "id" => {
@@ -93,7 +94,8 @@ fn list(visit: &Visit, kind: &KindInfo, slot: &Slot, rows: &[Value]) -> Markup {
         _ => show::field(visit, kind, &format!("state.{}.{name}", slot.name), &row[name]),
     };
     let title = show::label(&slot.name);
-    let body = html! { @for row in rows { tr { @for column in &columns { td { (cell(row, &column.name)) } } } } };
+    let body =
+        html! { @for row in rows { tr { @for column in &columns { td { (cell(row, &column.name)) } } } } };
     let content = html! {
         @if rows.is_empty() {
             p.muted { "None." }
@@ -117,7 +119,8 @@ fn history(visit: &Visit, kind: &KindInfo, name: &str, operations: &[Operation])
         }
     };
     // The audit log names a singleton without its id.
-    let audited = visit.href(&["audit"]).with("resource", if kind.singleton { &kind.collection } else { name });
+    let audited =
+        visit.href(&["audit"]).with("resource", if kind.singleton { &kind.collection } else { name });
     let content = html! {
         @if operations.is_empty() {
             p.muted { "There are none that you may see." }

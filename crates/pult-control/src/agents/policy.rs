@@ -76,7 +76,11 @@ impl Kind for Policy {
         takes_parent: false,
         table: Some(Table::AgentPolicy),
         verified: true,
-        refers: &[("tierId", &["tiers"]), ("modelIds", &["models", "routes"]), ("defaultModelId", &["models", "routes"])],
+        refers: &[
+            ("tierId", &["tiers"]),
+            ("modelIds", &["models", "routes"]),
+            ("defaultModelId", &["models", "routes"]),
+        ],
         columns: &[("TIER", "/tierId"), ("MODELS", "/modelIds"), ("DEFAULT", "/defaultModelId")],
         ..About::new(
             "AgentPublicationPolicy",

@@ -111,7 +111,12 @@ impl Kind for Version {
         changeable: false,
         deletable: false,
         names: &["/agentId", "/version"],
-        refers: &[("agentId", &["agents"]), ("sourceId", &["sources"]), ("tierId", &["tiers"]), ("modelIds", &["models", "routes"])],
+        refers: &[
+            ("agentId", &["agents"]),
+            ("sourceId", &["sources"]),
+            ("tierId", &["tiers"]),
+            ("modelIds", &["models", "routes"]),
+        ],
         columns: &[
             ("AGENT", "/agentId"),
             ("VERSION", "/version"),

@@ -150,7 +150,10 @@ impl Endpoint {
     pub fn lists(self, kind: &'static dyn AnyKind) -> Self {
         Self { answer: (200, Some(Box::new(move |_| super::schemas::page_of(kind)))), ..self }
             .paged()
-            .parameter("search", "Only those whose id, or a word of whose names, starts with this, in any case.")
+            .parameter(
+                "search",
+                "Only those whose id, or a word of whose names, starts with this, in any case.",
+            )
             .parameter("labels", "Only those with all of these labels: `team=search,env=prod`.")
             .parameter("phase", "Only those in this phase.")
             .parameter("parent", "Only the children of `<collection>/<id>`.")

@@ -151,7 +151,9 @@ pub async fn list_matching(
         let (paging, mut reader) = (Paging::of(&request)?, request.plane.store.read().await?);
         let found = reader.search(&filter, &start, paging.after.as_ref(), paging.to_fetch()).await?;
         let position = |found: &Found| (found.word.clone(), found.record.address.clone());
-        return Ok(Json(paging.page(&found, position, |found| view::resource(&found.record))?).into_response());
+        return Ok(
+            Json(paging.page(&found, position, |found| view::resource(&found.record))?).into_response()
+        );
     }
     let paging = Paging::<Address>::of(&request)?;
     let records =

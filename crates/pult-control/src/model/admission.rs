@@ -159,7 +159,8 @@ pub async fn check_unused(reader: &mut Reader, address: &Address, leaving: &Hash
         return Ok(());
     }
     let more = if users.len() > NAMED { ", and more" } else { "" };
-    let name = |user: &Record| format!("{}{}", user.address, super::view::namespace_query(&user.address.namespace));
+    let name =
+        |user: &Record| format!("{}{}", user.address, super::view::namespace_query(&user.address.namespace));
     let names: Vec<_> = users.iter().take(NAMED).map(name).collect();
     Err(Error::conflict("in_use", format!("{address} is used by {}{more}", names.join(", "))))
 }

@@ -105,7 +105,8 @@ pub async fn put(tx: &mut Transaction, mut record: Record) -> Result<()> {
             record.verified_state = Some(VerifiedState::Pending);
         }
     }
-    let mut index = Index { due_at: facts.expires_at, words: super::search::words(&record)?, ..Index::default() };
+    let mut index =
+        Index { due_at: facts.expires_at, words: super::search::words(&record)?, ..Index::default() };
     index.claims.extend(facts.claims.into_iter().map(|claim| claim.value));
     index.audiences.extend(facts.audience.iter().map(ToString::to_string));
     if facts.is_user {

@@ -80,7 +80,8 @@ async fn list_kinds(session: &Session) -> anyhow::Result<()> {
 
 async fn resources(session: &Session, kind: &KindInfo, args: &Args) -> anyhow::Result<()> {
     let labels = Some(args.labels.join(",")).filter(|labels| !labels.is_empty());
-    let link = kinds::link(session, kind).with("labels", labels.as_deref()).with("search", args.search.as_deref());
+    let link =
+        kinds::link(session, kind).with("labels", labels.as_deref()).with("search", args.search.as_deref());
     let resource = match (&args.id, args.watch) {
         (_, true) if kind.singleton => bail!("{} cannot be watched", kind.collection),
         (_, false) if kind.singleton => session.client.get(&link).await?,

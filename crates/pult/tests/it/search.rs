@@ -44,7 +44,8 @@ fn a_search_pages_through_each_match_once_and_keeps_to_the_audience() {
 fn dependents_are_the_subtree_and_its_users_as_far_as_the_caller_sees_them() {
     let server = Server::start();
     server.set_up_models();
-    server.create("models", json!({"id": "x", "gatewayName": "x", "providerId": "p", "parent": "providers/p"}));
+    server
+        .create("models", json!({"id": "x", "gatewayName": "x", "providerId": "p", "parent": "providers/p"}));
     server.key("child", json!({"modelIds": ["x"], "parent": "models/x"}));
     server.key("user", json!({"modelIds": ["x"]}));
     let names = |related: &Value| -> Vec<String> {

@@ -51,11 +51,14 @@ impl<'a> Controls<'a> {
             if !kind.readable || choices.contains_key(collection) {
                 continue;
             }
-            let list: List<Resource> = visit.api.get(&visit.link(collection).with("limit", MOST_CHOICES)).await?;
+            let list: List<Resource> =
+                visit.api.get(&visit.link(collection).with("limit", MOST_CHOICES)).await?;
             let name = kind.columns.iter().find(|column| column.title == "NAME");
             let option = |Resource { id, fields, .. }: Resource| {
-                let name = name.and_then(|column| fields.get(column.pointer.trim_start_matches('/'))?.as_str());
-                let title = name.filter(|name| *name != id).map_or(id.clone(), |name| format!("{id} ({name})"));
+                let name =
+                    name.and_then(|column| fields.get(column.pointer.trim_start_matches('/'))?.as_str());
+                let title =
+                    name.filter(|name| *name != id).map_or(id.clone(), |name| format!("{id} ({name})"));
                 (id, title)
             };
             if list.next_cursor.is_none() {
@@ -81,7 +84,8 @@ impl<'a> Controls<'a> {
 
     /// What a folded object requires is not needed while it is left out.
     fn control(&self, slot: &Slot, name: &str, is_needed: bool) -> Markup {
-        let (label, text, required) = (show::label(&slot.name), self.draft.get(name), slot.required && is_needed);
+        let (label, text, required) =
+            (show::label(&slot.name), self.draft.get(name), slot.required && is_needed);
         let choices = self.choices_for(slot, text);
         let usage = match slot.shape {
             Shape::Texts if choices.is_none() => "One on each line.",
@@ -98,7 +102,8 @@ impl<'a> Controls<'a> {
             _ => None,
         };
         let placeholder = default.as_deref();
-        let field = Field { name, label: &label, hint: hint.trim(), required, placeholder, trouble: self.trouble };
+        let field =
+            Field { name, label: &label, hint: hint.trim(), required, placeholder, trouble: self.trouble };
         let select = |options: Options| {
             let blank = if required { "Choose…" } else { "Not set" };
             let blank = placeholder.map_or(blank.into(), |default| format!("Default ({default})"));
@@ -123,7 +128,9 @@ impl<'a> Controls<'a> {
                 }
             },
             (_, Some(options)) => html! { .picker { (select(options)) (self.way_to_the_first(slot)) } },
-            (Shape::Choice(options), _) => select(options.iter().map(|it| (it.clone(), it.clone())).collect()),
+            (Shape::Choice(options), _) => {
+                select(options.iter().map(|it| (it.clone(), it.clone())).collect())
+            }
             (Shape::Flag, _) => select(vec![("true".into(), "Yes".into()), ("false".into(), "No".into())]),
             _ if slot.write_only => field.input("password", text),
             (Shape::Time, _) => field.input("datetime-local", text),

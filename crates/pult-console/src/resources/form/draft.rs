@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
+use jiff::Timestamp;
 use jiff::civil::DateTime;
 use jiff::tz::Offset;
-use jiff::Timestamp;
 use pult_api::problem::FieldError;
 use serde_json::{Map, Number, Value, json};
 
@@ -133,7 +133,10 @@ impl Draft {
         }
         let mut object = |slots: &[Slot], outer: &str, base: &Value| {
             let fields = slots.iter().map(|slot| {
-                (slot.name.clone(), self.read(slot, &format!("{outer}.{}", slot.name), &base[&slot.name], errors))
+                (
+                    slot.name.clone(),
+                    self.read(slot, &format!("{outer}.{}", slot.name), &base[&slot.name], errors),
+                )
             });
             Value::Object(fields.filter(|(_, value)| !value.is_null()).collect())
         };
@@ -144,9 +147,9 @@ impl Draft {
                 let is_emptied = required.peek().is_some() && required.all(|slot| read[&slot.name].is_null());
                 if read == json!({}) || (is_emptied && !base.is_null()) { Value::Null } else { read }
             }
-            Shape::Rows(slots) => {
-                (0..self.rows(name)).map(|index| object(slots, &format!("{name}[{index}]"), &base[index])).collect()
-            }
+            Shape::Rows(slots) => (0..self.rows(name))
+                .map(|index| object(slots, &format!("{name}[{index}]"), &base[index]))
+                .collect(),
             _ => self.parse(slot, name).unwrap_or_else(|message| {
                 errors.push(FieldError { field: name.into(), message });
                 Value::Null
@@ -160,7 +163,8 @@ impl Draft {
         match slot.shape {
             Shape::Texts if !slot.nullable || self.within(name).next().is_some() => Ok(lines.collect()),
             Shape::Pairs => {
-                let pairs = lines.map(|line| line.split_once('=').map(|(key, text)| (key.trim(), text.trim())));
+                let pairs =
+                    lines.map(|line| line.split_once('=').map(|(key, text)| (key.trim(), text.trim())));
                 pairs.collect::<Option<_>>().ok_or("must have one name=value on each line".into())
             }
             _ if text.is_empty() => Ok(Value::Null),
@@ -202,7 +206,8 @@ pub fn difference(before: &Value, after: &Value) -> Option<Value> {
     match (before, after) {
         (Value::Object(old), Value::Object(new)) => {
             let names = old.keys().chain(new.keys());
-            let changes = names.filter_map(|name| Some((name.clone(), difference(&before[name], &after[name])?)));
+            let changes =
+                names.filter_map(|name| Some((name.clone(), difference(&before[name], &after[name])?)));
             Some(changes.collect::<Map<_, _>>()).filter(|changes| !changes.is_empty()).map(Value::Object)
         }
         _ => (before != after).then(|| after.clone()),

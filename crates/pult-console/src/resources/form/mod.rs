@@ -25,7 +25,8 @@ use crate::visit::Visit;
 pub async fn blank(visit: Visit, Path(collection): Path<String>) -> Result<Page> {
     let form = Form::new(&visit, &collection, None).await?;
     // A secret has no place in an address, and `namespace` there is the visit's.
-    let is_taken = |name: &str| name != "namespace" && !form.slots.iter().any(|it| it.write_only && it.name == name);
+    let is_taken =
+        |name: &str| name != "namespace" && !form.slots.iter().any(|it| it.write_only && it.name == name);
     let mut draft: Draft = visit.query.iter().filter(|(name, _)| is_taken(name)).collect();
     for slot in form.slots.iter().filter(|slot| slot.required && matches!(slot.shape, Shape::Rows(_))) {
         if draft.rows(&slot.name) == 0 {
@@ -68,7 +69,9 @@ pub async fn change(Path((collection, id)): Path<(String, String)>, sent: Submis
     let (draft, link) = (typed(&sent), api_link(&sent, form.kind, &original.id));
     let patch = match read(&sent, &form, &draft, &original.document) {
         Ok(patch) if patch.as_object().is_some_and(|fields| !fields.is_empty()) => patch,
-        other => return Ok(form.page(draft, other.err().unwrap_or(Remark::Unchanged)).await?.into_response()),
+        other => {
+            return Ok(form.page(draft, other.err().unwrap_or(Remark::Unchanged)).await?.into_response());
+        }
     };
     let page = match sent.send(Method::PATCH, &link, patch.to_string(), Some(original.revision)).await {
         Ok(accepted) => return Ok(follow(&accepted, &href(&sent, form.kind, &original.id))),
@@ -78,7 +81,8 @@ pub async fn change(Path((collection, id)): Path<(String, String)>, sent: Submis
             let mut merged = current.document.clone();
             json_patch::merge(&mut merged, &patch);
             let form = Form::new(&sent, &collection, Some(&current)).await?;
-            form.page(Draft::of(&form.slots, &merged), Remark::Conflict { seen: &original.document, patch }).await?
+            form.page(Draft::of(&form.slots, &merged), Remark::Conflict { seen: &original.document, patch })
+                .await?
         }
         Err(trouble) => form.page(draft, Remark::Refused(trouble)).await?,
     };

@@ -35,9 +35,11 @@ fn document(text: &'static str, fraction: &'static str) -> impl Strategy<Value =
     use prop::option::of;
     let row = move || (text, any::<u64>()).prop_map(|(id, weight)| json!({"id": id, "weight": weight}));
     let amount = "(0|[1-9][0-9]{0,2})(\\.[0-9]{0,11}[1-9])?".prop_map(|text| text.parse::<Value>().unwrap());
-    let at = ("20[3-9]1-0[1-9]-1[0-9]T1[0-9]:[0-5]0:[0-5]0", fraction).prop_map(|(at, rest)| format!("{at}{rest}Z"));
+    let at = ("20[3-9]1-0[1-9]-1[0-9]T1[0-9]:[0-5]0:[0-5]0", fraction)
+        .prop_map(|(at, rest)| format!("{at}{rest}Z"));
     let scalars = (text, of(amount), any::<bool>(), of(at), "[abc]");
-    let others = (of(vec(text, 0..3)), btree_map("[a-c]", text, 0..3), of(row()), vec(row(), 0..3), vec(0..9, 0..3));
+    let others =
+        (of(vec(text, 0..3)), btree_map("[a-c]", text, 0..3), of(row()), vec(row(), 0..3), vec(0..9, 0..3));
     (scalars, others).prop_map(|((name, amount, on, at, mode), (ids, labels, one, rows, odd))| {
         json!({
             "name": name, "amount": amount, "on": on, "at": at, "mode": mode,

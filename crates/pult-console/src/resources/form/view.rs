@@ -72,7 +72,9 @@ impl<'a> Form<'a> {
         slots.sort_by_key(|slot| slot.name != "id");
         let (slots, mut fixed): (_, Vec<_>) =
             slots.into_iter().partition(|slot| original.is_none() || schemas.is_changeable(kind, &slot.name));
-        fixed.retain(|slot| slot.name != "id" && original.is_some_and(|it| !it.document[&slot.name].is_null()));
+        fixed.retain(|slot| {
+            slot.name != "id" && original.is_some_and(|it| !it.document[&slot.name].is_null())
+        });
         Ok(Self { kind, slots, fixed, visit, original, lead: schemas.description(kind) })
     }
 
@@ -94,7 +96,8 @@ impl<'a> Form<'a> {
         let trouble = if let Remark::Refused(trouble) = &remark { Some(trouble) } else { None };
         let (heading, verb, back, action) = match self.original {
             Some(Original { id, document, .. }) => {
-                let unsent: Vec<_> = self.fixed.iter().filter(|it| draft.within(&it.name).next().is_none()).collect();
+                let unsent: Vec<_> =
+                    self.fixed.iter().filter(|it| draft.within(&it.name).next().is_none()).collect();
                 unsent.into_iter().for_each(|slot| draft.fill(slot, &slot.name, &document[&slot.name]));
                 let heading = format!("Edit the {} {}", noun(kind), if kind.singleton { "" } else { id });
                 let action = visit.href(&["edit", &kind.collection, id]);
@@ -134,7 +137,8 @@ impl<'a> Form<'a> {
             }
         };
         let heading = heading.trim_end();
-        let header = Header { title: heading, back: Some((&back.0, back.1)), lead: &self.lead, ..Header::default() };
+        let header =
+            Header { title: heading, back: Some((&back.0, back.1)), lead: &self.lead, ..Header::default() };
         Ok(Page::new(heading, html! { (header) (ui::form(visit, &action, content)) }))
     }
 
@@ -151,15 +155,20 @@ impl<'a> Form<'a> {
     fn remark(&self, remark: &Remark<'_>) -> Markup {
         match (remark, self.original) {
             (Remark::Refused(trouble), _) => ui::refusal(Some(trouble)),
-            (Remark::Unchanged, _) => ui::notice(Tone::Plain, html! { "You changed nothing, so nothing was sent." }),
-            (Remark::Conflict { seen, patch }, Some(current)) => self.conflict(seen, &current.document, patch),
+            (Remark::Unchanged, _) => {
+                ui::notice(Tone::Plain, html! { "You changed nothing, so nothing was sent." })
+            }
+            (Remark::Conflict { seen, patch }, Some(current)) => {
+                self.conflict(seen, &current.document, patch)
+            }
             _ => html! {},
         }
     }
 
     fn conflict(&self, seen: &Value, current: &Value, patch: &Value) -> Markup {
         let names = self.slots.iter().map(|slot| slot.name.as_str());
-        let changed: Vec<_> = names.filter(|name| difference(&seen[name], &current[name]).is_some()).collect();
+        let changed: Vec<_> =
+            names.filter(|name| difference(&seen[name], &current[name]).is_some()).collect();
         let rows = html! {
             @for &name in &changed {
                 tr {
