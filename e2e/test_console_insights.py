@@ -26,8 +26,8 @@ def apply(server, *documents):
 
 
 def create_key(server, name, owner, model):
-    key = server.json("key", "create", name, "--owner", owner, "--tier", "standard", "--model", model)
-    return key["id"], key["oneTimeSecret"]
+    grants = "--tier", "standard", "--model", model
+    return server.run("key", "create", name, "--owner", owner, "--label", f"team={name}", *grants)
 
 
 def chat(server, secret, model):
@@ -63,11 +63,11 @@ def takes_markup_as_text(visitor, *labels):
 
 @pytest.fixture(scope="module")
 def used(tmp_path_factory):
-    """Ada has called `large` 3 times and was refused once. Someone with a nasty name has called `small` 55 times."""
+    """Ada has called `large` 3 times and was refused once. Another has called `small` 55 times."""
     with serving(tmp_path_factory.mktemp("used")) as server:
         server.run("apply", "-f", "-", stdin=PLATFORM)
-        ada = create_key(server, "ada", "human:ada", "large")[1]
-        batch = create_key(server, "batch", f"service:{MARKUP}", "small")[1]
+        ada = create_key(server, "ada", "human:ada", "large")
+        batch = create_key(server, "batch", f"service:{MARKUP}", "small")
         calls = [(batch, "small")] * 55 + [(ada, "large")] * 3 + [(ada, "small")]
         assert [chat(server, *call).is_success for call in calls] == [True] * 58 + [False]
 
@@ -103,7 +103,7 @@ def test_the_overview_invites_and_then_shows_a_failing_provider_first(fresh, vis
         {"kind": "Provider", "id": "flaky", "adapter": "openai", "endpoint": broken_provider},
         {"kind": "Model", "id": "far", "gatewayName": "far", "providerId": "flaky", "upstreamModel": "x"},
     )
-    _, secret = create_key(fresh, "app", "service:app", "far")
+    secret = create_key(fresh, "app", "service:app", "far")
 
     def is_degraded():
         assert chat(fresh, secret, "far").is_server_error
@@ -164,8 +164,15 @@ def test_usage_is_grouped_sorted_exported_and_leads_to_single_requests(used, vis
     expect(page.get_by_role("heading", level=1)).to_have_text("Activity")
     expect(rows(visitor).locator(".badge")).to_have_text(["Refused"] + ["Served"] * 3)
 
+    expect(column(visitor, 3)).to_have_text(["ada"] * 4)
+    visitor.open("/console/usage?groupBy=key")
+    expect(column(visitor, 1)).to_have_text(["batch", "ada"])
+
     visitor.open("/console/usage?groupBy=label")
     visitor.sees("Name the label to group by")
+    page.get_by_label("Label to group by").fill("team")
+    page.keyboard.press("Enter")
+    expect(page.locator(".legend li")).to_have_text(["batch", "ada"])
     takes_markup_as_text(visitor, "Label to group by", "Key id", "Owner", "Model", "Agent", "Labels")
     expect(page.get_by_role("alert")).to_contain_text("groupBy")
     visitor.check("usage-refused")

@@ -10,7 +10,7 @@ use pult_api::time::Time;
 use pult_client::Link;
 use serde::Deserialize;
 
-use super::timeline::utc;
+use super::timeline::{date, utc};
 use crate::page::{Result, Trouble};
 use crate::ui::{self, Field, Icon};
 use crate::visit::Visit;
@@ -96,7 +96,7 @@ pub fn export_button(visit: &Visit) -> Markup {
 }
 
 pub fn exact_time(at: Time) -> Markup {
-    html! { time datetime=(at) title=(at) { (utc(at, "%b %-d, %H:%M:%S")) } }
+    html! { time datetime=(at) title=(at) { (date(at)) ", " (utc(at, "%H:%M:%S")) } }
 }
 
 pub fn or_dash(text: Option<&str>) -> Markup {
@@ -141,7 +141,10 @@ impl Filters<'_> {
     /// `kept` names the parameters that have no control here.
     pub fn form(&self, kept: &[&str], controls: Markup) -> Markup {
         let visit = self.visit;
-        let is_narrowed = visit.query.iter().any(|(name, value)| name != "namespace" && !value.is_empty());
+        let is_narrowed = visit
+            .query
+            .iter()
+            .any(|(name, value)| !["namespace", "cursor"].contains(&name) && !value.is_empty());
         let blank = Link::given(&visit.path).with("namespace", visit.query.get("namespace"));
         html! {
             form.filters.spread role="search" action=(visit.path) {

@@ -35,6 +35,11 @@ pub fn utc(at: Time, format: &str) -> String {
     jiff::Timestamp::from_millisecond(at.millis()).unwrap_or_default().strftime(format).to_string()
 }
 
+/// With its year, unless that is the present one.
+pub fn date(at: Time) -> String {
+    utc(at, if utc(at, "%Y") == utc(Time::now(), "%Y") { "%b %-d" } else { "%b %-d, %Y" })
+}
+
 const fn period(length: Duration) -> Period {
     Period::Minutes((length.as_secs() / 60) as u32)
 }
@@ -147,12 +152,11 @@ pub fn start_of(name: &str) -> Option<Time> {
 }
 
 pub fn bucket_title(unit: &Group, start: Time) -> String {
-    let format = match unit {
-        Group::Hour => "%b %-d, %H:%M",
-        Group::Day => "%a, %b %-d",
-        _ => "%B %Y",
-    };
-    utc(start, format)
+    match unit {
+        Group::Hour => format!("{}, {}", date(start), utc(start, "%H:%M")),
+        Group::Day => format!("{}, {}", utc(start, "%a"), date(start)),
+        _ => utc(start, "%B %Y"),
+    }
 }
 
 #[cfg(test)]

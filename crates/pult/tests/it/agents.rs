@@ -236,6 +236,7 @@ fn lost_trust_suspends_an_agent_until_it_is_revalidated() {
         names(&await_state(&server, "suspended")["gates"], "status", "failed"),
         ["identity_confirmed"]
     );
+    assert_eq!(server.read("health")["concerns"][0]["reason"], "it fails at identity_confirmed");
     server.ask_agent().is(404);
     let revalidate = || server.post("agents/a:revalidate", json!({"trigger": "scope_restored"}));
     assert_eq!(server.outcome(&revalidate().is(202))["error"]["code"], "gate_failed");

@@ -285,6 +285,7 @@ fn cancelling_takes_a_grant_back_and_never_a_withdrawal() {
     server.post(&format!("{}:cancel", text(&creation["operationLink"])), json!({})).is(202);
     assert_eq!(server.outcome(&creation)["state"], "cancelled");
     assert_eq!(server.read("tiers/x")["phase"], "create_failed");
+    assert_eq!(server.read("health")["concerns"][0]["state"], "create_failed");
     assert_eq!(server.post("keys", Api::key_body("i", json!({"tierId": "x"}))).refused_fields(), ["tierId"]);
 }
 

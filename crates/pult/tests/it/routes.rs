@@ -64,6 +64,8 @@ fn a_failing_provider_is_passed_over_shows_as_degraded_and_heals() {
         Some(server.read("providers/real")).filter(|it| it["verifiedState"] == "degraded")
     });
     assert!(text(&provider["state"]["reason"]).contains("credential"), "{provider}");
+    let concern = &server.read("health")["concerns"][0];
+    assert_eq!((&concern["name"], &concern["reason"]), (&provider["id"], &provider["state"]["reason"]));
     assert_eq!(
         (&provider["revision"], &provider["state"]["observedBy"]),
         (&json!(1), &json!(["local-gateway"]))

@@ -11,7 +11,7 @@ use pult_client::Link;
 use serde_json::{Map, Value};
 
 pub use self::verify::verify;
-use super::filters::{self, Filters, exact_time, or_dash, place};
+use super::filters::{self, Filters, exact_time, place};
 use crate::page::{Page, Result};
 use crate::ui::{self, Header, Icon};
 use crate::visit::Visit;
@@ -39,7 +39,7 @@ pub async fn list(visit: Visit) -> Result<Response> {
         }
         @if found.is_ok() { (filters::export_button(&visit)) }
     };
-    let titles = ["Time (UTC)", "Actor", "Action", "Resource", "Outcome", "Details"];
+    let titles = ["Time (UTC)", "Actor", "Action and resource", "Outcome", "Details"];
     let body = html! {
         (Header { title: "Audit", lead: &lead, actions, ..Header::default() })
         (form.form(&[], html! {
@@ -68,16 +68,16 @@ fn row(visit: &Visit, entry: &AuditEntry) -> Markup {
     let name = path.trim_start_matches(API_ROOT).trim_start_matches('/');
     // An auditor who is no admin would be refused at the other end of a link.
     let is_linked = visit.has("admin")
+        && !entry.action.ends_with(".delete")
         && visit.kind(name.split('/').next().unwrap_or(name)).is_ok_and(|kind| kind.readable);
     let only = |filter: &str, value: &str| visit.here(&[(filter, Some(value)), ("cursor", None)]);
     html! {
         tr {
             td { (exact_time(entry.at)) }
             td.wraps { a.quiet href=(only("actor", &entry.actor)) { (entry.actor) } }
-            td { a.quiet href=(only("action", &entry.action)) { code { (entry.action) } } }
-            td.wraps {
-                @if is_linked { a href=(visit.href_of(&entry.resource_link)) { (name) } }
-                @else { (or_dash(Some(name))) }
+            td.wraps.deed {
+                a.quiet href=(only("action", &entry.action)) { code { (entry.action) } }
+                small { @if is_linked { a href=(visit.href_of(&entry.resource_link)) { (name) } } @else { (name) } }
             }
             td { (ui::badge(&wire_name(&entry.outcome))) }
             td.wraps.details { (details(visit, entry)) }

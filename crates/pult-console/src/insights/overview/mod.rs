@@ -69,7 +69,11 @@ fn tile(measure: Measure, total: &UsageItem, earlier: &UsageItem, usage: &Link) 
         Some(value) if value >= 1e6 => measure.short(value),
         _ => measure.exact(value),
     };
-    let share = |part: u64| format!("{:.1}%", 100.0 * part as f64 / counts.requests as f64);
+    let share = |part: u64| match 100.0 * part as f64 / counts.requests as f64 {
+        percent if part > 0 && percent < 0.1 => "Under 0.1%".into(),
+        percent if part < counts.requests && percent > 99.9 => "Over 99.9%".into(),
+        percent => format!("{percent:.1}%").replace(".0%", "%"),
+    };
     let [input, output] =
         [counts.input_tokens, counts.output_tokens].map(|tokens| measure.short(tokens as f64));
     let note = match measure {
@@ -84,6 +88,7 @@ fn tile(measure: Measure, total: &UsageItem, earlier: &UsageItem, usage: &Link) 
             )
         }
         Measure::Errors => format!("{} of requests", share(counts.errors)),
+        Measure::Latency if value.is_none() => "None was served".into(),
         Measure::Latency => format!("Median; p95 {}", measure.exact(measure::P95(total))),
     };
     let before = measure.of(earlier).filter(|before| *before > 0.0);

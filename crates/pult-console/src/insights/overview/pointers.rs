@@ -17,9 +17,9 @@ pub async fn invitation(visit: &Visit) -> Result<Option<Markup>> {
     }
     let providers: List<Resource> = visit.api.get(&Link::to("providers").with("limit", "1")).await?;
     let steps = [
-        (Icon::Plug, "Connect a provider", "pult checks the credential, and never shows it again."),
-        (Icon::Cube, "Choose its models", "Pick from those that the provider lists."),
-        (Icon::Key, "Get a key", "It comes with a request that is ready to run."),
+        (Icon::Plug, "Connect a provider", "Its credential is stored encrypted."),
+        (Icon::Cube, "Choose its models", "Pick from those that it lists."),
+        (Icon::Key, "Get a key", "It comes with a request to copy."),
     ];
     Ok(providers.items.is_empty().then(|| {
         html! {
