@@ -163,6 +163,7 @@ def test_a_revocation_shows_each_replica_and_is_done_only_after_the_last(fresh, 
     visitor = visit(fresh).sign_in()
     page, secrets = visitor.page, [key["oneTimeSecret"]]
     visitor.open(f"/console/keys/{key['id']}")
+    visitor.sees(key["hint"])
     visitor.check("key")
     for grace, expected in [("In an hour", [200, 200]), ("At once", [401, 401, 200])]:
         visitor.press("Rotate")

@@ -7,10 +7,10 @@ use pult_api::time::Time;
 use pult_client::Link;
 
 use super::{revoke, text};
-use crate::navigation;
 use crate::page::{Page, Result};
 use crate::ui::{self, Header};
 use crate::visit::Visit;
+use crate::{navigation, resources};
 
 /// A key, as this visitor may deal with it.
 pub struct Key<'a> {
@@ -132,6 +132,7 @@ pub async fn show(visit: Visit, Path(id): Path<String>) -> Result<Page> {
             }
             @if let Some(withdrawal) = &withdrawal { (withdrawal.card(&visit, &key)) }
         }
+        (resources::summary(&visit, visit.kind("keys")?, &key.resource).await)
     };
     Ok(Page::new(key.name(), body).under(section))
 }

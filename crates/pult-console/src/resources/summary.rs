@@ -50,7 +50,7 @@ async fn cards(visit: &Visit, kind: &KindInfo, resource: &Resource, own: Markup)
         ("Updated".into(), ui::time(resource.updated_at)),
     ]);
     Ok(html! {
-        #summary.stack data-live=[is_pending.then_some(700)] {
+        #summary.stack data-follows data-live=[is_pending.then_some(700)] {
             @if resource.verified_state == Some(VerifiedState::Degraded) {
                 (ui::notice(Tone::Warn, html! { "Gateways see it failing: " (ui::value(&resource.state["reason"])) }))
             }
