@@ -91,7 +91,7 @@ def test_a_check_marks_its_findings_on_the_graph_and_stores_nothing(fresh, visit
         expect(page.locator(".graph .node")).to_have_count(
             sum(it["type"] != "noteNode" for it in sample["nodes"])
         )
-        visitor.check(f"publish-{name}")
+    visitor.check("publish-sample")
 
     flow, _ = assistant()
     flow["data"]["nodes"] = [flow["data"]["nodes"][1] | {"id": f"n{index}"} for index in range(256)]
@@ -181,6 +181,9 @@ def test_a_publish_a_second_version_their_difference_and_a_rollback(platform, vi
     visitor.press("Logs")
     expect(page.get_by_role("list", name="Log")).to_contain_text("task ended")
     visitor.check("agent-logs")
+    visitor.press("Details")
+    visitor.sees("agent.rollback")
+    visitor.check("agent-details")
 
 
 def test_a_publisher_manages_their_agent_and_an_invoker_only_calls_it(platform, visit):

@@ -17,6 +17,18 @@ function fail(message) {
   report.scrollIntoView({ block: "nearest" });
 }
 
+/** A large graph, or any on a phone, shows only in part. */
+function centreOnFault() {
+  const graph = report.querySelector(".graph");
+  const node = graph?.querySelector(".node.bad")?.getBoundingClientRect();
+  if (!graph || !node) return;
+  const frame = graph.getBoundingClientRect();
+  graph.scrollBy(
+    node.x - frame.x - (frame.width - node.width) / 2,
+    node.y - frame.y - (frame.height - node.height) / 2,
+  );
+}
+
 /**
  * @param {Document} page
  * @param {string} intent
@@ -27,6 +39,7 @@ function show(page, intent) {
     return fail(page.querySelector(".trouble h1 + p")?.textContent ?? "The server could not check the file.");
   }
   report.replaceChildren(...findings.childNodes);
+  centreOnFault();
   if (intent === "check") {
     // Only the suggestions are taken, since the visitor may have typed in the meantime.
     for (const suggested of naming.querySelectorAll("input")) {
