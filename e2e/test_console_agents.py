@@ -252,6 +252,28 @@ def test_publishing_needs_no_script_and_replaces_no_agent_by_accident(platform, 
     assert [it["version"] for it in platform.json("get", "agent-versions")] == ["1.0.0"]
 
 
+def test_a_publish_that_lacks_a_right_to_a_secret_goes_on_once_it_is_granted(platform, visit):
+    platform.run("apply", "-f", "-", stdin=json.dumps({"kind": "Secret", "id": "crm_token", "value": "v"}))
+    flow, nodes = assistant()
+    nodes["instructions"]["template"]["length"] = {"value": "CRM_TOKEN", "load_from_db": True}
+    visitor = visit(platform).sign_in()
+    visitor.open("/console/publish")
+    choose(visitor, flow)
+    visitor.sees("crm_token")
+    for owner, refusal in [
+        ("", "The owner is required"),
+        ("human:ada", "human:ada may not use secrets/crm_token"),
+        ("human:bob", "an agent with another owner"),
+    ]:
+        visitor.page.get_by_label("Owner").fill(owner)
+        visitor.press("Publish")
+        visitor.sees(refusal)
+    platform.run("auth", "grant", "human:ada", "user", "secret:crm_token")
+    visitor.page.get_by_label("Owner").fill("human:ada")
+    visitor.press("Publish")
+    is_active(visitor, "1.0.0")
+
+
 def test_a_failed_publish_shows_its_attempts_and_its_undo(platform, visit):
     platform.run("agent", "publish", ASSISTANT, "--id", "a", "--version", "1.0.0")
     platform.run("agent", "unpublish", "a")

@@ -10,7 +10,7 @@ use pult_api::operation::{Operation, OperationState};
 use pult_api::resource::Accepted;
 use pult_api::selector::{ID_RULE, is_id};
 use pult_client::Link;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::agent::Agent;
 use super::report::{Check, Source};
@@ -51,7 +51,10 @@ pub async fn publish(
         return Err(invalid("version", "must be a semantic version, such as 1.0.0"));
     }
     let owner = form.get("owner").map(access::owner).transpose()?;
-    let is_new = agent.is_none() && !is_resumed(submission, id).await?;
+    let description = form.raw("description").trim().replace("\r\n", "\n");
+    let name = form.get("displayName").unwrap_or_default();
+    let card = json!({"id": id, "displayName": name, "description": description, "owner": owner});
+    let is_new = agent.is_none() && !is_resumed(submission, id, &card).await?;
     if is_new && owner.is_none() && submission.has("admin") && !source.variables.is_empty() {
         return Err(invalid("owner", "is required, since an agent gets its secrets by its owner's right"));
     }
@@ -68,9 +71,6 @@ pub async fn publish(
         let stored = submission.send(Method::POST, &submission.link("sources"), flow, None).await?;
         let source_id = finish(submission, stored).await?;
         if is_new {
-            let description = form.raw("description").trim().replace("\r\n", "\n");
-            let name = form.get("displayName").unwrap_or_default();
-            let card = json!({"id": id, "displayName": name, "description": description, "owner": owner});
             let made = submission.post(&submission.link("agents"), &card).await.map_err(|trouble| {
                 if trouble.0.code == "already_exists" {
                     invalid("id", "is taken; choose another")
@@ -86,19 +86,23 @@ pub async fn publish(
     submission.post(&link.verb("publish"), &json!({"version": version})).await
 }
 
-/// Whether the agent is there already. One that is published is never replaced by a form that makes a new one.
-async fn is_resumed(visit: &Visit, id: &str) -> Result<bool> {
+/// Whether the agent is there already. A form that makes a new one never replaces one that is published.
+async fn is_resumed(visit: &Visit, id: &str, card: &Value) -> Result<bool> {
     let question = visit.link("auth").join("can").with("method", "POST");
     let decision: Decision = visit.api.get(&question.with("path", &*format!("/agents/{id}:publish"))).await?;
-    if decision.allowed
-        && Agent::load(visit, id).await?.state.publication_state != PublicationState::Unpublished
-    {
-        return Err(invalid(
-            "id",
-            "is that of a published agent; choose another, or add a version on its page",
-        ));
+    if !decision.allowed {
+        return Ok(false);
     }
-    Ok(decision.allowed)
+    let Agent { resource, state, .. } = Agent::load(visit, id).await?;
+    let differs = |field: &str| !card[field].is_null() && resource.fields.get(field) != Some(&card[field]);
+    let which = if state.publication_state != PublicationState::Unpublished {
+        "a published agent"
+    } else if ["owner", "displayName", "description"].into_iter().any(differs) {
+        "an agent with another owner, name or description"
+    } else {
+        return Ok(true);
+    };
+    Err(invalid("id", format!("is that of {which}; choose another, or add a version on its page")))
 }
 
 /// Waits until the command has succeeded, and gives its resource's id.
