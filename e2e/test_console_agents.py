@@ -130,7 +130,9 @@ def test_a_publish_a_second_version_their_difference_and_a_rollback(platform, vi
 
     flow, nodes = assistant()
     nodes["model"]["template"]["temperature"]["value"] = 0.7
-    nodes["instructions"]["template"]["template"]["value"] = f"You are a terse assistant. Answer in {{length}}.\n{MARKUP}"
+    nodes["instructions"]["template"]["template"]["value"] = (
+        f"You are a terse assistant. Answer in {{length}}.\n{MARKUP}"
+    )
     tier = {"kind": "Tier", "id": "small", "requestsPerMinute": 60, "tokensPerMinute": 9999}
     policy = {"kind": "AgentPublicationPolicy", "tierId": "small", "modelIds": ["chat"]}
     platform.run("apply", "-f", "-", stdin=json.dumps([tier, policy]))

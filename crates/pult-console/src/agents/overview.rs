@@ -10,10 +10,10 @@ use pult_client::Link;
 use serde::Deserialize;
 
 use super::agent::Agent;
-use crate::operations;
 use crate::page::{Page, Result};
 use crate::ui::{self, Icon, Tone};
 use crate::visit::Visit;
+use crate::{operations, resources};
 
 /// Of what `GET /agents/ID/status` says.
 #[derive(Deserialize)]
@@ -59,7 +59,7 @@ pub async fn show(visit: Visit, Path(id): Path<String>) -> Result<Page> {
 
 pub async fn details(visit: Visit, Path(id): Path<String>) -> Result<Page> {
     let agent = Agent::load_managed(&visit, &id).await?;
-    let summary = html! {};
+    let summary = resources::summary(&visit, visit.kind("agents")?, &agent.resource).await;
     Ok(agent.page(&visit, "details", summary))
 }
 
