@@ -16,8 +16,20 @@ PLATFORM = [
     {"kind": "Tier", "id": "standard", "budget": {"amount": 25.5}, "labels": {"team": "search"}} | LIMITS,
     {"kind": "Tier", "id": "gold", "displayName": MARKUP} | LIMITS,
     {"kind": "Provider", "id": "echo", "adapter": "echo"},
-    {"kind": "Model", "id": "chat", "gatewayName": "team/chat", "providerId": "echo", "price": {"input": 1e-6}},
-    {"kind": "Model", "id": "spare", "gatewayName": "spare", "providerId": "echo", "parent": "providers/echo"},
+    {
+        "kind": "Model",
+        "id": "chat",
+        "gatewayName": "team/chat",
+        "providerId": "echo",
+        "price": {"input": 1e-6},
+    },
+    {
+        "kind": "Model",
+        "id": "spare",
+        "gatewayName": "spare",
+        "providerId": "echo",
+        "parent": "providers/echo",
+    },
     {"kind": "Route", "id": "any", "gatewayName": "any", "targets": [{"modelId": "chat"}]},
     {"kind": "Agent", "id": "helper", "description": f"Two\nlines {MARKUP}", "owner": ADA},
 ]
@@ -43,7 +55,9 @@ def api(fresh):
 
 
 def add_key(api, id, **fields):
-    api("keys", "POST", **{"id": id, "owner": ADA, "tierId": "standard", "modelIds": ["any", "chat"]} | fields)
+    api(
+        "keys", "POST", **{"id": id, "owner": ADA, "tierId": "standard", "modelIds": ["any", "chat"]} | fields
+    )
 
 
 def control(visitor, name):

@@ -38,7 +38,7 @@ pub fn field(visit: &Visit, kind: &KindInfo, path: &str, value: &Value) -> Marku
             span.chips {
                 @for (name, item) in fields.iter().filter(|(_, item)| !item.is_null()) {
                     span.chip {
-                        span.muted { (label(name)) " " }
+                        span.muted { (if path == "labels" { name.clone() } else { label(name) }) " " }
                         (field(visit, kind, &format!("{path}.{name}"), item))
                     }
                 }
