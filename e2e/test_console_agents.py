@@ -224,8 +224,10 @@ def test_a_publisher_manages_their_agent_and_an_invoker_only_calls_it(platform, 
     expect(guest.page.get_by_role("heading", name=MARKUP)).to_be_visible()
     expect(guest.page.get_by_role("main").get_by_role("link")).to_have_text(["Agents", "Try it"])
     guest.check("agent-invoker")
+    guest.expected_statuses.add(404)
     ada.press(f"Remove human:{MARKUP}")
     ada.sees("Nobody is an invoker yet.")
+    guest.sees("Nothing is here")
 
     ada.open("/console/agents/assistant")
     ada.press("Unpublish")
