@@ -52,6 +52,8 @@ impl<'a> Question<'a> {
         let is_free = |filter: &str| self.visit.query.get(filter).is_none();
         match group {
             _ if name.is_empty() => None,
+            // One's own usage has one owner, and no filter for it.
+            Group::Owner if !self.visit.has("usage_reader") => None,
             Group::Key | Group::Owner | Group::Model | Group::Agent => {
                 is_free(&group.to_string()).then(|| self.source().with(&group.to_string(), name))
             }
