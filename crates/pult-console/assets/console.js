@@ -45,7 +45,16 @@ addEventListener("pageshow", () => {
 });
 
 // Signing out leads here, and so does a session's end. The playground's key must not outlast either.
-if (document.querySelector(".sign-in")) sessionStorage.clear();
+const tabs = new BroadcastChannel("signed out");
+tabs.addEventListener("message", () => {
+  if (sessionStorage.length === 0) return;
+  sessionStorage.clear();
+  location.reload();
+});
+if (document.querySelector(".sign-in")) {
+  sessionStorage.clear();
+  tabs.postMessage(null);
+}
 
 const refused = document.querySelector("[aria-invalid=true]");
 if (refused instanceof HTMLElement) refused.focus();

@@ -6,6 +6,7 @@ use axum::http::request::Builder;
 use axum::http::{Request, header};
 use axum::response::Response;
 use pult_api::problem::Problem;
+use pult_api::resource::Page as List;
 use pult_client::Link;
 use secrecy::{ExposeSecret as _, SecretString};
 use serde::de::DeserializeOwned;
@@ -26,6 +27,20 @@ impl Api {
 
     pub async fn get<T: DeserializeOwned>(&self, link: &Link) -> Result<T> {
         self.json(Request::get(link.to_string()), Body::empty()).await
+    }
+
+    /// Every page of a list that stays small.
+    pub async fn all<T: DeserializeOwned>(&self, link: &Link) -> Result<Vec<T>> {
+        let (mut items, mut cursor) = (Vec::new(), None::<String>);
+        loop {
+            let page: List<T> =
+                self.get(&link.with("limit", "1000").with("cursor", cursor.as_deref())).await?;
+            items.extend(page.items);
+            cursor = page.next_cursor;
+            if cursor.is_none() {
+                return Ok(items);
+            }
+        }
     }
 
     pub async fn json<T: DeserializeOwned>(&self, request: Builder, body: Body) -> Result<T> {

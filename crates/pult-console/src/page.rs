@@ -5,7 +5,7 @@ use std::fmt::Display;
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use maud::{Markup, html};
-use pult_api::problem::Problem;
+use pult_api::problem::{FieldError, Problem};
 
 use crate::ui;
 
@@ -50,6 +50,13 @@ pub struct Trouble(pub Box<Problem>);
 impl Trouble {
     pub fn new(status: u16, code: &str, detail: impl Into<String>) -> Self {
         Problem::new(status, code, detail).into()
+    }
+
+    /// A refusal that a form shows at one of its fields.
+    pub fn invalid(field: &str, message: impl Into<String>) -> Self {
+        let error = FieldError { field: field.into(), message: message.into() };
+        Problem { errors: vec![error.clone()], ..Problem::new(400, "invalid_request", error.to_string()) }
+            .into()
     }
 
     pub fn no_such_page() -> Self {

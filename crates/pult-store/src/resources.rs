@@ -201,6 +201,22 @@ impl Reader {
         self.by_term(reference_term(target), after, limit).await
     }
 
+    /// How many of a collection were stored for an audience, in all namespaces. It stops at `most`.
+    pub async fn count_for(&mut self, audience: &str, collection: &str, most: usize) -> Result<usize> {
+        let (low, high) = Filter::collection(collection).bounds();
+        let query = sqlx::query_scalar::<_, i64>(
+            "SELECT COUNT(*) FROM (SELECT 1 FROM terms WHERE term = $1 AND path > $2 AND path < $3 LIMIT $4) t",
+        );
+        let count = query
+            .bind(audience_term(audience))
+            .bind(low)
+            .bind(high)
+            .bind(signed(most))
+            .fetch_one(self.sql())
+            .await?;
+        Ok(count.try_into().unwrap_or_default())
+    }
+
     pub async fn claimant(&mut self, claim: &str) -> Result<Option<Record>> {
         Ok(self.by_term(claim_term(claim), None, 1).await?.pop())
     }

@@ -9,7 +9,6 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::agent::Agent;
-use super::invalid;
 use crate::page::{Page, Result, Trouble};
 use crate::submission::{Fields, Submission, follow};
 use crate::ui::{self, Field};
@@ -31,7 +30,7 @@ pub fn owner(text: &str) -> Result<Value> {
         Some((category @ ("human" | "service"), id)) if !id.is_empty() => {
             Ok(json!({"type": category, "id": id}))
         }
-        _ => Err(invalid("owner", "must be human:NAME or service:NAME")),
+        _ => Err(Trouble::invalid("owner", "must be human:NAME or service:NAME")),
     }
 }
 

@@ -16,9 +16,7 @@ mod upload;
 mod versions;
 
 use axum::routing::{get, post};
-use pult_api::problem::FieldError;
 
-use crate::page::Trouble;
 use crate::{ROOT, Routes};
 
 pub fn routes() -> Routes {
@@ -39,14 +37,6 @@ pub fn routes() -> Routes {
         .route(&below("/invokers/remove"), post(access::remove_invoker))
         .route(&below("/unpublish"), get(commands::ask_to_unpublish).post(commands::unpublish))
         .route(&below("/revalidate"), get(commands::ask_to_revalidate).post(commands::revalidate))
-}
-
-/// A refusal that a form shows at one of its fields.
-fn invalid(field: &str, message: impl Into<String>) -> Trouble {
-    let message = message.into();
-    let mut trouble = Trouble::new(400, "invalid", format!("the {field} {message}"));
-    trouble.0.errors.push(FieldError { field: field.into(), message });
-    trouble
 }
 
 fn counted(number: usize, noun: &str) -> String {

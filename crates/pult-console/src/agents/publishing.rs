@@ -4,32 +4,29 @@
 
 use axum::body::{Body, Bytes};
 use axum::http::{Method, Request};
-use pult_api::agent::PublicationState;
 use pult_api::auth::Decision;
-use pult_api::operation::{Operation, OperationState};
 use pult_api::resource::Accepted;
 use pult_api::selector::{ID_RULE, is_id};
-use pult_client::Link;
 use serde_json::{Value, json};
 
 use super::agent::Agent;
 use super::report::{Check, Source};
 use super::upload::FILE_FIELD;
-use super::{access, invalid, versions};
+use super::{access, versions};
+use crate::operations::settle;
 use crate::page::{Result, Trouble};
 use crate::submission::Submission;
 use crate::visit::Visit;
 
 const LONGEST_VERSION: usize = 128;
-const PATIENCE_SECONDS: &str = "30";
 
 pub async fn check(visit: &Visit, file: &Bytes) -> Result<Check> {
     if file.is_empty() {
-        return Err(invalid(FILE_FIELD, "choose a flow file that is not empty"));
+        return Err(Trouble::invalid(FILE_FIELD, "choose a flow file that is not empty"));
     }
     let request = Request::post(visit.link("sources").verb("check").to_string());
     visit.api.json(request, Body::from(file.clone())).await.map_err(|trouble| match trouble.0.status {
-        400 | 413 => invalid(FILE_FIELD, trouble.0.detail.replacen("the body", "the file", 1)),
+        400 | 413 => Trouble::invalid(FILE_FIELD, trouble.0.detail.replacen("the body", "the file", 1)),
         _ => trouble,
     })
 }
@@ -45,10 +42,10 @@ pub async fn publish(
     let id = agent.map_or(form.get("id").unwrap_or_default(), Agent::id);
     let version = form.get("version").unwrap_or_default();
     if !is_id(id) {
-        return Err(invalid("id", ID_RULE));
+        return Err(Trouble::invalid("id", ID_RULE));
     }
     if version.len() > LONGEST_VERSION || semver::Version::parse(version).is_err() {
-        return Err(invalid("version", "must be a semantic version, such as 1.0.0"));
+        return Err(Trouble::invalid("version", "must be a semantic version, such as 1.0.0"));
     }
     let owner = form.get("owner").map(access::owner).transpose()?;
     let description = form.raw("description").trim().replace("\r\n", "\n");
@@ -56,37 +53,43 @@ pub async fn publish(
     let card = json!({"id": id, "displayName": name, "description": description, "owner": owner});
     let is_new = agent.is_none() && !is_resumed(submission, id, &card).await?;
     if is_new && owner.is_none() && submission.has("admin") && !source.variables.is_empty() {
-        return Err(invalid("owner", "is required, since an agent gets its secrets by its owner's right"));
+        return Err(Trouble::invalid(
+            "owner",
+            "is required, since an agent gets its secrets by its owner's right",
+        ));
     }
     let known = if is_new { Vec::new() } else { versions::all(submission, id).await? };
     let same = known.iter().find(|known| known.version == version);
     if same.is_some_and(|same| same.source_digest != source.digest) {
         let next = versions::next(&known);
-        return Err(invalid("version", format!("holds another flow, and never changes; {next} is free")));
+        return Err(Trouble::invalid(
+            "version",
+            format!("holds another flow, and never changes; {next} is free"),
+        ));
     }
 
     let link = submission.link("agents").join(id);
     if same.is_none() {
         let flow = String::from_utf8(file.to_vec()).map_err(Trouble::internal)?;
-        let stored = submission.send(Method::POST, &submission.link("sources"), flow, None).await?;
-        let source_id = finish(submission, stored).await?;
+        let stored: Accepted = submission.send(Method::POST, &submission.link("sources"), flow, None).await?;
+        settle(submission, &stored).await?;
         if is_new {
             let made = submission.post(&submission.link("agents"), &card).await.map_err(|trouble| {
                 if trouble.0.code == "already_exists" {
-                    invalid("id", "is taken; choose another")
+                    Trouble::invalid("id", "is taken; choose another")
                 } else {
                     trouble
                 }
             })?;
-            finish(submission, made).await?;
+            settle(submission, &made).await?;
         }
-        let body = json!({"version": version, "sourceId": source_id});
-        finish(submission, submission.post(&link.join("versions"), &body).await?).await?;
+        let body = json!({"version": version, "sourceId": stored.resource_id});
+        settle(submission, &submission.post(&link.join("versions"), &body).await?).await?;
     }
     submission.post(&link.verb("publish"), &json!({"version": version})).await
 }
 
-/// Whether the agent is there already. A form that makes a new one never replaces one that is published.
+/// Whether the agent is there already. A form that makes a new one only goes on with what it left itself.
 async fn is_resumed(visit: &Visit, id: &str, card: &Value) -> Result<bool> {
     let question = visit.link("auth").join("can").with("method", "POST");
     let decision: Decision = visit.api.get(&question.with("path", &*format!("/agents/{id}:publish"))).await?;
@@ -95,29 +98,16 @@ async fn is_resumed(visit: &Visit, id: &str, card: &Value) -> Result<bool> {
     }
     let Agent { resource, state, .. } = Agent::load(visit, id).await?;
     let differs = |field: &str| !card[field].is_null() && resource.fields.get(field) != Some(&card[field]);
-    let which = if state.publication_state != PublicationState::Unpublished {
-        "a published agent"
-    } else if ["owner", "displayName", "description"].into_iter().any(differs) {
+    // An admin's form that names no owner asks for none.
+    let has_other_owner = card["owner"].is_null()
+        && visit.has("admin")
+        && !resource.fields.get("owner").is_none_or(Value::is_null);
+    let which = if state.operation_id.is_some() {
+        "an agent that has been published"
+    } else if has_other_owner || ["owner", "displayName", "description"].into_iter().any(differs) {
         "an agent with another owner, name or description"
     } else {
         return Ok(true);
     };
-    Err(invalid("id", format!("is that of {which}; choose another, or add a version on its page")))
-}
-
-/// Waits until the command has succeeded, and gives its resource's id.
-async fn finish(visit: &Visit, accepted: Accepted) -> Result<String> {
-    let link = Link::given(&accepted.operation_link).with("wait", PATIENCE_SECONDS);
-    let Operation { state, error, type_name, resource_id, .. } = visit.api.get(&link).await?;
-    match (state, error) {
-        (OperationState::Succeeded, _) => Ok(resource_id),
-        (_, Some(error)) => {
-            Err(Trouble::new(409, &error.code, format!("{type_name} failed: {}", error.message)))
-        }
-        _ => Err(Trouble::new(
-            504,
-            "unfinished",
-            format!("{type_name} has not ended yet; try again in a moment"),
-        )),
-    }
+    Err(Trouble::invalid("id", format!("is that of {which}; choose another, or add a version on its page")))
 }

@@ -7,7 +7,6 @@ use axum::extract::Path;
 use axum::http::{Request, header};
 use axum::response::{IntoResponse as _, Response};
 use maud::{Markup, html};
-use pult_api::resource::Page as List;
 use pult_api::time::Time;
 use pult_flow::{Engine, Outline};
 use serde::Deserialize;
@@ -85,17 +84,10 @@ fn rank(version: &str) -> Option<semver::Version> {
 
 /// The highest first. The API lists them by a hash.
 pub async fn all(visit: &Visit, agent: &str) -> Result<Vec<Version>> {
-    let link = visit.link("agents").join(agent).join("versions").with("limit", "1000");
-    let (mut versions, mut cursor) = (Vec::<Version>::new(), None::<String>);
-    loop {
-        let page: List<Version> = visit.api.get(&link.with("cursor", cursor.as_deref())).await?;
-        versions.extend(page.items);
-        cursor = page.next_cursor;
-        if cursor.is_none() {
-            versions.sort_by_cached_key(|it| Reverse(rank(&it.version)));
-            return Ok(versions);
-        }
-    }
+    let mut versions: Vec<Version> =
+        visit.api.all(&visit.link("agents").join(agent).join("versions")).await?;
+    versions.sort_by_cached_key(|it| Reverse(rank(&it.version)));
+    Ok(versions)
 }
 
 /// A free version, above these.

@@ -5,7 +5,6 @@ use axum::http::Request;
 use axum::response::Response;
 use jiff::tz::Offset;
 use maud::{Markup, html};
-use pult_api::problem::FieldError;
 use pult_api::time::Time;
 use pult_client::Link;
 use serde::Deserialize;
@@ -43,12 +42,6 @@ pub fn place(namespace: Option<&str>) -> String {
     namespace.map_or("in all namespaces".into(), |name| format!("in the namespace {name}"))
 }
 
-pub fn invalid(name: &str, message: &str) -> Trouble {
-    let mut trouble = Trouble::new(400, "invalid_request", format!("{name}: {message}"));
-    trouble.0.errors.push(FieldError { field: name.into(), message: message.into() });
-    trouble
-}
-
 /// An RFC 3339 time, or a date or a time in UTC as a browser's field sends it.
 pub fn moment(visit: &Visit, name: &str) -> Result<Option<Time>> {
     let in_utc = |text: &str| {
@@ -57,8 +50,8 @@ pub fn moment(visit: &Visit, name: &str) -> Result<Option<Time>> {
     };
     let read = |text: &str| {
         let time = text.parse().ok().or_else(|| in_utc(text));
-        let time =
-            time.ok_or_else(|| invalid(name, "expected a date or a time, such as 2030-01-31T09:00"))?;
+        let time = time
+            .ok_or_else(|| Trouble::invalid(name, "expected a date or a time, such as 2030-01-31T09:00"))?;
         Ok(time.clamp(Time::default(), Time::NEVER))
     };
     visit.query.get(name).map(read).transpose()

@@ -9,8 +9,8 @@ use pult_api::time::Time;
 use pult_api::usage::Group;
 use pult_client::Link;
 
-use super::filters::{invalid, moment};
-use crate::page::Result;
+use super::filters::moment;
+use crate::page::{Result, Trouble};
 use crate::visit::Visit;
 
 const HOUR: Duration = Duration::from_secs(3600);
@@ -70,14 +70,14 @@ impl Timeline {
     pub fn of(visit: &Visit, default: &str) -> Result<Self> {
         let name = visit.query.get("range").unwrap_or(default);
         let preset = PRESETS.into_iter().find(|preset| preset.name == name);
-        let preset = preset.ok_or_else(|| invalid("range", "expected 24h, 7d or 30d"))?;
+        let preset = preset.ok_or_else(|| Trouble::invalid("range", "expected 24h, 7d or 30d"))?;
         let (from, to, (count, unit)) = (moment(visit, "from")?, moment(visit, "to")?, preset.units);
         let now = Time::now();
         let end = to.unwrap_or_else(|| Period::Minutes(1).window(now).end);
         let last = period(unit).window(end - Duration::from_millis(1));
         let start = from.unwrap_or((last.end - unit * count).max(Time::default()));
         if start >= end {
-            return Err(invalid("from", "must be earlier than the end"));
+            return Err(Trouble::invalid("from", "must be earlier than the end"));
         }
         Ok(Self { from: start, to: end, preset: from.or(to).is_none().then_some(preset), now })
     }

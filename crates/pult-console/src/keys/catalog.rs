@@ -1,12 +1,12 @@
 //! The models and tiers that a visitor can put on a key.
 
-use pult_api::resource::{Page as List, Phase, Resource};
+use pult_api::resource::{Page as List, Phase, Resource, VerifiedState};
 use pult_client::Link;
 use serde::Deserialize;
 use serde_json::json;
 
-use super::settle::settle;
 use super::text;
+use crate::operations::settle;
 use crate::page::Result;
 use crate::submission::Submission;
 use crate::ui;
@@ -26,22 +26,16 @@ pub struct Offer {
 
 /// For the kinds that stay small: providers, models, routes and tiers.
 pub async fn all(visit: &Visit, collection: &str) -> Result<Vec<Resource>> {
-    let (mut items, mut cursor) = (Vec::new(), None::<String>);
-    loop {
-        let link = Link::to(collection).with("limit", "1000").with("cursor", cursor.as_deref());
-        let page: List<Resource> = visit.api.get(&link).await?;
-        items.extend(page.items);
-        cursor = page.next_cursor;
-        if cursor.is_none() {
-            return Ok(items);
-        }
-    }
+    visit.api.all(&Link::to(collection)).await
 }
 
 /// Those that are ready, and that the visit's namespace may grant by its field `grants`.
 async fn grantable(visit: &Visit, collection: &str, grants: &str) -> Result<Vec<Resource>> {
     let mut items = all(visit, collection).await?;
-    items.retain(|item| item.phase == Phase::Ready && text(item, "desiredState") != "disabled");
+    items.retain(|item| {
+        item.phase == Phase::Ready
+            && matches!(item.verified_state, Some(VerifiedState::Enabled | VerifiedState::Degraded))
+    });
     // Other admins cannot read their namespace, and learn of its bounds from a refusal.
     if visit.has("installation_admin") {
         let namespace: Resource = visit.api.get(&Link::to("namespaces").join(&visit.namespace)).await?;

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use super::catalog::{self, Offer};
 use super::detail::Key;
-use super::{fault, ids, secret_page, text};
+use super::{ids, secret_page, text};
 use crate::page::{Page, Result, Trouble};
 use crate::submission::{Fields, Submission};
 use crate::ui::{self, Field, Header, Icon, Tone};
@@ -201,8 +201,12 @@ pub async fn ask(visit: Visit) -> Result<Page> {
 pub async fn issue(submission: Submission) -> Result<Page> {
     let typed = &submission.form;
     if typed.get("modelIds").is_none() {
-        return form(&submission, Some(typed), Some(&fault("modelIds", "choose at least one model".into())))
-            .await;
+        return form(
+            &submission,
+            Some(typed),
+            Some(&Trouble::invalid("modelIds", "choose at least one model")),
+        )
+        .await;
     }
     let from = typed.raw("from").parse().unwrap_or_else(|_| Time::now());
     let lifetime = typed.get("expiresAt").map(str::parse::<u32>).transpose();

@@ -7,16 +7,13 @@ mod playground;
 mod revoke;
 mod rotate;
 mod secret;
-mod settle;
 mod snippets;
 mod start;
 
 use axum::routing::get;
-use pult_api::problem::FieldError;
 use pult_api::resource::Resource;
 
 pub use self::secret::secret_page;
-use crate::page::Trouble;
 use crate::{ROOT, Routes};
 
 pub fn routes() -> Routes {
@@ -44,11 +41,4 @@ fn text<'a>(resource: &'a Resource, field: &str) -> &'a str {
 fn ids<'a>(resource: &'a Resource, field: &str) -> Vec<&'a str> {
     let items = resource.fields.get(field).and_then(|value| value.as_array());
     items.into_iter().flatten().filter_map(|id| id.as_str()).collect()
-}
-
-/// A refusal that stands at a field.
-fn fault(field: &str, message: String) -> Trouble {
-    let mut trouble = Trouble::new(400, "invalid", &*message);
-    trouble.0.errors.push(FieldError { field: field.into(), message });
-    trouble
 }

@@ -2,11 +2,13 @@
 
 mod banner;
 mod pages;
+mod settle;
 mod timeline;
 
 use axum::routing::{get, post};
 pub use banner::banner;
 pub use pages::cancel_button;
+pub use settle::settle;
 pub use timeline::timeline;
 
 use crate::{ROOT, Routes};

@@ -87,7 +87,7 @@ impl Field<'_> {
 
     pub fn text_area(&self, value: &str) -> Markup {
         self.around(html! {
-            textarea id=(self.id()) name=(self.name) rows="3" required[self.required] placeholder=[self.placeholder]
+            textarea id=(self.id()) name=(self.name) rows="3" spellcheck="false" autocomplete="off" required[self.required] placeholder=[self.placeholder]
                 aria-describedby=(self.notes_id()) aria-invalid=[self.error().map(|_| "true")] {
                 // A browser drops the first line break here.
                 "\n" (value)

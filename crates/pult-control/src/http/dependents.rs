@@ -37,8 +37,12 @@ async fn find(request: Request) -> Result<Response> {
     }
     let mut users: Vec<Record> = Vec::new();
     let mut known: HashSet<_> = tree.iter().map(|record| record.address.clone()).collect();
-    for record in tree.iter().filter(|_| tree.len() < full) {
-        let found = admission::users(&mut reader, &record.address, &known, MOST + 1 - users.len()).await?;
+    // Of a subtree that is cut short only the root is asked about, and what has a parent may be a part of the rest.
+    let is_whole = tree.len() < full;
+    for record in tree.iter().take(if is_whole { full } else { 1 }) {
+        let mut found =
+            admission::users(&mut reader, &record.address, &known, MOST + 1 - users.len()).await?;
+        found.retain(|user| is_whole || user.parent.is_none());
         known.extend(found.iter().map(|user| user.address.clone()));
         users.extend(found);
     }

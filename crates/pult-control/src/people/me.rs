@@ -17,6 +17,8 @@ use crate::error::{Error, Result};
 use crate::http::{Endpoint, Request};
 use crate::model::kind_of;
 
+const MOST_COUNTED: usize = 10_000;
+
 #[derive(Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 struct Me {
@@ -36,7 +38,7 @@ struct Me {
     relationships: Vec<RelationshipSpec>,
     /// Null where the caller can issue no key.
     key_issuance: Option<IssuanceSpec>,
-    /// What counts towards `maxKeysPerOwner`.
+    /// What counts towards `maxKeysPerOwner`, up to 10,000.
     working_keys: usize,
 }
 
@@ -98,7 +100,7 @@ async fn describe(request: Request) -> Result<Response> {
         rights: rights.map(|(_, name)| name).collect(),
         relationships: caller.relationships().collect(),
         key_issuance: issuance(&mut reader, &request).await?,
-        working_keys: own_keys::count_working(&mut reader, &caller.subject).await?,
+        working_keys: own_keys::count_working(&mut reader, &caller.subject, MOST_COUNTED).await?,
     };
     Ok(Json(me).into_response())
 }

@@ -14,7 +14,7 @@ use crate::access::{Key, key_commands};
 use crate::auth::{Audience, Right, Subject};
 use crate::error::{Error, Findings, Result};
 use crate::http::{self, Command, Confirmation, Endpoint, Request};
-use crate::model::{Kind as _, Started, commands, erase, fetch, typed};
+use crate::model::{Kind as _, Started, commands, erase, fetch};
 
 /// A client that adds the longest lifetime to its own clock is not refused for being a little ahead.
 const CLOCK_ALLOWANCE: Duration = Duration::from_secs(5);
@@ -53,11 +53,9 @@ pub fn endpoints() -> Vec<Endpoint> {
     endpoints.into_iter().map(|endpoint| endpoint.on(key)).collect()
 }
 
-/// In every namespace. One whose expiry has yet to be recorded does not count.
-pub async fn count_working(reader: &mut Reader, owner: &str) -> Result<usize> {
-    let held =
-        reader.list(&Audience::HeldBy(owner.into()).filter(Key::ABOUT.collection), None, usize::MAX).await?;
-    held.iter().map(|key| Ok(usize::from(Key::is_user(&typed::<Key>(key)?)))).sum()
+/// In every namespace, and up to `most`. An expired key counts until that is recorded, within a second.
+pub async fn count_working(reader: &mut Reader, owner: &str, most: usize) -> Result<usize> {
+    Ok(reader.count_for(&Audience::HeldBy(owner.into()).to_string(), Key::ABOUT.collection, most).await?)
 }
 
 /// An admin sees every key, and a member those of their groups, but neither has them under `/me`.
@@ -94,7 +92,7 @@ async fn issue(Command { request, writer }: &mut Command) -> Result<Started> {
 
     let owner = &request.caller.subject;
     if let Some(most) = policy.max_keys_per_owner
-        && count_working(&mut writer.tx, owner).await? >= most as usize
+        && count_working(&mut writer.tx, owner, most as usize).await? >= most as usize
     {
         let detail =
             format!("{owner} has as many working keys as the policy allows ({most}); revoke one first");

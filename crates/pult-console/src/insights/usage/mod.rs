@@ -8,11 +8,11 @@ use pult_api::usage::{Group, UsageItem};
 use pult_client::Link;
 
 use super::chart::{Chart, Ink, Series};
-use super::filters::{self, Filters, invalid, place};
+use super::filters::{self, Filters, place};
 use super::key_names::KeyNames;
 use super::measure::{self, Measure};
 use super::timeline::{self, Timeline};
-use crate::page::{Page, Result};
+use crate::page::{Page, Result, Trouble};
 use crate::ui::{self, Header, Icon};
 use crate::visit::Visit;
 
@@ -31,11 +31,11 @@ impl<'a> Question<'a> {
         let label = visit.query.get("label");
         let names = group_names(visit).into_iter().map(|name| match (name, label) {
             ("label", Some(label)) => Ok(format!("label:{label}")),
-            ("label", None) => Err(invalid("label", "name the label to group by, such as team")),
+            ("label", None) => Err(Trouble::invalid("label", "name the label to group by, such as team")),
             _ => Ok(name.into()),
         });
         let groups = Group::list(&names.collect::<Result<Vec<_>>>()?.join(","));
-        let groups = groups.map_err(|error| invalid("groupBy", &error.to_string()))?;
+        let groups = groups.map_err(|error| Trouble::invalid("groupBy", error.to_string()))?;
         Ok(Self { visit, timeline: Timeline::of(visit, "7d")?, groups, spans_all })
     }
 

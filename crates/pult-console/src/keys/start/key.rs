@@ -34,7 +34,7 @@ async fn form(visit: &Visit, typed: &Fields, trouble: Option<&Trouble>) -> Resul
     let content = html! {
         (ui::refusal(trouble))
         @if !ready.is_empty() {
-            (ui::notice(Tone::Good, html! { "Ready on the gateways: " (ui::value(&json!(ready))) }))
+            (ui::notice(Tone::Good, html! { "The gateways have taken up: " (ui::value(&json!(ready))) }))
         }
         @if let Some(key) = &earlier {
             (ui::card("Use the key that you have", ui::form(visit, &visit.here(&[]), html! { .stack {

@@ -7,8 +7,7 @@ mod provider;
 use axum::routing::{get, post};
 use maud::{Markup, html};
 
-use super::fault;
-use super::settle::settle;
+use crate::operations::settle;
 use crate::page::{Page, Result, Trouble};
 use crate::ui::{Header, Icon};
 use crate::visit::Visit;

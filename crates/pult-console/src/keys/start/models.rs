@@ -7,7 +7,7 @@ use pult_client::Link;
 use serde::Deserialize;
 use serde_json::json;
 
-use super::{fault, frame, provider, settle};
+use super::{frame, provider, settle};
 use crate::keys::{catalog, text};
 use crate::page::{Page, Result, Trouble};
 use crate::submission::{Fields, Submission};
@@ -139,7 +139,7 @@ async fn create_missing(submission: &Submission, provider: &str) -> Result<Vec<S
     let mut chosen: Vec<_> = form.all("upstream").collect();
     chosen.extend(form.get("typed").filter(|typed| !chosen.contains(typed)));
     if !(1..=MOST_CHOSEN).contains(&chosen.len()) {
-        return Err(fault(
+        return Err(Trouble::invalid(
             "typed",
             format!("choose or type at least one model, and at most {MOST_CHOSEN} at a time"),
         ));

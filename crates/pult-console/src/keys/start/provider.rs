@@ -7,7 +7,7 @@ use pult_api::resource::Resource;
 use pult_client::Link;
 use serde_json::json;
 
-use super::{fault, frame, require_admin, settle};
+use super::{frame, require_admin, settle};
 use crate::keys::{catalog, text};
 use crate::page::{Page, Result, Trouble};
 use crate::submission::{Fields, Submission};
@@ -149,7 +149,7 @@ async fn create_or_find(submission: &Submission, id: &str) -> Result<bool> {
         let message = format!(
             "there is a provider {id} with other settings; take another name, or go on with it below"
         );
-        return Err(fault("id", message));
+        return Err(Trouble::invalid("id", message));
     }
     Ok(known.fields.get("hasCredential") == Some(&json!(true)))
 }
@@ -216,11 +216,23 @@ pub async fn ask_again(visit: Visit) -> Result<Page> {
 pub async fn correct(submission: Submission) -> Result<Response> {
     let (form, id) = (&submission.form, submission.query.raw("provider"));
     let saving = async {
-        let change =
-            json!({"endpoint": form.get("endpoint"), "apiVersion": form.get("apiVersion")}).to_string();
         let (link, seen) = (Link::to("providers").join(id), form.raw("revision").parse().ok());
-        settle(&submission, &submission.send(Method::PATCH, &link, change, seen).await?).await?;
-        set_credential(&submission, id).await
+        let mut change = json!({"endpoint": form.get("endpoint"), "apiVersion": form.get("apiVersion")});
+        let before: Resource = submission.api.get(&link).await?;
+        // While only one of the two has changed, a credential would go to an address that it is not for.
+        let has_new_secret = form.get("secret").is_some();
+        if has_new_secret && text(&before, "endpoint") != form.get("endpoint").unwrap_or_default() {
+            change["desiredState"] = "disabled".into();
+        }
+        settle(&submission, &submission.send(Method::PATCH, &link, change.to_string(), seen).await?).await?;
+        set_credential(&submission, id).await?;
+        let after: Resource = submission.api.get(&link).await?;
+        if has_new_secret && text(&after, "desiredState") == "disabled" {
+            let enable = json!({"desiredState": "enabled"}).to_string();
+            settle(&submission, &submission.send(Method::PATCH, &link, enable, Some(after.revision)).await?)
+                .await?;
+        }
+        Ok::<_, Trouble>(())
     };
     match saving.await {
         Ok(()) => {

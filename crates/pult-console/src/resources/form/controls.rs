@@ -132,7 +132,12 @@ impl<'a> Controls<'a> {
                 select(options.iter().map(|it| (it.clone(), it.clone())).collect())
             }
             (Shape::Flag, _) => select(vec![("true".into(), "Yes".into()), ("false".into(), "No".into())]),
-            _ if slot.write_only => field.input("password", text),
+            // A password input would drop the line breaks of a PEM file.
+            _ if slot.write_only && text.is_empty() => field.text_area(""),
+            _ if slot.write_only => {
+                let hint = "Paste it again: pult does not send a secret back to the browser.";
+                Field { hint, required: true, ..field }.text_area("")
+            }
             (Shape::Time, _) => field.input("datetime-local", text),
             (Shape::Pairs | Shape::Json, _) => field.text_area(text),
             _ if text.contains('\n') => field.text_area(text),

@@ -80,27 +80,35 @@ impl Token {
     }
 }
 
-/// Bounds what a user can add to the snapshot and to the list of tokens.
+/// Bounds what a user can add to the snapshot and to the list of tokens. Sessions are counted apart,
+/// and the oldest gives way, since a browser that has lost its cookie cannot end its own.
 pub async fn make_room(writer: &mut Writer, new: &Typed<Token>) -> Result<()> {
     let subject = new.spec.subject.as_ref().map(ToString::to_string).unwrap_or_default();
-    let mut working = 0;
-    for record in
-        writer.tx.list(&Audience::Of(subject).filter(Token::ABOUT.collection), None, usize::MAX).await?
-    {
+    let (theirs, is_session) =
+        (Audience::Of(subject).filter(Token::ABOUT.collection), new.private.origin.is_some());
+    let mut alike = Vec::new();
+    for record in writer.tx.list(&theirs, None, usize::MAX).await? {
         let token = typed::<Token>(&record)?;
-        if token.private.is_own
-            && token.verified_state == Some(VerifiedState::Disabled)
+        // A token that is bound to a namespace must not crowd out its subject's others.
+        if !token.private.is_own || token.spec.namespace != new.spec.namespace {
+            continue;
+        }
+        if token.verified_state == Some(VerifiedState::Disabled)
             && writer.tx.children(&token.address).await?.is_empty()
         {
             writer.tx.remove(&token.address).await?;
+        } else if Token::is_user(&token) && token.private.origin.is_some() == is_session {
+            alike.push(record);
         }
-        working += usize::from(token.private.is_own && Token::is_user(&token));
     }
-    if working > MOST_OWN {
-        return Err(Error::conflict(
-            "token_limit_reached",
-            format!("you have {MOST_OWN} working tokens of your own; revoke one first"),
-        ));
+    match alike.iter().min_by_key(|record| record.created_at) {
+        Some(oldest) if alike.len() > MOST_OWN && is_session => {
+            Token::start_revocation(writer, oldest).await.map(drop)
+        }
+        Some(_) if alike.len() > MOST_OWN => {
+            let detail = format!("you have {MOST_OWN} working tokens of your own; revoke one first");
+            Err(Error::conflict("token_limit_reached", detail))
+        }
+        _ => Ok(()),
     }
-    Ok(())
 }
