@@ -245,7 +245,10 @@ def test_a_publisher_manages_their_agent_and_an_invoker_only_calls_it(platform, 
 def test_publishing_needs_no_script_and_replaces_no_agent_by_accident(platform, chromium):
     with chromium.new_context(java_script_enabled=False) as context:
         visitor = Visitor(context.new_page(), platform).sign_in()
-        for version, outcome in ("1.0.0", "See its steps"), ("2.0.0", "is that of an agent that has been published"):
+        for version, outcome in (
+            ("1.0.0", "See its steps"),
+            ("2.0.0", "is that of an agent that has been published"),
+        ):
             visitor.open("/console/publish")
             choose(visitor, assistant()[0])
             visitor.page.get_by_label("Id").fill("a")

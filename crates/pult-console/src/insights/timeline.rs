@@ -130,7 +130,8 @@ impl Timeline {
                 _ if hour == 0 => "%b %-d",
                 _ => "%H:%M",
             };
-            let is_tick = if is_hourly { hour % step.unwrap_or(24) == 0 } else { index % needed == 0 };
+            let is_tick =
+                if is_hourly { hour.is_multiple_of(step.unwrap_or(24)) } else { index % needed == 0 };
             is_tick.then(|| (index, utc(at, format)))
         };
         buckets.into_iter().enumerate().filter_map(label).collect()
