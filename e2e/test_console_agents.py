@@ -268,7 +268,7 @@ def test_a_publish_that_lacks_a_right_to_a_secret_goes_on_once_it_is_granted(pla
     choose(visitor, flow)
     visitor.sees("crm_token")
     for owner, refusal in [
-        ("", "The owner is required"),
+        ("", "Is required, since an agent gets its secrets"),
         ("human:ada", "human:ada may not use secrets/crm_token"),
         ("human:bob", "an agent with another owner"),
     ]:

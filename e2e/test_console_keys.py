@@ -74,6 +74,9 @@ def test_the_first_run_ends_in_calls_that_work_and_can_be_repeated(fresh, upstre
     visitor.press("Save and try again")
     expect(page.get_by_role("checkbox").first).to_be_checked()
     visitor.check("start-models")
+    # The provider is off while it has the new address and the old credential.
+    latest = fresh.json("audit", "--resource", "providers/local")[:3]
+    assert [entry["after"]["desiredState"] for entry in latest] == ["enabled", "disabled", "disabled"]
     visitor.press("Add the models")
     visitor.sees("There is no tier yet")
     page.get_by_label("Name").fill(MARKUP)

@@ -179,3 +179,15 @@ def test_a_chat_with_an_agent_keeps_its_context_and_can_be_stopped(platform, vis
     states = [task["status"]["state"].removeprefix("TASK_STATE_") for task in tasks]
     assert states == ["CANCELED", "COMPLETED", "COMPLETED"]
     assert len({task["contextId"] for task in tasks}) == 1
+
+
+def test_signing_out_in_another_tab_drops_the_key(platform, visit):
+    visitor = visit(platform).sign_in()
+    visitor.open("/console/playground?model=chat")
+    visitor.press("Use a temporary key")
+    visitor.sees("Using the key")
+    other = visitor.page.context.new_page()
+    other.goto(platform.url)
+    other.get_by_role("button", name="Sign out").click()
+    expect(visitor.page.get_by_role("heading", name="Sign in")).to_be_visible()
+    assert visitor.page.evaluate("sessionStorage.length") == 0

@@ -243,3 +243,16 @@ def test_a_list_is_searched_paged_and_changed_in_bulk(fresh, api, visit):
     visitor.press("Preview")
     visitor.press("Change 1 model")
     expect(visitor.page.locator("#list .badge")).to_have_text(["Enabled", "Disabled"])
+
+
+def test_a_secret_keeps_its_lines_and_never_comes_back(fresh, visit):
+    visitor, value = visit(fresh).sign_in(), "first-7Hq2\nsecond"
+    visitor.open("/console/new/secrets")
+    for id, outcome in ("Not An Id", "Paste it again"), ("pem", "is done"):
+        visitor.page.get_by_label("Value").fill(value)
+        visitor.page.get_by_label("Id", exact=True).fill(id)
+        visitor.page.keyboard.press("Enter")
+        visitor.sees(outcome)
+        assert "7Hq2" not in visitor.page.content()
+    same = "{kind: Secret, id: pem, valueFrom: {env: VALUE}}"
+    assert fresh.run("apply", "-f", "-", stdin=same, VALUE=value).endswith("unchanged")

@@ -67,3 +67,14 @@ def test_the_link_of_the_demo_signs_in_once(tmp_path, visit):
             first.page.close()
         finally:
             demo.terminate()
+
+
+def test_the_oldest_of_too_many_sessions_gives_way(fresh):
+    form = {"token": (fresh.data / "admin.token").read_text()}
+    with httpx.Client(base_url=fresh.url) as client:
+        sessions = [client.post("/console/sign-in", data=form).cookies["pult_session"] for _ in range(101)]
+        me = [
+            client.get("/control-plane/api/v1/me", headers={"authorization": f"Bearer {it}"})
+            for it in sessions
+        ]
+    assert [answer.status_code for answer in me] == [401] + [200] * 100

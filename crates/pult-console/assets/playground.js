@@ -134,7 +134,10 @@ async function converse(text) {
   } catch (error) {
     hasFailed = !controller.signal.aborted;
     if (hasFailed) {
-      const cause = error instanceof Refusal ? error.message : "The connection to the server failed.";
+      const cause =
+        error instanceof Refusal
+          ? error.message.replace(/^./, (first) => first.toUpperCase())
+          : "The connection to the server failed.";
       pinned(() => Object.assign(add(turn, "p", "notice bad", cause), { role: "alert" }));
       // It is not part of the conversation, and is ready to be sent again.
       message.value ||= text;

@@ -1,10 +1,11 @@
 //! What pages ask.
 
 use maud::{Markup, html};
+use pult_api::problem::FieldError;
 use pult_api::secret::random_id;
 use pult_client::Link;
 
-use super::{Tone, notice, sentence};
+use super::{Tone, notice, sentence, words};
 use crate::page::Trouble;
 use crate::submission::{NONCE_FIELD, PROOF_FIELD};
 use crate::visit::Visit;
@@ -22,7 +23,21 @@ pub fn form(visit: &Visit, action: &Link, content: Markup) -> Markup {
 
 /// Stands above a form that the API has refused, and that still holds what was typed.
 pub fn refusal(trouble: Option<&Trouble>) -> Markup {
-    html! { @if let Some(trouble) = trouble { (notice(Tone::Bad, html! { (sentence(&trouble.0.detail)) })) } }
+    let Some(Trouble(problem)) = trouble else { return html! {} };
+    let in_words = |error: &FieldError| {
+        let name = words(&error.field.replace("Ids", "s").replace("Id", "").replace('.', " "));
+        html! { p { (sentence(&format!("{name}: {}", error.message))) } }
+    };
+    notice(
+        Tone::Bad,
+        html! {
+            @if problem.code == "invalid_request" && !problem.errors.is_empty() {
+                @for error in &problem.errors { (in_words(error)) }
+            } @else {
+                (sentence(&problem.detail))
+            }
+        },
+    )
 }
 
 /// A control with its label, its hint and what the API found wrong with it.

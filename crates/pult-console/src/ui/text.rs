@@ -6,11 +6,15 @@ use maud::{Markup, html};
 use pult_api::time::Time;
 use serde_json::Value;
 
-/// The API's messages start in lower case and have no full stop.
+/// The API's messages start in lower case, have no full stop, and put commands between backticks.
 pub fn sentence(message: &str) -> String {
     let starts_with_a_name =
         message.split(' ').next().is_some_and(|word| !word.chars().all(char::is_lowercase));
     let text = if starts_with_a_name { message.into() } else { capitalized(message) };
+    let is_paired = text.matches('`').count().is_multiple_of(2);
+    let mut quotes = ['“', '”'].into_iter().cycle();
+    let text: String =
+        text.chars().filter_map(|it| if it == '`' && is_paired { quotes.next() } else { Some(it) }).collect();
     if text.ends_with(['.', '?', '!']) { text } else { text + "." }
 }
 
@@ -29,7 +33,8 @@ pub fn words(name: &str) -> String {
             _ => spaced.push(character),
         }
     }
-    capitalized(spaced.trim_start())
+    let spell = |word: &str| if ["api", "url"].contains(&word) { word.to_uppercase() } else { word.into() };
+    capitalized(&spaced.split_whitespace().map(spell).collect::<Vec<_>>().join(" "))
 }
 
 pub fn count(number: u64) -> String {
@@ -111,6 +116,7 @@ mod tests {
             [0.0, 0.000_009_1, 0.05, 0.999, 1234.5].map(money),
             ["0.00", "0.0000091", "0.050", "1.00", "1,234.50"]
         );
+        assert_eq!([words("apiVersion"), sentence("run `pult me`")], ["API version", "Run “pult me”."]);
         assert_eq!(["it failed", "keys/a is gone"].map(sentence), ["It failed.", "keys/a is gone."]);
     }
 }
