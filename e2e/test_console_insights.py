@@ -174,7 +174,7 @@ def test_usage_is_grouped_sorted_exported_and_leads_to_single_requests(used, vis
     page.keyboard.press("Enter")
     expect(page.locator(".legend li")).to_have_text(["batch", "ada"])
     takes_markup_as_text(visitor, "Label to group by", "Key id", "Owner", "Model", "Agent", "Labels")
-    expect(page.get_by_role("alert")).to_contain_text("groupBy")
+    expect(page.get_by_role("alert")).to_contain_text("Group by: expected")
     visitor.check("usage-refused")
     visitor.open("/console/usage")
     page.get_by_label("Until (UTC)").fill("2020-01-31T09:00")
