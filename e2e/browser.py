@@ -92,6 +92,10 @@ class Visitor:
         for theme, width in views:
             self.page.emulate_media(color_scheme=theme)
             self.page.set_viewport_size({"width": width, "height": 860})
+            # The page hears of its new size with the next frame.
+            self.page.evaluate(
+                "new Promise(done => requestAnimationFrame(() => requestAnimationFrame(done)))"
+            )
             if name and (folder := os.environ.get("E2E_SCREENSHOTS")):
                 self.page.screenshot(
                     path=Path(folder) / f"{name}-{theme}-{width}.png", full_page=True, caret="initial"
