@@ -9,6 +9,7 @@ import openai
 import pytest
 import trustme
 
+import backing
 import browser
 import mocks
 from services import PULT, ROOT, Upstream, free_port, running, serving
@@ -133,3 +134,27 @@ def fresh(tmp_path):
     """A server on which nothing has been set up."""
     with serving(tmp_path) as server:
         yield server
+
+
+@pytest.fixture(scope="session")
+def postgres(tmp_path_factory):
+    with backing.started("postgres", tmp_path_factory.mktemp("postgres")) as service:
+        yield service
+
+
+@pytest.fixture(scope="session")
+def temporal(tmp_path_factory):
+    with backing.started("temporal", tmp_path_factory.mktemp("temporal")) as service:
+        yield service
+
+
+@pytest.fixture(scope="session")
+def valkey(tmp_path_factory):
+    with backing.started("valkey", tmp_path_factory.mktemp("valkey")) as service:
+        yield service
+
+
+@pytest.fixture(scope="session")
+def s3(tmp_path_factory):
+    with backing.started("s3", tmp_path_factory.mktemp("s3")) as service:
+        yield service

@@ -2,6 +2,7 @@
 
 mod bench;
 mod e2e;
+mod services;
 mod stock;
 
 use clap::Parser;

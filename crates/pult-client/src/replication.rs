@@ -10,10 +10,13 @@ use serde::Serialize;
 use crate::{Client, Error};
 
 const TIMEOUT: Duration = Duration::from_secs(10);
+/// Withdrawals wait for as long as a replica listens to a frozen server.
+const TIMEOUT_WITH_A_SPARE: Duration = Duration::from_secs(4);
 
 impl Client {
     pub async fn sync(&self, request: &SyncRequest) -> Result<SyncResponse, Error> {
-        self.call(self.replication("sync", request), TIMEOUT).await
+        let timeout = if self.has_spare() { TIMEOUT_WITH_A_SPARE } else { TIMEOUT };
+        self.or_move_on(self.call(self.replication("sync", request), timeout)).await
     }
 
     /// `batch` is a [`pult_api::usage::UsageBatch`] as JSON.

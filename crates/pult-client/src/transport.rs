@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::pin::Pin;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use pult_api::sign_in::{SIGN_IN_PATH, SignIn};
@@ -41,7 +42,9 @@ enum Credential {
 #[derive(Clone)]
 pub struct Client {
     http: reqwest::Client,
-    server: String,
+    /// Any of them serves. Clones move on to the next together.
+    servers: Arc<[String]>,
+    turn: Arc<AtomicUsize>,
     credential: Credential,
 }
 
@@ -72,7 +75,38 @@ impl Client {
             pult_net::client_tls(ca).and_then(pult_net::http_client)
         };
         let http = http.map_err(|error| Error::Settings(error.to_string()))?;
-        Ok(Self { http, server, credential: Credential::None })
+        Ok(Self { http, servers: [server].into(), turn: Arc::default(), credential: Credential::None })
+    }
+
+    /// A replica's client, for a `url` that names several servers with commas between.
+    pub fn for_any_of(connection: Connection) -> Result<Self, Error> {
+        let urls = connection.url.split(',').map(str::trim);
+        let clients = urls.map(|url| Self::new(Connection { url: url.into(), ..connection.clone() }));
+        let mut clients = clients.collect::<Result<Vec<_>, _>>()?;
+        let servers: Arc<[String]> = clients.iter().map(|client| client.server().to_owned()).collect();
+        if servers.iter().any(|server| server.starts_with("https") != servers[0].starts_with("https")) {
+            return Err(Error::Settings("the servers' addresses must all be https, or all http".into()));
+        }
+        // So replicas with the same list spread over it.
+        let [first] = pult_api::secret::random_bytes();
+        Ok(Self { servers, turn: Arc::new(usize::from(first).into()), ..clients.swap_remove(0) })
+    }
+
+    pub(crate) fn has_spare(&self) -> bool {
+        self.servers.len() > 1
+    }
+
+    /// Makes the call, and leaves the next one to the next server if this one fails it.
+    pub(crate) async fn or_move_on<T>(
+        &self,
+        call: impl Future<Output = Result<T, Error>>,
+    ) -> Result<T, Error> {
+        let turn = self.turn.load(Ordering::Relaxed);
+        call.await.inspect_err(|error| {
+            if error.problem().is_none_or(|problem| problem.status >= 500) {
+                let _ = self.turn.compare_exchange(turn, turn + 1, Ordering::Relaxed, Ordering::Relaxed);
+            }
+        })
     }
 
     pub fn with_token(&self, token: &str) -> Result<Self, Error> {
@@ -103,12 +137,12 @@ impl Client {
 
     /// The server's URL, without a final slash.
     pub fn server(&self) -> &str {
-        &self.server
+        &self.servers[self.turn.load(Ordering::Relaxed) % self.servers.len()]
     }
 
     /// Starts a request to an absolute path, such as a link in an answer. [`Self::send`] adds the token.
     pub fn request(&self, method: Method, path: &str) -> RequestBuilder {
-        self.http.request(method, format!("{}{path}", self.server))
+        self.http.request(method, format!("{}{path}", self.server()))
     }
 
     /// The outer error means that there was no token to send.
@@ -148,11 +182,11 @@ impl Client {
     pub(crate) async fn read<T: DeserializeOwned>(&self, response: Response) -> Result<T, Error> {
         let status = response.status().as_u16();
         let body = response.bytes().await.map_err(|error| self.unreachable(&error))?;
-        serde_json::from_slice(&body).map_err(|_| Error::Foreign { server: self.server.clone(), status })
+        serde_json::from_slice(&body).map_err(|_| Error::Foreign { server: self.server().into(), status })
     }
 
     pub(crate) fn unreachable(&self, error: &reqwest::Error) -> Error {
-        Error::Unreachable { server: self.server.clone(), cause: root_cause(error) }
+        Error::Unreachable { server: self.server().into(), cause: root_cause(error) }
     }
 }
 

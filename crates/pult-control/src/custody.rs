@@ -1,10 +1,9 @@
-//! What only someone with the database file and the master key can do. No route leads here.
+//! What only someone with the database and the master key can do. No route leads here.
 
-use std::path::Path;
 use std::sync::Arc;
 
 use pult_api::operation::OperationState;
-use pult_store::{Address, Schema, Store};
+use pult_store::{Address, Database, Schema, Store};
 use secrecy::SecretString;
 use serde_json::json;
 
@@ -18,14 +17,14 @@ use crate::vault::{self, MasterKey, Vault};
 pub struct Custody(Arc<Plane>);
 
 impl Custody {
-    pub async fn open(database: &Path, master: &MasterKey) -> Result<Self, OpenError> {
-        let store = Store::connect_sqlite(database).await?;
+    pub async fn open(database: &Database, master: &MasterKey) -> Result<Self, OpenError> {
+        let store = Store::connect(database).await?;
         // Migrating is left to the server, since an older one may be running.
         if store.schema().await? != Schema::Current {
-            let advice = "this version of pult has not run on it yet; start its server once";
+            let advice =
+                "this version of pult has not run on it yet; start its server once, or run `pult migrate`";
             return Err(OpenError::Other(advice.into()));
         }
-        store.migrate().await?;
         let vault = Vault::open(&store, master).await?;
         Ok(Self(Plane::new(Settings::default(), store, vault)?))
     }
@@ -48,6 +47,10 @@ impl Custody {
         writer.audit_event("token.recover", json!({"tokenId": id, "revoked": lost, "uid": uid()})).await?;
         writer.tx.commit().await?;
         Ok((id, operations))
+    }
+
+    pub async fn has_leader(&self) -> Result<bool, OpenError> {
+        Ok(crate::leader::is_anybody_leading(&mut self.0.store.read().await?).await?)
     }
 
     pub async fn has_succeeded(&self, operation: &str) -> Result<bool, OpenError> {

@@ -7,6 +7,8 @@ use pult_engine::StepError;
 use pult_store::Address;
 
 const HIDDEN: &str = "hidden";
+/// The code by which a step says that another worker must run it.
+pub const ELSEWHERE: &str = "elsewhere";
 
 #[derive(Debug)]
 pub struct Error(pub Box<Problem>);
@@ -70,6 +72,9 @@ impl From<pult_store::Error> for Error {
     fn from(error: pult_store::Error) -> Self {
         if matches!(error, pult_store::Error::TooManyGroups(_)) {
             return Self::invalid("groupBy", error.to_string());
+        }
+        if matches!(error, pult_store::Error::Unstorable) {
+            return Self::new(400, "invalid_request", format!("the request {error}"));
         }
         tracing::error!("{error}");
         Self::new(

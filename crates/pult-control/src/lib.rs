@@ -13,6 +13,7 @@ mod error;
 mod health;
 mod http;
 mod kinds;
+mod leader;
 mod model;
 mod oidc;
 mod people;
@@ -28,7 +29,7 @@ pub use health::{Concern, Health};
 pub use oidc::{Oidc, OidcSettings, Person, SignInError};
 pub use people::PendingSignIn;
 pub use plane::{ControlPlane, Limits, OpenError, Settings};
-pub use replicas::{ReplicaHealth, ReplicaState};
+pub use replicas::{CLOCK_MARGIN, INTERNAL_REPLICA_PREFIX, ReplicaHealth, ReplicaState};
 pub use retention::Retention;
 pub use vault::{MasterKey, MasterKeyError};
 

@@ -6,22 +6,22 @@ use std::time::Duration;
 
 use pult_api::secret::Sha256;
 use pult_engine::Worker;
-use pult_store::{Schema, Store};
+use pult_store::{Database, Schema, Store};
 use secrecy::SecretString;
 use tokio_util::sync::CancellationToken;
 
-use crate::agents::{self, Processes};
+use crate::agents::{self, Place, Processes};
 use crate::error::Error;
 use crate::model::Writer;
 use crate::oidc::{self, Oidc, OidcSettings};
 use crate::vault::{self, MasterKey, Vault};
-use crate::{access, auth, custody, http, kinds, upkeep, usage};
+use crate::{access, auth, custody, http, kinds, leader, upkeep, usage};
 
 /// The default serves only to open the data without a server.
 #[derive(Default)]
 pub struct Settings {
-    /// The SQLite file. The caller makes sure that no other server uses it.
-    pub database: PathBuf,
+    /// The caller makes sure that no other server uses a SQLite file.
+    pub database: Database,
     /// Where agent workloads keep their files.
     pub workloads: PathBuf,
     /// The binary that `workload` is a subcommand of.
@@ -87,6 +87,7 @@ pub struct Plane {
     pub vault: Vault,
     pub refusals: crate::audit::Refusals,
     pub oidc: Option<Oidc>,
+    pub leadership: leader::Leadership,
     pub runtime: Processes,
     pub probes: reqwest::Client,
     /// Ends watches and long waits, which would otherwise hold up a drain.
@@ -98,9 +99,12 @@ pub struct Plane {
 impl Plane {
     pub(crate) fn new(mut settings: Settings, store: Store, vault: Vault) -> Result<Arc<Self>, OpenError> {
         let probes = pult_net::local_http_client()?;
-        let runtime = Processes::new(settings.workloads.clone(), settings.program.clone(), probes.clone());
+        let place =
+            Place { root: settings.workloads.clone(), gateway_url: settings.gateway_for_agents().into() };
+        let runtime = Processes::new(place, settings.program.clone(), probes.clone());
         Ok(Arc::new(Self {
             oidc: settings.oidc.take().map(Oidc::new).transpose()?,
+            leadership: leader::Leadership::new(&store),
             settings,
             store,
             vault,
@@ -122,12 +126,25 @@ async fn unlock(store: &Store, master_key: &MasterKey) -> Result<Vault, OpenErro
     Vault::open(store, master_key).await
 }
 
+/// What one process at a time does. Two overlap only until a deposed leader learns of it.
+async fn chores(plane: &Arc<Plane>) {
+    tokio::join!(
+        agents::watch_over(plane),
+        usage::keep_folding(plane),
+        crate::retention::keep_pruning(plane),
+        upkeep::run(plane),
+        crate::model::search::catch_up(plane),
+        crate::audit::keep(plane),
+        crate::bulk::keep_tidy(plane),
+    );
+}
+
 #[derive(Clone)]
 pub struct ControlPlane(Arc<Plane>);
 
 impl ControlPlane {
     pub async fn open(settings: Settings, master_key: &MasterKey) -> Result<Self, OpenError> {
-        let store = Store::connect_sqlite(&settings.database).await?;
+        let store = Store::connect(&settings.database).await?;
         let vault = match unlock(&store, master_key).await {
             Ok(vault) => vault,
             Err(error) => {
@@ -143,8 +160,10 @@ impl ControlPlane {
         agents::Policy::seed(&mut writer).await?;
         crate::people::IssuancePolicy::seed(&mut writer).await?;
         agents::ownership::seed(&mut writer).await?;
-        // No other server uses this database, so whoever holds a lease in it is dead.
-        writer.tx.release_all_leases().await?;
+        if !plane.store.is_shared() {
+            // Whoever holds a lease is dead.
+            writer.tx.release_all_leases().await?;
+        }
         writer.tx.commit().await?;
 
         // Whatever a rotation has left undone.
@@ -155,8 +174,21 @@ impl ControlPlane {
         Ok(Self(plane))
     }
 
+    /// Whether the database holds anything that only its master key opens.
+    pub async fn needs_master_key(database: &Database) -> Result<bool, OpenError> {
+        let store = Store::connect(database).await?;
+        let is_locked =
+            store.schema().await? != Schema::Empty && vault::is_made(&mut store.read().await?).await?;
+        store.close().await;
+        Ok(is_locked)
+    }
+
     pub async fn has_had_admin(&self) -> Result<bool, OpenError> {
         Ok(access::Token::was_seeded(&self.0).await?)
+    }
+
+    pub fn is_shared(&self) -> bool {
+        self.0.store.is_shared()
     }
 
     /// Makes `secret` an admin's token, without waiting for anything.
@@ -190,26 +222,31 @@ impl ControlPlane {
 
     /// Brings back the workloads of published agents. It needs the local replicas to be serving.
     pub async fn restore_agents(&self) {
-        agents::restore(&self.0).await;
+        // Among several servers, the leader's watch does it.
+        if !self.0.store.is_shared() {
+            agents::restore(&self.0).await;
+        }
     }
 
-    /// Runs operations, observes agents and keeps house, until `stop`.
-    pub async fn work(&self, stop: CancellationToken) {
+    /// What answering the API needs in the background, until `stop`.
+    pub async fn attend(&self, stop: CancellationToken) {
         let plane = &self.0;
         tokio::join!(
-            Worker::new(plane.store.clone(), Arc::clone(plane), kinds::programs()).run(stop.clone()),
-            stop.run_until_cancelled(agents::watch_over(plane)),
-            stop.run_until_cancelled(usage::keep_folding(plane)),
             stop.run_until_cancelled(async {
                 if let Some(oidc) = &plane.oidc {
                     oidc.follow_keys().await;
                 }
             }),
-            stop.run_until_cancelled(crate::retention::keep_pruning(plane)),
-            stop.run_until_cancelled(upkeep::run(plane)),
-            stop.run_until_cancelled(crate::model::search::catch_up(plane)),
-            stop.run_until_cancelled(crate::audit::keep(plane)),
-            stop.run_until_cancelled(crate::bulk::keep_tidy(plane)),
+            stop.run_until_cancelled(crate::audit::keep_recording(plane)),
+        );
+    }
+
+    /// Runs operations, and while this process leads, observes agents and keeps house, until `stop`.
+    pub async fn work(&self, stop: CancellationToken) {
+        let plane = &self.0;
+        tokio::join!(
+            Worker::new(plane.store.clone(), Arc::clone(plane), kinds::programs()).run(stop.clone()),
+            stop.run_until_cancelled(leader::take_turns(plane, || chores(plane))),
         );
     }
 
@@ -219,13 +256,14 @@ impl ControlPlane {
 
     /// Ends the workloads' processes, unless their gateway stays. They start again with the next server.
     pub async fn stop_agents(&self) {
-        if self.0.settings.agent_gateway.is_none() {
+        if self.0.settings.agent_gateway.is_none() && self.0.leadership.is_held() {
             self.0.runtime.stop_all().await;
         }
     }
 
     pub async fn close(&self) {
         crate::audit::record_folded(&self.0).await;
+        let _ = leader::resign(&self.0).await;
         self.0.store.close().await;
     }
 }

@@ -53,5 +53,6 @@ async fn forget(plane: &Plane) -> Result<()> {
     let mut tx = plane.store.write().await?;
     tx.forget_answers_before(Time::now() - ANSWERS_KEPT).await?;
     tx.forget_changes_before(Time::now() - CHANGES_KEPT).await?;
+    crate::replicas::Replica::forget_gone_internal(&mut tx).await?;
     Ok(tx.commit().await?)
 }

@@ -170,6 +170,10 @@ fn open(key: &[u8], owner: &str, mut sealed: Vec<u8>) -> Option<Vec<u8>> {
     )
 }
 
+pub async fn is_made(reader: &mut Reader) -> pult_store::Result<bool> {
+    Ok(reader.setting(DATA_KEY).await?.is_some())
+}
+
 #[cfg(test)]
 mod tests {
     use pult_api::snapshot::Table;

@@ -5,9 +5,9 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use proptest::prelude::*;
 use pult_api::operation::{Failure, OperationState, StepState};
+use pult_store::testing::TestDatabase;
 use pult_store::{Address, Store};
 use serde_json::Value;
-use tempfile::TempDir;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
@@ -73,17 +73,17 @@ fn journal(is_withdrawal: bool) -> Journal {
 }
 
 struct Rig {
-    _folder: TempDir,
+    _place: TestDatabase,
     store: Store,
     world: Arc<World>,
 }
 
 impl Rig {
     async fn new(faults: &[(&'static str, &[Fault])]) -> Self {
-        let folder = TempDir::new().unwrap();
-        let store = Store::open_sqlite(&folder.path().join("db")).await.unwrap();
+        let place = TestDatabase::new().await;
+        let store = place.open().await;
         let faults = Mutex::new(faults.iter().map(|&(name, faults)| (name, faults.to_vec())).collect());
-        let rig = Self { _folder: folder, store, world: Arc::new(World { faults, ..World::default() }) };
+        let rig = Self { _place: place, store, world: Arc::new(World { faults, ..World::default() }) };
         rig.add_worker();
         rig
     }

@@ -9,4 +9,5 @@ mod tls;
 pub use discard::discard_body;
 pub use joined::Joined;
 pub use listen::{ListenError, Listener};
+pub use rustls::ServerConfig;
 pub use tls::{TlsError, client_tls, http_client, local_http_client, server_tls};

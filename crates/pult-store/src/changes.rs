@@ -62,8 +62,10 @@ impl Transaction {
     ) -> Result<i64> {
         let change = RecordChange { before, after: after.cloned() };
         self.wake(Wake::Collection(address.collection.clone()));
+        // A counter of PostgreSQL's would leave gaps, which a watch takes for changes that are gone.
         Ok(sqlx::query_scalar(
-            "INSERT INTO changes (at, path, document) VALUES ($1, $2, $3) RETURNING sequence",
+            "INSERT INTO changes (sequence, at, path, document)
+             VALUES (COALESCE((SELECT MAX(sequence) FROM changes), 0) + 1, $1, $2, $3) RETURNING sequence",
         )
         .bind(Time::now().millis())
         .bind(address.path())

@@ -2,42 +2,94 @@
 
 use pult_api::time::Time;
 
-use crate::{Error, Result, Store, signed};
+use crate::{Error, Reader, Result, Store, postgres, signed, sqlite};
 
 #[derive(Clone, Copy)]
 pub(crate) struct Migration {
-    pub statements: &'static str,
+    pub sqlite: &'static str,
+    pub postgres: &'static str,
     /// A version that knows the migrations up to this one can still run on the result.
     pub readable_from: i64,
 }
 
-pub(crate) const SQLITE: &[Migration] = &[
-    Migration { statements: include_str!("../migrations/sqlite/0001_core.sql"), readable_from: 1 },
+pub(crate) const MIGRATIONS: &[Migration] = &[
+    Migration { sqlite: include_str!("../migrations/sqlite/0001_core.sql"), postgres: "", readable_from: 1 },
     // An earlier version would store keys without their audience, and offboarding would miss them.
-    Migration { statements: include_str!("../migrations/sqlite/0002_permissions.sql"), readable_from: 2 },
+    Migration {
+        sqlite: include_str!("../migrations/sqlite/0002_permissions.sql"),
+        postgres: "",
+        readable_from: 2,
+    },
     // An earlier version would write audit entries outside the chain.
-    Migration { statements: include_str!("../migrations/sqlite/0003_audit.sql"), readable_from: 3 },
-    Migration { statements: include_str!("../migrations/sqlite/0004_usage.sql"), readable_from: 4 },
+    Migration { sqlite: include_str!("../migrations/sqlite/0003_audit.sql"), postgres: "", readable_from: 3 },
+    Migration {
+        sqlite: include_str!("../migrations/sqlite/0004_usage.sql"),
+        postgres: include_str!("../migrations/postgres/0004_baseline.sql"),
+        readable_from: 4,
+    },
 ];
+
+/// The number of the last migration that this version knows.
+pub const KNOWN_SCHEMA: i64 = MIGRATIONS.len() as i64;
+
+/// Whether the database has had this version's migrations.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Schema {
+    Empty,
+    Behind,
+    Current,
+}
+
+impl Store {
+    pub async fn migrate(&self) -> Result<()> {
+        run(self, MIGRATIONS).await
+    }
+
+    pub async fn schema(&self) -> Result<Schema> {
+        Ok(match self.schema_number().await? {
+            0 => Schema::Empty,
+            1..KNOWN_SCHEMA => Schema::Behind,
+            _ => Schema::Current,
+        })
+    }
+
+    /// The number of the last migration that the database has had. It fails if that is too new for this version.
+    pub async fn schema_number(&self) -> Result<i64> {
+        applied(&mut self.read().await?, KNOWN_SCHEMA).await
+    }
+}
+
+async fn applied(reader: &mut Reader, known: i64) -> Result<i64> {
+    let has_table = if reader.is_postgres() { postgres::HAS_MIGRATIONS } else { sqlite::HAS_MIGRATIONS };
+    if sqlx::query_scalar::<_, i64>(has_table).fetch_one(reader.sql()).await? == 0 {
+        return Ok(0);
+    }
+    let (found, readable_from): (i64, i64) =
+        sqlx::query_as("SELECT COALESCE(MAX(number), 0), COALESCE(MAX(readable_from), 0) FROM migrations")
+            .fetch_one(reader.sql())
+            .await?;
+    if readable_from > known { Err(Error::TooNew { found, known }) } else { Ok(found) }
+}
 
 /// The write transaction is the lock: others wait for it, and then find nothing left to do.
 pub(crate) async fn run(store: &Store, migrations: &[Migration]) -> Result<()> {
-    let mut tx = store.write().await?;
+    let known = signed(migrations.len());
+    // So a server needs no right to change the schema, once `pult migrate` has run.
+    if applied(&mut store.read().await?, known).await? >= known {
+        return Ok(());
+    }
+    let mut tx = store.write_at_length().await?;
+    let found = applied(&mut tx, known).await?;
+    if tx.is_postgres() {
+        sqlx::raw_sql(postgres::CREATE_SCHEMA).execute(tx.sql()).await?;
+    }
     sqlx::query(
         "CREATE TABLE IF NOT EXISTS migrations (number BIGINT PRIMARY KEY, readable_from BIGINT NOT NULL, applied_at BIGINT NOT NULL)",
     )
     .execute(tx.sql())
     .await?;
-    let (found, readable_from): (i64, i64) =
-        sqlx::query_as("SELECT COALESCE(MAX(number), 0), COALESCE(MAX(readable_from), 0) FROM migrations")
-            .fetch_one(tx.sql())
-            .await?;
-    let known = signed(migrations.len());
-    if readable_from > known {
-        return Err(Error::TooNew { found, known });
-    }
     for (number, migration) in (1..).zip(migrations).filter(|&(number, _)| number > found) {
-        sqlx::raw_sql(migration.statements)
+        sqlx::raw_sql(if tx.is_postgres() { migration.postgres } else { migration.sqlite })
             .execute(tx.sql())
             .await
             .map_err(|cause| Error::Migration { number, cause })?;

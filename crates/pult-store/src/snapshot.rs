@@ -6,6 +6,8 @@ use pult_api::snapshot::{Entry, EntryId};
 
 use crate::{Reader, Result, Transaction, Wake, signed};
 
+const RESTORED: &str = "restored";
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct SnapshotRow {
     pub id: EntryId,
@@ -20,6 +22,11 @@ impl Reader {
         let (epoch, sequence): (i64, i64) =
             sqlx::query_as("SELECT epoch, sequence FROM snapshot_head").fetch_one(self.sql()).await?;
         Ok(SnapshotNumber { epoch: epoch.unsigned_abs(), sequence: sequence.unsigned_abs() })
+    }
+
+    /// Where the snapshot stood in the backup that was restored last.
+    pub async fn restored_from(&mut self) -> Result<Option<SnapshotNumber>> {
+        Ok(self.setting(RESTORED).await?.as_deref().map(serde_json::from_slice).transpose()?)
     }
 
     pub async fn snapshot_entry(&mut self, id: &EntryId) -> Result<Option<Entry>> {
@@ -84,14 +91,25 @@ impl Transaction {
         Ok(true)
     }
 
-    /// The epoch is random, so that a replica never mistakes another installation's numbers for ours.
+    /// For the transaction that loads a backup.
+    pub async fn start_epoch_after_restore(&mut self) -> Result<()> {
+        let backed_up = self.snapshot_head().await?;
+        self.put_setting(RESTORED, &serde_json::to_vec(&backed_up)?).await?;
+        sqlx::query("UPDATE snapshot_head SET epoch = $1").bind(new_epoch()).execute(self.sql()).await?;
+        self.release_all_leases().await
+    }
+
     pub(crate) async fn start_epoch(&mut self) -> Result<()> {
-        // Few enough bits for any JSON reader to hold exactly.
-        let epoch = u64::from_le_bytes(random_bytes()) >> 16;
         sqlx::query("INSERT INTO snapshot_head (epoch, sequence) VALUES ($1, 0)")
-            .bind(signed(epoch))
+            .bind(new_epoch())
             .execute(self.sql())
             .await?;
         Ok(())
     }
+}
+
+/// Random, so that a replica never mistakes another installation's numbers for ours.
+fn new_epoch() -> i64 {
+    // Few enough bits for any JSON reader to hold exactly.
+    signed(u64::from_le_bytes(random_bytes()) >> 16)
 }

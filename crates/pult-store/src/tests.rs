@@ -4,15 +4,20 @@ use pult_api::resource::Phase;
 use pult_api::snapshot::{Entry, EntryId, Table, TierEntry};
 use pult_api::time::Time;
 use serde_json::json;
-use tempfile::TempDir;
 
 use super::*;
+use crate::migrate::{MIGRATIONS, Migration};
+use crate::testing::TestDatabase;
 
-async fn open() -> (TempDir, Store) {
-    let folder = tempfile::Builder::new().prefix("odd ?#%имя").tempdir().unwrap();
-    let store = Store::open_sqlite(&folder.path().join("pult.db")).await.unwrap();
-    assert!(folder.path().join("pult.db").exists());
-    (folder, store)
+async fn open() -> (TestDatabase, Store) {
+    let place = TestDatabase::new().await;
+    let store = place.open().await;
+    assert!(place.database.file().is_none_or(|file| file.exists()));
+    (place, store)
+}
+
+fn migration(statements: &'static str, readable_from: i64) -> Migration {
+    Migration { sqlite: statements, postgres: statements, readable_from }
 }
 
 fn record(collection: &str, namespace: &str, id: &str, labels: &[(&str, &str)]) -> Record {
@@ -38,36 +43,33 @@ fn ids(records: &[Record]) -> Vec<&str> {
 
 #[tokio::test]
 async fn stores_that_open_together_migrate_once() {
-    let (folder, store) = open().await;
-    let mut migrations = migrate::SQLITE.to_vec();
-    migrations.push(migrate::Migration { statements: "CREATE TABLE added (x INTEGER)", readable_from: 1 });
-    let other = Store::open_sqlite(&folder.path().join("pult.db")).await.unwrap();
+    let (place, store) = open().await;
+    let mut migrations = MIGRATIONS.to_vec();
+    migrations.push(migration("CREATE TABLE added (x INTEGER)", 1));
+    let other = place.open().await;
     let (first, second) = tokio::join!(migrate::run(&store, &migrations), migrate::run(&other, &migrations));
     first.unwrap();
     second.unwrap();
-    migrate::run(&store, migrate::SQLITE).await.unwrap();
+    migrate::run(&store, MIGRATIONS).await.unwrap();
     let readable_from = signed(migrations.len() + 1);
-    migrations.push(migrate::Migration { statements: "DROP TABLE added", readable_from });
+    migrations.push(migration("DROP TABLE added", readable_from));
     migrate::run(&store, &migrations).await.unwrap();
-    assert!(matches!(Store::open_sqlite(&folder.path().join("pult.db")).await, Err(Error::TooNew { .. })));
+    assert!(matches!(Store::open(&place.database).await, Err(Error::TooNew { .. })));
 }
 
 #[tokio::test]
 async fn a_failed_migration_changes_nothing() {
-    let (_folder, store) = open().await;
-    let mut migrations = migrate::SQLITE.to_vec();
-    migrations.extend(
-        ["DROP TABLE resources", "NONSENSE"]
-            .map(|statements| migrate::Migration { statements, readable_from: 1 }),
-    );
+    let (_place, store) = open().await;
+    let mut migrations = MIGRATIONS.to_vec();
+    migrations.extend(["DROP TABLE resources", "NONSENSE"].map(|statements| migration(statements, 1)));
     assert!(matches!(migrate::run(&store, &migrations).await, Err(Error::Migration { .. })));
-    migrate::run(&store, migrate::SQLITE).await.unwrap();
+    migrate::run(&store, MIGRATIONS).await.unwrap();
     assert_eq!(store.read().await.unwrap().get(&Address::new("a", "", "b")).await.unwrap(), None);
 }
 
 #[tokio::test]
 async fn lists_agree_with_the_filter_in_memory() {
-    let (_folder, store) = open().await;
+    let (_place, store) = open().await;
     let parent = Address::new("tiers", "", "t");
     let mut all = vec![
         record("keys", "a", "1", &[("team", "x"), ("env", "p")]),
@@ -116,7 +118,7 @@ async fn lists_agree_with_the_filter_in_memory() {
 
 #[tokio::test]
 async fn indexes_follow_the_record() {
-    let (_folder, store) = open().await;
+    let (_place, store) = open().await;
     let (key, tier) = (record("keys", "a", "1", &[]), Address::new("tiers", "", "t"));
     let mut tx = store.write().await.unwrap();
     let index = Index {
@@ -150,7 +152,7 @@ async fn indexes_follow_the_record() {
 
 #[tokio::test]
 async fn a_dropped_transaction_leaves_nothing() {
-    let (_folder, store) = open().await;
+    let (_place, store) = open().await;
     let key = record("keys", "a", "1", &[]);
     store.write().await.unwrap().put(&key, &Index::default()).await.unwrap();
     assert_eq!(store.write().await.unwrap().get(&key.address).await.unwrap(), None);
@@ -158,7 +160,7 @@ async fn a_dropped_transaction_leaves_nothing() {
 
 #[tokio::test]
 async fn the_snapshot_moves_only_on_a_change() {
-    let (_folder, store) = open().await;
+    let (_place, store) = open().await;
     let entry = Entry::Tier(TierEntry {
         budget: None,
         requests_per_minute: 1,
@@ -178,7 +180,7 @@ async fn the_snapshot_moves_only_on_a_change() {
 
 #[tokio::test]
 async fn operations_on_a_resource_take_turns_unless_they_skip_the_queue() {
-    let (_folder, store) = open().await;
+    let (_place, store) = open().await;
     let (now, resource) = (Time::now(), Address::new("keys", "a", "1"));
     let mut tx = store.write().await.unwrap();
     for (id, skips_queue) in [("first", false), ("second", false), ("urgent", true)] {
@@ -201,4 +203,72 @@ async fn operations_on_a_resource_take_turns_unless_they_skip_the_queue() {
     assert_eq!(tx.ready_operations(until, 9).await.unwrap(), ["first", "urgent"]);
     tx.update_operation("first", "", true).await.unwrap();
     assert_eq!(tx.ready_operations(now, 9).await.unwrap(), ["second", "urgent"]);
+}
+
+#[tokio::test]
+async fn a_reader_that_follows_two_writers_skips_no_number() {
+    const EACH: u64 = 40;
+    let (place, store) = open().await;
+    let tier = TierEntry {
+        budget: None,
+        requests_per_minute: 1,
+        tokens_per_minute: 2,
+        max_concurrent_requests: None,
+    };
+    let write = async |name: &str| {
+        let store = place.open().await;
+        for number in 0..EACH * 2 {
+            let id = format!("{name}{number}");
+            let mut tx = store.write().await.unwrap();
+            tx.put(&record("tiers", "", &id, &[]), &Index::default()).await.unwrap();
+            let (id, entry) = (EntryId { table: Table::Tier, id }, Some(Entry::Tier(tier.clone())));
+            tx.publish(&SnapshotRow { id, entry, secret: None }).await.unwrap();
+            if number % 2 == 0 {
+                tx.commit().await.unwrap();
+            }
+        }
+    };
+    let follow = async {
+        let (mut wakes, mut reached) = (store.subscribe(), 0);
+        while reached < EACH * 2 {
+            wakes.wait(|wake| *wake == Wake::Snapshot).await;
+            let mut reader = store.read().await.unwrap();
+            for (sequence, _) in reader.snapshot_since(reached, 999).await.unwrap() {
+                reached += 1;
+                assert_eq!(sequence, reached);
+            }
+            assert_eq!(reader.snapshot_head().await.unwrap().sequence, reached);
+            assert_eq!(reader.change_range().await.unwrap().1, signed(reached));
+        }
+    };
+    tokio::join!(write("a"), write("b"), follow);
+}
+
+#[tokio::test]
+async fn a_commit_wakes_those_who_share_the_store() {
+    let (place, store) = open().await;
+    let peer = if store.is_shared() { place.open().await } else { store.clone() };
+    let (mut wakes, is_heard) = (peer.subscribe(), std::cell::Cell::new(false));
+    // The peer may not be listening yet.
+    for _ in 0..20 {
+        let mut tx = store.write().await.unwrap();
+        (0..500).for_each(|number| tx.wake(Wake::Operation(format!("op-{number:032}"))));
+        tx.wake(Wake::Usage);
+        tx.commit().await.unwrap();
+        wakes.wait(|wake| *wake == Wake::Usage && !is_heard.replace(true)).await;
+        if is_heard.get() {
+            return;
+        }
+    }
+    panic!("only the backstop ended the waits");
+}
+
+#[tokio::test]
+async fn a_commit_after_a_failed_statement_tells_the_truth() {
+    let (_place, store) = open().await;
+    let mut tx = store.write().await.unwrap();
+    tx.put_setting("kept", b"").await.unwrap();
+    assert!(sqlx::raw_sql("NONSENSE").execute(tx.sql()).await.is_err());
+    let is_committed = tx.commit().await.is_ok();
+    assert_eq!(store.read().await.unwrap().setting("kept").await.unwrap().is_some(), is_committed);
 }

@@ -2,12 +2,13 @@
 
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
 use tokio::sync::broadcast;
 
-/// A wake can be lost, as when another process commits, so no wait lasts longer than this.
+/// A wake can be lost, as when the link to PostgreSQL breaks, so no wait lasts longer than this.
 const BACKSTOP: Duration = Duration::from_secs(1);
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Wake {
     /// A resource of this collection changed.
     Collection(String),

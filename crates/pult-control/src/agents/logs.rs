@@ -87,6 +87,7 @@ async fn lines(request: Request) -> Result<Response> {
     else {
         return Err(Error::conflict("not_published", format!("{} has no workload", agent.address)));
     };
+    super::home::require_sight(&request.plane).await?;
     let from = cursor.map(|(name, offset)| if name == deployment.name { offset } else { 0 });
     let (text, end) =
         request.plane.runtime.folder(&deployment.name).log().read(from).map_err(runtime_failure)?;

@@ -6,6 +6,7 @@ mod commands;
 mod deployment;
 mod folder;
 mod gates;
+pub mod home;
 mod logs;
 mod observe;
 pub mod ownership;
@@ -22,7 +23,7 @@ mod workload;
 
 pub use agent::Agent;
 pub use policy::Policy;
-pub use processes::Processes;
+pub use processes::{Place, Processes};
 pub use recovery::{Preview, endpoints as recovery_endpoints};
 pub use secret::Secret;
 pub use source::Source;

@@ -94,7 +94,7 @@ impl Workload<'_> {
         let Some(key) = self.key() else { return Ok(Vec::new()) };
         let frozen =
             gateway_names(&mut self.plane.store.read().await?, &self.version.private.model_ids).await?;
-        let list = format!("{}/v1/models", self.plane.settings.gateway_for_agents());
+        let list = format!("{}/v1/models", self.plane.runtime.gateway_url());
         let answer = ask(self.plane.probes.get(list).bearer_auth(key.expose_secret())).await;
         let Some((StatusCode::OK, list)) = &answer else {
             let reason = describe("gateway", &answer);

@@ -36,8 +36,14 @@ pub const PROBE_TIME: Duration = Duration::from_secs(3);
 /// How long a process gets to exit once it has been drained.
 pub const EXIT_TIME: Duration = Duration::from_secs(1);
 
+pub struct Place {
+    pub root: PathBuf,
+    /// The gateway that workloads call.
+    pub gateway_url: String,
+}
+
 pub struct Processes {
-    root: PathBuf,
+    place: parking_lot::RwLock<Place>,
     program: PathBuf,
     http: reqwest::Client,
     turns: parking_lot::Mutex<HashMap<String, Weak<Mutex<()>>>>,
@@ -59,8 +65,22 @@ pub struct Slot<'a> {
 }
 
 impl Processes {
-    pub fn new(root: PathBuf, program: PathBuf, http: reqwest::Client) -> Self {
-        Self { root, program, http, turns: parking_lot::Mutex::default(), attention: Arc::default() }
+    pub fn new(place: Place, program: PathBuf, http: reqwest::Client) -> Self {
+        Self {
+            place: place.into(),
+            program,
+            http,
+            turns: parking_lot::Mutex::default(),
+            attention: Arc::default(),
+        }
+    }
+
+    pub fn move_to(&self, place: Place) {
+        *self.place.write() = place;
+    }
+
+    pub fn gateway_url(&self) -> String {
+        self.place.read().gateway_url.clone()
     }
 
     pub async fn slot(&self, name: &str) -> Slot<'_> {
@@ -76,16 +96,16 @@ impl Processes {
 
     /// What the agent keeps across restarts and versions.
     pub fn data_folder(&self, agent_id: &str) -> PathBuf {
-        self.root.with_file_name("agents").join(format!("agent-{agent_id}"))
+        self.place.read().root.with_file_name("agents").join(format!("agent-{agent_id}"))
     }
 
     pub fn folder(&self, name: &str) -> Folder {
-        Folder(self.root.join(name))
+        Folder(self.place.read().root.join(name))
     }
 
     /// Every workload that has a folder.
     pub fn names(&self) -> Vec<String> {
-        let entries = fs::read_dir(&self.root).into_iter().flatten().flatten();
+        let entries = fs::read_dir(&self.place.read().root).into_iter().flatten().flatten();
         entries
             .filter(|entry| entry.path().is_dir())
             .filter_map(|entry| entry.file_name().into_string().ok())
@@ -103,6 +123,14 @@ impl Processes {
             }
         };
         futures_util::future::join_all(self.names().into_iter().map(stop)).await;
+    }
+
+    pub async fn remove_all(&self) {
+        for name in self.names() {
+            if let Err(error) = self.slot(&name).await.remove(EXIT_TIME).await {
+                tracing::warn!("cannot remove the workload {name}: {error}");
+            }
+        }
     }
 }
 

@@ -45,6 +45,7 @@ fn name(attempt: &Attempt) -> String {
 }
 
 async fn candidate(attempt: &Attempt) -> StepResult<Workload<'_>> {
+    super::home::require_leader(&attempt.app)?;
     Ok(Workload::load(&attempt.app, attempt.resource(), &name(attempt)).await?)
 }
 

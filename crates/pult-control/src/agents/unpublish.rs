@@ -42,6 +42,7 @@ pub fn program() -> Program<Plane> {
 async fn cut_off(attempt: Attempt) -> StepResult {
     let Unpublish { reason_code, deployments } = attempt.input()?;
     for name in deployments.iter().filter(|_| reason_code == Reason::SecurityResponse) {
+        super::home::require_leader(&attempt.app)?;
         attempt.app.runtime.folder(name).kill();
         workload::remove_process(&attempt.app, name, Duration::ZERO).await?;
     }

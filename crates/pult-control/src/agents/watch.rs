@@ -144,6 +144,7 @@ pub async fn tend_users_of(plane: &Plane, secret: &Address) -> Result<()> {
     for agent in users.iter().filter(|user| user.address.collection == Agent::ABOUT.collection) {
         let agent = typed::<Agent>(agent)?;
         for deployment in agent.private.deployments.iter().filter(|it| it.secret_ids.contains(&secret.id)) {
+            super::home::require_leader(plane)?;
             let slot = plane.runtime.slot(&deployment.name).await;
             let (owner, ids) = (agent.spec.owner.as_ref(), &deployment.secret_ids);
             let refusal = Secret::refusal(&mut plane.store.read().await?, &agent.address, owner, ids).await?;

@@ -132,7 +132,7 @@ impl<'a> Workload<'a> {
             agent_id: self.agent.id.clone(),
             version: self.deployment.version.clone(),
             flow_digest: serde_json::from_value(frozen.source_digest.trim_start_matches("sha256:").into())?,
-            gateway_url: self.plane.settings.gateway_for_agents().into(),
+            gateway_url: self.plane.runtime.gateway_url(),
             default_model: gateway_names(&mut reader, frozen.default_model_id.as_slice()).await?.pop(),
             registry_secret: Sha256::of_secret(&route_secret(self.plane, &self.agent.id)),
             allowed_hosts: frozen.allowed_hosts.clone(),
@@ -146,6 +146,7 @@ impl<'a> Workload<'a> {
 
     /// Takes the workload's turn, unless it was retired while that was awaited.
     pub async fn slot(&self) -> Result<Slot<'a>> {
+        super::home::require_leader(self.plane)?;
         let slot = self.plane.runtime.slot(&self.deployment.name).await;
         Self::load(self.plane, &self.agent, &self.deployment.name).await?;
         Ok(slot)
@@ -211,6 +212,7 @@ pub async fn withdraw_key(attempt: &Attempt, name: &str) -> StepResult {
 
 /// Waits for the calls that are still open, once the route is gone.
 pub async fn drain(plane: &Plane, name: &str) -> Result<()> {
+    super::home::require_leader(plane)?;
     let Some(running) = plane.runtime.slot(name).await.running().map_err(runtime_failure)? else {
         return Ok(());
     };
@@ -227,6 +229,7 @@ pub async fn drain(plane: &Plane, name: &str) -> Result<()> {
 }
 
 pub async fn remove_process(plane: &Plane, name: &str, grace: Duration) -> Result<()> {
+    super::home::require_leader(plane)?;
     plane.runtime.slot(name).await.remove(grace).await.map_err(runtime_failure)
 }
 

@@ -23,6 +23,8 @@ use crate::auth::Right;
 use crate::http::Endpoint;
 use crate::plane::Plane;
 
+const ROUND: Duration = Duration::from_secs(60);
+
 pub fn endpoints() -> Vec<Endpoint> {
     vec![
         Endpoint::query("GET /audit", Right::ReadAudit, |request| Box::pin(list::answer(request)))
@@ -44,21 +46,19 @@ pub fn endpoints() -> Vec<Endpoint> {
     ]
 }
 
-/// Writes the refusals that were only counted, and applies the retention.
+/// Writes the refusals that this process has only counted.
+pub async fn keep_recording(plane: &Arc<Plane>) {
+    loop {
+        tokio::time::sleep(ROUND).await;
+        record_folded(plane).await;
+    }
+}
+
+/// Applies the retention.
 pub async fn keep(plane: &Arc<Plane>) {
-    const ROUND: Duration = Duration::from_secs(60);
-    // An error has been logged where it arose, and the next round tries again.
-    let folding = async {
-        loop {
-            tokio::time::sleep(ROUND).await;
-            record_folded(plane).await;
-        }
-    };
-    let pruning = async {
-        while let Some(retention) = plane.settings.audit_retention {
-            let _ = prune::before(&plane.store, &plane.vault, pult_api::time::Time::now() - retention).await;
-            tokio::time::sleep(ROUND).await;
-        }
-    };
-    tokio::join!(folding, pruning);
+    while let Some(retention) = plane.settings.audit_retention {
+        // An error has been logged where it arose, and the next round tries again.
+        let _ = prune::before(&plane.store, &plane.vault, pult_api::time::Time::now() - retention).await;
+        tokio::time::sleep(ROUND).await;
+    }
 }

@@ -9,4 +9,6 @@ pub use confirm::{
     Demand, ReplicaConfirmation, confirm, confirm_entry, confirmations, last_change, unconfirmed,
 };
 pub use health::{ReplicaHealth, ReplicaState};
+pub use replica::INTERNAL_REPLICA_PREFIX;
 pub use replica::Replica;
+pub use sync::CLOCK_MARGIN;

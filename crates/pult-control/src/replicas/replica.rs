@@ -1,9 +1,11 @@
 //! The kind. A replica makes its own record, the first time that it syncs.
 
+use std::time::Duration;
+
 use pult_api::replica::{SnapshotNumber, Trouble};
 use pult_api::snapshot::ReplicaRole;
 use pult_api::time::Time;
-use pult_store::{Address, Filter, Reader};
+use pult_store::{Address, Filter, Reader, Transaction};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -12,6 +14,9 @@ use crate::http::Endpoint;
 use crate::model::{About, Creation, Kind, Nothing, Scope, Typed, typed};
 
 pub struct Replica;
+
+/// Starts the name of a replica inside an API or worker process. Its record goes once its lease has.
+pub const INTERNAL_REPLICA_PREFIX: &str = "internal/";
 
 /// A gateway or registry process. Deleting one asserts that it is dead: withdrawals stop waiting for it.
 #[derive(Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -51,6 +56,21 @@ impl Replica {
             .iter()
             .map(typed::<Self>)
             .collect()
+    }
+
+    /// Such processes come and go with each deployment, and nobody would delete their replicas.
+    pub async fn forget_gone_internal(tx: &mut Transaction) -> Result<()> {
+        let long_ago = Time::now() - Duration::from_secs(60);
+        for replica in Self::all(tx).await? {
+            let contact = &replica.private.contact;
+            if replica.spec.name.starts_with(INTERNAL_REPLICA_PREFIX)
+                && contact.lease_expires_at.unwrap_or(contact.last_contact_at).max(contact.last_contact_at)
+                    < long_ago
+            {
+                tx.remove(&replica.address).await?;
+            }
+        }
+        Ok(())
     }
 
     pub fn address(id: &str) -> Address {

@@ -20,6 +20,8 @@ use crate::model::{Typed, blank, find, save, untyped};
 use crate::plane::Plane;
 use crate::vault::Vault;
 
+/// One server writes when a lease ends, and another reads it. Their clocks may differ by this much.
+pub const CLOCK_MARGIN: Duration = Duration::from_secs(1);
 const PAGE: usize = 2_000;
 /// Well under the silence after which grants stop waiting for a replica.
 const LONGEST_WAIT: Duration = Duration::from_secs(1);
@@ -80,7 +82,9 @@ async fn check_in(plane: &Plane, call: &SyncRequest) -> Result<bool> {
         applied.zip(replica.private.offered).is_some_and(|(applied, offered)| applied.includes(offered));
     let contact = &mut replica.private.contact;
     if is_current {
-        contact.lease_expires_at = contact.lease_expires_at.max(Some(lease_end(now, call.max_staleness_ms)));
+        let start = if plane.store.is_shared() { now + CLOCK_MARGIN } else { now };
+        contact.lease_expires_at =
+            contact.lease_expires_at.max(Some(lease_end(start, call.max_staleness_ms)));
     }
     (contact.applied_snapshot, contact.last_contact_at) = (applied, now);
     (replica.spec, replica.private.offered) = (spec, Some(head));

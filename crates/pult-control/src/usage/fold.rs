@@ -48,8 +48,7 @@ pub async fn fold(plane: &Plane) -> Result<()> {
         let rows = tokio::task::spawn_blocking(move || add_up(&batches))
             .await
             .map_err(crate::error::Error::internal)?;
-        file_all(plane, numbers, &rows).await?;
-        if is_last {
+        if file_all(plane, numbers, &rows).await? && is_last {
             return Ok(());
         }
     }
@@ -75,12 +74,12 @@ fn add_up(batches: &[(i64, Vec<u8>)]) -> Vec<UsageRow> {
 }
 
 /// Each transaction takes out of the inbox exactly what it files or puts back, so a crash between
-/// any two loses nothing and counts nothing twice.
-async fn file_all(plane: &Plane, batches: Vec<i64>, rows: &[UsageRow]) -> Result<()> {
+/// any two loses nothing and counts nothing twice. False if another process took some, and may not be done.
+async fn file_all(plane: &Plane, batches: Vec<i64>, rows: &[UsageRow]) -> Result<bool> {
     let mut parts = rows.chunks(ROWS_A_TRANSACTION);
     let mut tx = plane.store.write().await?;
     if !tx.take_from_usage_inbox(&batches).await? {
-        return Ok(());
+        return Ok(false);
     }
     file(&mut tx, parts.next().unwrap_or_default()).await?;
     let mut waiting = Vec::new();
@@ -91,12 +90,13 @@ async fn file_all(plane: &Plane, batches: Vec<i64>, rows: &[UsageRow]) -> Result
     tx.commit().await?;
     for (number, part) in waiting {
         let mut tx = plane.store.write().await?;
-        if tx.take_from_usage_inbox(&[number]).await? {
-            file(&mut tx, part).await?;
-            tx.commit().await?;
+        if !tx.take_from_usage_inbox(&[number]).await? {
+            return Ok(false);
         }
+        file(&mut tx, part).await?;
+        tx.commit().await?;
     }
-    Ok(())
+    Ok(true)
 }
 
 async fn file(tx: &mut Transaction, rows: &[UsageRow]) -> Result<()> {

@@ -9,6 +9,7 @@ mod bulk;
 mod check;
 mod delete;
 mod diff;
+mod doctor;
 mod get;
 mod import;
 mod key;
@@ -17,6 +18,7 @@ mod login;
 mod logs;
 mod master_key;
 mod me;
+mod migrate;
 mod offboard;
 mod operation;
 mod options;
@@ -77,6 +79,10 @@ pub enum Command {
     Import(Group<import::Command>),
     /// List single requests to models and agents, newest first
     Activity(Connected<activity::Args>),
+    /// Bring the database's schema up to date
+    Migrate(migrate::Args),
+    /// Try each part that a server's settings name, and say what to fix
+    Doctor(Box<doctor::Args>),
     /// Cancel an operation
     Operation(Group<operation::Command>),
 }
@@ -128,6 +134,8 @@ pub fn run(command: Command) -> anyhow::Result<ExitCode> {
             Command::Audit(it) => audit::run(&Session::open_for_usage(it.options)?, it.args).await?,
             Command::Bulk(it) => bulk::run(&Session::open(it.options)?, it.command).await?,
             Command::Import(it) => import::run(it.options, it.command).await?,
+            Command::Migrate(args) => migrate::run(args).await?,
+            Command::Doctor(args) => return doctor::run(*args).await,
             Command::Operation(it) => operation::run(&Session::open(it.options)?, it.command).await?,
         }
         Ok(ExitCode::SUCCESS)

@@ -44,7 +44,10 @@ struct Tour<'a> {
 }
 
 pub async fn run(server: &Server, upstream: Option<&Upstream>) -> anyhow::Result<Leftovers> {
-    let token = server.admin_token().clone();
+    let token = server
+        .admin_token()
+        .cloned()
+        .ok_or_else(|| anyhow::anyhow!("the demo needs an installation of its own"))?;
     let session = Session::new(Client::new(Connection {
         url: server.local_url().into(),
         token,

@@ -10,6 +10,7 @@ use pult_gateway::GatewaySettings;
 use pult_net::Listener;
 use pult_registry::RegistrySettings;
 
+use super::data_folder::{DataFiles, default_data_folder};
 use super::process::TelemetryOptions;
 
 #[derive(Args, Clone)]
@@ -20,9 +21,15 @@ pub struct ServeArgs {
     /// The address to listen on
     #[arg(long, env = "PULT_LISTEN", value_name = "ADDR", default_value = "127.0.0.1:7400", value_parser = address)]
     pub listen: SocketAddr,
-    /// The database, as sqlite:FILE [default: pult.db in the data folder]
+    /// The database, as sqlite:FILE or postgres://USER:PASSWORD@HOST/DATABASE [default: pult.db in the data folder]
     #[arg(long, env = "PULT_DATABASE", value_name = "URL", hide_env_values = true)]
     pub database: Option<String>,
+    /// Take only this part of the work, beside other processes on the same PostgreSQL [default: both]
+    #[arg(long, env = "PULT_ROLE", value_name = "ROLE", value_delimiter = ',')]
+    pub role: Vec<Role>,
+    /// How long its own gateway and registry serve without the database [default: 24h, or 5s with one role]
+    #[arg(long, env = "PULT_LOCAL_STALENESS", value_name = "D", value_parser = staleness)]
+    pub local_staleness: Option<Staleness>,
     /// The file with the master key [default: master.key in the data folder]
     #[arg(long, env = "PULT_MASTER_KEY_FILE", value_name = "FILE")]
     pub master_key_file: Option<PathBuf>,
@@ -63,6 +70,27 @@ pub struct ServeArgs {
     pub oidc: super::oidc_args::OidcOptions,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+pub enum Role {
+    /// Answer the management API, the console and the replicas
+    Api,
+    /// Run operations, agents and periodic work
+    Worker,
+}
+
+impl ServeArgs {
+    pub fn has(&self, role: Role) -> bool {
+        self.role.is_empty() || self.role.contains(&role)
+    }
+
+    /// The data folder, and the files that may lie outside it.
+    pub fn locate(&self) -> anyhow::Result<(PathBuf, DataFiles)> {
+        let data = self.data.clone().map_or_else(default_data_folder, Ok)?;
+        let files = DataFiles::locate(&data, self.database.as_deref(), self.master_key_file.as_deref())?;
+        Ok((data, files))
+    }
+}
+
 #[derive(Args)]
 pub struct GatewayArgs {
     #[command(flatten)]
@@ -76,7 +104,7 @@ pub type RegistryArgs = ReplicaArgs;
 #[derive(Args)]
 #[command(after_help = "Its token, of the role replica, comes from PULT_TOKEN.")]
 pub struct ReplicaArgs {
-    /// The URL of the control plane
+    /// The URL of the control plane, or of several API processes with commas between
     #[arg(long, env = "PULT_CONTROL_PLANE", value_name = "URL")]
     pub control_plane: String,
     /// Where the replica keeps its identity, snapshot and usage
@@ -167,11 +195,12 @@ pub struct Listening {
 
 impl Listening {
     pub fn bind(&self, address: SocketAddr) -> anyhow::Result<Listener> {
+        Ok(Listener::bind(address, self.tls()?)?)
+    }
+
+    pub fn tls(&self) -> anyhow::Result<Option<std::sync::Arc<pult_net::ServerConfig>>> {
         let files = self.tls_cert.as_ref().zip(self.tls_key.as_ref());
-        Ok(Listener::bind(
-            address,
-            files.map(|(certificate, key)| pult_net::server_tls(certificate, key)).transpose()?,
-        )?)
+        Ok(files.map(|(certificate, key)| pult_net::server_tls(certificate, key)).transpose()?)
     }
 
     pub fn registry_settings(&self) -> RegistrySettings {

@@ -11,7 +11,7 @@ use crate::failure::Failure;
 /// The settings of `pult serve` that move its files out of the data folder.
 #[derive(clap::Args)]
 pub struct FileOptions {
-    /// The server's database, as sqlite:FILE [default: pult.db in the data folder]
+    /// The server's database, as sqlite:FILE or postgres://… [default: pult.db in the data folder]
     #[arg(long, env = "PULT_DATABASE", value_name = "URL", hide_env_values = true)]
     database: Option<String>,
     /// The file with the master key [default: master.key in the data folder]
@@ -32,9 +32,8 @@ impl FileOptions {
     pub async fn open(&self, data: Option<&Path>) -> anyhow::Result<LocalData> {
         let folder = data.map_or_else(default_data_folder, |data| Ok(data.into()))?;
         let files = DataFiles::locate(&folder, self.database.as_deref(), self.master_key_file.as_deref())?;
-        if let Err(cause) = files.database.metadata() {
-            let failure =
-                Failure::new(format!("cannot open the database {}: {cause}", files.database.display()));
+        if let Some(Err(cause)) = files.database.file().map(Path::metadata) {
+            let failure = Failure::new(format!("cannot open the database {}: {cause}", files.database));
             return Err(failure
                 .hint(
                     "run this on the server's machine, as the server's user, and name its folder with --data",

@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context as _, anyhow};
 use pult_api::secret::{TOKEN_PREFIX, random_secret};
 use pult_control::{ControlPlane, MasterKey, OpenError};
+use pult_store::Database;
 use secrecy::{ExposeSecret as _, SecretString};
 
 use crate::failure::Failure;
@@ -24,16 +25,18 @@ pub fn default_data_folder() -> anyhow::Result<PathBuf> {
     Ok(home.join("pult"))
 }
 
-/// The two files that may lie outside the folder.
+/// What may lie outside the folder.
 pub struct DataFiles {
-    pub database: PathBuf,
+    pub database: Database,
     pub master_key: PathBuf,
 }
 
 impl DataFiles {
     pub fn locate(folder: &Path, database: Option<&str>, master_key: Option<&Path>) -> anyhow::Result<Self> {
         Ok(Self {
-            database: database.map_or_else(|| Ok(folder.join("pult.db")), sqlite_file)?,
+            database: database
+                .map_or_else(|| Ok(Database::Sqlite(folder.join("pult.db"))), Database::parse)
+                .map_err(|cause| anyhow!("--database cannot be used: {cause}"))?,
             master_key: master_key.map_or_else(|| folder.join(MASTER_KEY_FILE), Into::into),
         })
     }
@@ -48,20 +51,23 @@ impl DataFiles {
                 .hint("put back the original key, or name its file with --master-key-file")
                 .into()
             }
-            error => anyhow!("cannot open the database {}: {error}", self.database.display()),
+            error => {
+                let failure = Failure::new(format!("cannot open the database {}: {error}", self.database));
+                match advice_for(&error).filter(|_| self.database.is_shared()) {
+                    Some(advice) => failure.hint(advice).into(),
+                    None => failure.into(),
+                }
+            }
         }
     }
 }
 
-fn sqlite_file(url: &str) -> anyhow::Result<PathBuf> {
-    let file = url.strip_prefix("sqlite://").or(url.strip_prefix("sqlite:")).filter(|file| !file.is_empty());
-    // The URL is not repeated, since it may hold a password.
-    Ok(file
-        .ok_or_else(|| {
-            Failure::new("--database names no SQLite file, and no other database is supported")
-                .hint("write it as sqlite:FILE")
-        })?
-        .into())
+pub fn advice_for(error: &OpenError) -> Option<&'static str> {
+    match error {
+        OpenError::WrongMasterKey => Some("name the installation's key with --master-key-file"),
+        OpenError::Store(error) => error.advice(),
+        _ => None,
+    }
 }
 
 /// Waits for whoever else is changing the folder's secrets, and keeps others out until the result is dropped.
@@ -107,11 +113,12 @@ impl DataFolder {
     }
 
     /// Reads the first admin's token. If its file is gone, makes a new one: whoever can start the
-    /// server on this folder holds the installation anyway.
-    pub async fn admin_token(&self, control: &ControlPlane) -> anyhow::Result<SecretString> {
+    /// server on this folder holds the installation anyway. A server that joins others makes none.
+    pub async fn admin_token(&self, control: &ControlPlane) -> anyhow::Result<Option<SecretString>> {
         let file = self.path.join(ADMIN_TOKEN_FILE);
         let (token, is_new) = match read_if_present(&file)? {
             Some(text) if text.trim().len() >= 32 => (text.trim().into(), false),
+            _ if control.is_shared() && control.has_had_admin().await? => return Ok(None),
             _ => (random_secret(TOKEN_PREFIX), true),
         };
         if is_new {
@@ -125,7 +132,7 @@ impl DataFolder {
                 file.display()
             );
         }
-        Ok(token)
+        Ok(Some(token))
     }
 }
 
@@ -145,9 +152,16 @@ pub fn master_key(file: &Path, has_data: bool) -> anyhow::Result<MasterKey> {
             Err(Failure::new(format!("the master key {} is missing", file.display())).hint(restore).into())
         }
         None => {
-            let key = MasterKey::generate();
-            write_private(file, key.to_text().expose_secret())?;
-            Ok(key)
+            // Servers that start together on one file must end up with one key.
+            let folder = std::path::absolute(file)?.parent().map(PathBuf::from).unwrap_or_default();
+            let lock =
+                open_private(&folder.join(".master-key.lock")).and_then(|lock| lock.lock().map(|()| lock));
+            let _lock = lock.with_context(|| format!("cannot write {}", file.display()))?;
+            if !file.exists() {
+                write_private(file, MasterKey::generate().to_text().expose_secret())?;
+            }
+            let _ = fs::remove_file(folder.join(".master-key.lock"));
+            master_key(file, true)
         }
     }
 }

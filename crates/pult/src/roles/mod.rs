@@ -16,8 +16,8 @@ use std::path::PathBuf;
 pub use args::{GatewayArgs, RegistryArgs, ServeArgs};
 pub use custody::{FileOptions, LocalData};
 pub use data_folder::{
-    ADMIN_TOKEN_FILE, URL_FILE, default_data_folder, is_served, master_key, replace_private, take_turn,
-    write_private,
+    ADMIN_TOKEN_FILE, DataFiles, URL_FILE, advice_for, default_data_folder, is_served, master_key,
+    replace_private, take_turn, write_private,
 };
 pub use process::runtime;
 use pult_flow::workload::{Credentials, KEY_VARIABLE, SECRETS_VARIABLE, WorkloadError};
@@ -27,11 +27,13 @@ pub use server::Server;
 pub fn serve(args: ServeArgs) -> anyhow::Result<()> {
     runtime(args.threads)?.block_on(async {
         let server = Server::start(args, false).await?;
-        tracing::info!(
-            "serving on {}; the admin's token is in {}",
-            server.url(),
-            server.data().join(ADMIN_TOKEN_FILE).display()
-        );
+        match server.admin_token() {
+            Some(_) => {
+                let file = server.data().join(ADMIN_TOKEN_FILE);
+                tracing::info!("serving on {}; the admin's token is in {}", server.url(), file.display());
+            }
+            None => tracing::info!("serving on {}", server.url()),
+        }
         server.stop_requested().await;
         server.shut_down().await
     })

@@ -29,6 +29,10 @@ pub fn registry(args: ReplicaArgs) -> anyhow::Result<()> {
     })
 }
 
+pub fn default_name(listener: &pult_net::Listener) -> String {
+    format!("{}:{}", rustix::system::uname().nodename().to_string_lossy(), listener.address().port())
+}
+
 fn run(
     args: &ReplicaArgs,
     role: ReplicaRole,
@@ -36,7 +40,7 @@ fn run(
 ) -> anyhow::Result<()> {
     let token =
         std::env::var("PULT_TOKEN").map_err(|_| Failure::new("a replica needs a token").hint(TOKEN_HINT))?;
-    let client = Client::new(Connection {
+    let client = Client::for_any_of(Connection {
         url: args.control_plane.clone(),
         token: token.into(),
         ca: args.ca.clone(),
@@ -45,8 +49,7 @@ fn run(
     runtime(args.threads)?.block_on(async {
         let process = Process::set_up(&args.listening.telemetry, false)?;
         let listener = args.listening.bind(args.listen)?;
-        let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
-        let name = args.name.clone().unwrap_or_else(|| format!("{host}:{}", listener.address().port()));
+        let name = args.name.clone().unwrap_or_else(|| default_name(&listener));
         let replica = Replica::open(ReplicaSettings {
             data: args.data.clone(),
             name,

@@ -24,6 +24,7 @@ use tower_service::Service as _;
 const LAST_WORDS: Duration = Duration::from_millis(250);
 
 /// What `/readyz` and `/metrics` speak for.
+#[derive(Clone)]
 pub struct Vitals {
     pub replicas: Vec<Arc<Replica>>,
     pub control: Option<ControlPlane>,
@@ -42,7 +43,8 @@ struct Handlers {
 impl Routes {
     pub fn new(gateway: Option<Arc<Gateway>>, rest: Router, vitals: Vitals) -> Self {
         let directions = match (&vitals.control, &gateway) {
-            (Some(_), _) => {
+            (Some(_), None) => "this is a worker, which answers no requests; ask a process with the role api",
+            (Some(_), Some(_)) => {
                 "there is no such route; models are under /v1, agents under /agent-registry, the API under /control-plane/api/v1"
             }
             (None, Some(_)) => "this is a gateway, which serves only /v1; it is not the control plane",

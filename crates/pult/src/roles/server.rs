@@ -1,4 +1,4 @@
-//! `pult serve`: every role in one process.
+//! `pult serve`: the control plane, with every role or one of them.
 //!
 //! The gateway and the registry inside are ordinary replicas. They follow the control plane over a
 //! second, loopback port without TLS, by which workloads and probes also reach them.
@@ -9,11 +9,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context as _;
+use futures_util::future::OptionFuture;
 use pult_api::secret::{Sha256, TOKEN_PREFIX, random_secret};
 use pult_api::snapshot::ReplicaRole;
 use pult_client::{Client, Connection};
 use pult_console::Console;
-use pult_control::{ControlPlane, Limits, OidcSettings, Settings};
+use pult_control::{ControlPlane, INTERNAL_REPLICA_PREFIX, Limits, OidcSettings, Settings};
 use pult_gateway::{Gateway, GatewaySettings};
 use pult_net::Listener;
 use pult_replica::{Replica, ReplicaSettings};
@@ -22,19 +23,24 @@ use secrecy::SecretString;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use super::args::ServeArgs;
-use super::data_folder::{self, DataFiles, DataFolder, URL_FILE, default_data_folder};
+use super::args::{Role, ServeArgs};
+use super::data_folder::{self, DataFiles, DataFolder, URL_FILE};
 use super::process::Process;
+use super::replica::default_name;
 use super::routes::{Routes, Vitals};
+use crate::failure::Failure;
 
 /// A local replica is never cut off from its control plane, only from a failing database.
 const LOCAL_STALENESS: Duration = Duration::from_secs(24 * 3600);
+/// With one role, the replicas inside serve only the playground, probes and agents. After a crash, withdrawals
+/// wait this long for them.
+const INTERNAL_STALENESS: Duration = Duration::from_secs(5);
 const LOCAL_DRAIN: Duration = Duration::from_secs(2);
 
 pub struct Server {
     url: String,
     local_url: String,
-    admin_token: SecretString,
+    admin_token: Option<SecretString>,
     folder: DataFolder,
     control: ControlPlane,
     console: Console,
@@ -80,25 +86,51 @@ impl Server {
     /// Returns once models and published agents answer.
     pub async fn start(args: ServeArgs, quiet: bool) -> anyhow::Result<Self> {
         let Process { telemetry, stop } = Process::set_up(&args.listening.telemetry, quiet)?;
-        let data = args.data.clone().map_or_else(default_data_folder, Ok)?;
-        let files = DataFiles::locate(&data, args.database.as_deref(), args.master_key_file.as_deref())?;
+        let (data, files) = args.locate()?;
+        let has_one_role = !(args.has(Role::Api) && args.has(Role::Worker));
+        if has_one_role && !files.database.is_shared() {
+            let failure = Failure::new("a process with one role needs others, and SQLite serves only one");
+            return Err(failure
+                .hint("name a PostgreSQL database with --database, or leave out --role")
+                .into());
+        }
         let oidc = args.oidc.settings(&data)?;
         // A second server on the same folder usually wants the same port too, and the folder is the
         // cause. Yet a port in use must leave no new folder behind.
         let early_lock = data.exists().then(|| DataFolder::lock(&data)).transpose()?;
         let public = args.listening.bind(args.listen)?;
         let local = Listener::bind((Ipv4Addr::LOCALHOST, 0).into(), None)?;
+        let has_data = match files.database.file() {
+            Some(file) => file.metadata().is_ok_and(|file| file.len() > 0),
+            None => {
+                ControlPlane::needs_master_key(&files.database).await.map_err(|error| files.explain(error))?
+            }
+        };
         let folder = early_lock.map_or_else(|| DataFolder::lock(&data), Ok)?;
 
         let replica_token = random_secret(TOKEN_PREFIX);
         let turn = data_folder::take_turn(&folder.path)?;
+        let master_key = data_folder::master_key(&files.master_key, has_data)?;
+        if files.database.is_shared() && !has_data {
+            let file = files.master_key.display();
+            tracing::warn!(
+                "the data opens only with the key in {file}; keep a copy, and give it to each server"
+            );
+        }
+        let settings = control_settings(&args, &folder.path, &files, oidc, local.url(), &replica_token)?;
         let control =
-            open_control_plane(&args, &folder.path, &files, oidc, local.url(), &replica_token).await?;
+            ControlPlane::open(settings, &master_key).await.map_err(|error| files.explain(error))?;
         let admin_token = folder.admin_token(&control).await?;
         drop(turn);
+        let (prefix, staleness) = match (has_one_role, files.database.is_shared()) {
+            (true, _) => (format!("{INTERNAL_REPLICA_PREFIX}{}/", default_name(&public)), INTERNAL_STALENESS),
+            (false, true) => (format!("{}/", default_name(&public)), LOCAL_STALENESS),
+            (false, false) => ("local-".into(), LOCAL_STALENESS),
+        };
+        let max_staleness = args.local_staleness.map_or(Some(staleness), |given| given.0);
         let open_replica = |role, name: &str| {
-            let (data, name) = (folder.path.join(name), format!("local-{name}"));
-            Replica::open(ReplicaSettings { data, name, role, max_staleness: Some(LOCAL_STALENESS) })
+            let (data, name) = (folder.path.join(name), format!("{prefix}{name}"));
+            Replica::open(ReplicaSettings { data, name, role, max_staleness })
         };
         let replicas = [
             open_replica(ReplicaRole::Gateway, "gateway")?,
@@ -114,6 +146,8 @@ impl Server {
             control: Some(control.clone()),
             metrics: telemetry.metrics(),
         };
+        let worker_routes =
+            (!args.has(Role::Api)).then(|| Routes::new(None, axum::Router::new(), vitals.clone()));
         let routes = Routes::new(
             Some(Gateway::new(
                 Arc::clone(&replicas[0]),
@@ -140,11 +174,13 @@ impl Server {
             control.restore_agents().await;
         })
         .await;
-        let (worker, stop_work) = (control.clone(), work.stop.clone());
+        let (worker, stop_work, is_worker) = (control.clone(), work.stop.clone(), args.has(Role::Worker));
         work.spawn::<anyhow::Error>(&stop, async move {
-            worker.work(stop_work).await;
+            let working = OptionFuture::from(is_worker.then(|| worker.work(stop_work.clone())));
+            tokio::join!(worker.attend(stop_work.clone()), working);
             Ok(())
         });
+        let routes = worker_routes.unwrap_or(routes);
         public_port
             .spawn(&stop, routes.serve(public, public_port.stop.clone(), args.listening.drain_timeout));
         Ok(Self {
@@ -171,13 +207,13 @@ impl Server {
         &self.local_url
     }
 
-    pub fn admin_token(&self) -> &SecretString {
-        &self.admin_token
+    pub fn admin_token(&self) -> Option<&SecretString> {
+        self.admin_token.as_ref()
     }
 
     /// Signs its first visitor in to the console, as the first admin.
     pub fn console_link(&self) -> String {
-        self.console.link_for(self.admin_token.clone())
+        self.admin_token.clone().map_or_else(|| self.url.clone(), |token| self.console.link_for(token))
     }
 
     pub fn data(&self) -> &Path {
@@ -209,22 +245,21 @@ impl Server {
     }
 }
 
-async fn open_control_plane(
+fn control_settings(
     args: &ServeArgs,
     folder: &Path,
     files: &DataFiles,
     oidc: Option<OidcSettings>,
     local_url: String,
     replica_token: &SecretString,
-) -> anyhow::Result<ControlPlane> {
-    let database = &files.database;
-    let master_key =
-        data_folder::master_key(&files.master_key, database.metadata().is_ok_and(|file| file.len() > 0))?;
-    // SQLite gives its other files the mode of this one.
-    data_folder::open_private(database)
-        .with_context(|| format!("cannot open the database {}", database.display()))?;
-    let settings = Settings {
-        database: database.clone(),
+) -> anyhow::Result<Settings> {
+    if let Some(file) = files.database.file() {
+        // SQLite gives its other files the mode of this one.
+        data_folder::open_private(file)
+            .with_context(|| format!("cannot open the database {}", file.display()))?;
+    }
+    Ok(Settings {
+        database: files.database.clone(),
         workloads: std::path::absolute(folder)?.join("workloads"),
         program: std::env::current_exe().context("cannot find pult's own binary")?,
         local_url,
@@ -242,6 +277,5 @@ async fn open_control_plane(
             flow_bytes: args.max_flow,
             json_depth: args.gateway.max_json_depth,
         },
-    };
-    ControlPlane::open(settings, &master_key).await.map_err(|error| files.explain(error))
+    })
 }

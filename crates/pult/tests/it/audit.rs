@@ -3,22 +3,9 @@
 use std::fs;
 
 use serde_json::{Value, json};
-use sqlx::{AnyConnection, AssertSqlSafe, Connection as _};
 
 use crate::cli::shell::Run;
 use crate::harness::{Server, text, wait_until};
-
-/// Runs statements on the server's own file.
-fn sql(server: &Server, statements: &str) {
-    sqlx::any::install_default_drivers();
-    tokio::runtime::Runtime::new().unwrap().block_on(async {
-        let url = format!("sqlite:{}", server.data().join("pult.db").display());
-        let mut connection = AnyConnection::connect(&url).await.unwrap();
-        let statements = format!("PRAGMA busy_timeout = 30000; {statements}");
-        sqlx::raw_sql(AssertSqlSafe(statements)).execute(&mut connection).await.unwrap();
-        connection.close().await.unwrap();
-    });
-}
 
 fn pult(server: &Server, args: &[&str]) -> Run {
     Run::of(&mut server.cli(args), "")
@@ -154,9 +141,7 @@ fn each_way_of_tampering_is_found_at_its_entry() {
     server.set_up_models();
     let head = verify(&server).says("intact").ok();
     let last: i64 = head.split_once(':').unwrap().0.parse().unwrap();
-    sql(
-        &server,
-        "CREATE TABLE true_audit AS SELECT * FROM audit; CREATE TABLE true_settings AS SELECT * FROM settings",
+    server.sql("CREATE TABLE true_audit AS SELECT * FROM audit; CREATE TABLE true_settings AS SELECT * FROM settings",
     );
     let forge = |sequence| {
         format!(
@@ -192,9 +177,9 @@ fn each_way_of_tampering_is_found_at_its_entry() {
             "the head record is missing or forged".into(),
         ),
     ]) {
-        sql(&server, &statement);
+        server.sql(&statement);
         verify(&server).exits(1).says(&format!("does not verify: {fault}"));
-        sql(&server, "DELETE FROM audit; INSERT INTO audit SELECT * FROM true_audit; REPLACE INTO settings SELECT * FROM true_settings");
+        server.sql("DELETE FROM audit; INSERT INTO audit SELECT * FROM true_audit; REPLACE INTO settings SELECT * FROM true_settings");
     }
     assert_eq!(verify(&server).ok(), head);
 }
@@ -203,7 +188,7 @@ fn each_way_of_tampering_is_found_at_its_entry() {
 fn neither_a_restart_nor_a_command_blesses_a_damaged_log() {
     let mut server = Server::start();
     add_tier(&server, "a");
-    sql(&server, "UPDATE audit SET hash = ''; DELETE FROM settings WHERE name = 'audit_head'");
+    server.sql("UPDATE audit SET hash = ''; DELETE FROM settings WHERE name = 'audit_head'");
     server.restart("");
     add_tier(&server, "b");
     verify(&server).exits(1).says("the head record was missing or forged");
@@ -211,11 +196,11 @@ fn neither_a_restart_nor_a_command_blesses_a_damaged_log() {
 
 #[test]
 fn an_anchor_catches_a_rollback_of_the_whole_file() {
-    let mut server = Server::start();
+    let mut server = Server::on_sqlite();
     add_tier(&server, "a");
     let early = verify(&server).ok();
     let (file, copy) = (server.data().join("pult.db"), server.data().join("copy.db"));
-    sql(&server, &format!("VACUUM INTO '{}'", copy.display()));
+    server.sql(&format!("VACUUM INTO '{}'", copy.display()));
     add_tier(&server, "b");
     let late = verify(&server).ok();
     let against = |server: &Server, head: &str| pult(server, &["audit", "verify", "--head", head.trim()]);
@@ -247,9 +232,7 @@ fn a_long_log_of_the_schema_before_is_chained_once_filtered_and_exported() {
     let table =
         &first[first.find("CREATE TABLE audit").unwrap()..first.find("CREATE TABLE snapshot_head").unwrap()];
     let migration = include_str!("../../../pult-store/migrations/sqlite/0003_audit.sql");
-    sql(
-        &server,
-        &format!(
+    server.sql(&format!(
             "DROP TABLE audit; DELETE FROM settings WHERE name = 'audit_head'; {table}
              WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < 10500)
              INSERT INTO audit (at, namespace, document) SELECT i / 7, 'lab', '{document}' FROM n; {migration}"
@@ -274,7 +257,7 @@ fn a_long_log_of_the_schema_before_is_chained_once_filtered_and_exported() {
     );
     assert_eq!(pult(&server, &["audit", "-o", "csv", "--limit", "600"]).ok().lines().count(), 601);
 
-    sql(&server, "UPDATE audit SET actor = 'human:bob' WHERE sequence = 10400");
+    server.sql("UPDATE audit SET actor = 'human:bob' WHERE sequence = 10400");
     server.restart("");
     pult(&server, &["audit", "verify", "--head", chained.trim()]).exits(1).says("entry 10400 was altered");
 }
@@ -291,6 +274,6 @@ fn retention_leaves_a_log_that_verifies() {
     });
     add_tier(&server, "later");
     pult(&server, &["audit", "verify", "--head", head.trim()]).exits(0).says("retention has removed");
-    sql(&server, "DELETE FROM audit");
+    server.sql("DELETE FROM audit");
     verify(&server).exits(1).says("is missing");
 }

@@ -166,7 +166,7 @@ fn an_old_preview_is_stale_and_then_removed() {
     let [old, ancient] = [(); 2].map(|()| revocation(&server));
     server.process.kill();
     tokio::runtime::Runtime::new().unwrap().block_on(async {
-        let store = Store::open_sqlite(&server.data().join("pult.db")).await.unwrap();
+        let store = Store::open(&server.database()).await.unwrap();
         let mut tx = store.write().await.unwrap();
         for (preview, hours) in [(&old, 2), (&ancient, 25)] {
             let address = Address::new("bulk-previews", "default", text(&preview["id"]));

@@ -17,7 +17,7 @@ fn file(server: &Server, name: &str) -> String {
 
 fn opens(server: &Server, key: &str) -> bool {
     let key = pult_control::MasterKey::parse(key).unwrap();
-    let database = server.data().join("pult.db");
+    let database = server.database();
     tokio::runtime::Runtime::new().unwrap().block_on(async {
         match pult_control::Custody::open(&database, &key).await {
             Err(pult_control::OpenError::WrongMasterKey) => false,
@@ -31,7 +31,7 @@ fn opens(server: &Server, key: &str) -> bool {
 
 fn wrapped_key(server: &Server) -> Vec<u8> {
     tokio::runtime::Runtime::new().unwrap().block_on(async {
-        let store = pult_store::Store::connect_sqlite(&server.data().join("pult.db")).await.unwrap();
+        let store = pult_store::Store::connect(&server.database()).await.unwrap();
         let wrapped = store.read().await.unwrap().setting("data_key").await.unwrap();
         store.close().await;
         wrapped.unwrap()

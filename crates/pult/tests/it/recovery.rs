@@ -11,7 +11,7 @@ use crate::harness::{Server, text, wait_until};
 
 fn tamper(server: &Server, change: impl AsyncFnOnce(&mut Transaction)) {
     tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(async {
-        let store = Store::open_sqlite(&server.data().join("pult.db")).await.unwrap();
+        let store = Store::open(&server.database()).await.unwrap();
         let mut tx = store.write().await.unwrap();
         change(&mut tx).await;
         tx.commit().await.unwrap();

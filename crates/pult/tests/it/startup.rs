@@ -22,7 +22,7 @@ fn refusal(data: &Path, args: &[&str]) -> String {
 
 #[test]
 fn a_server_that_cannot_start_says_why_and_changes_nothing() {
-    let mut server = Server::start();
+    let mut server = Server::on_sqlite();
     server.set_up_models();
     let (data, elsewhere) = (server.data().to_owned(), TempDir::new().unwrap());
     let (port, fresh) =
@@ -34,7 +34,11 @@ fn a_server_that_cannot_start_says_why_and_changes_nothing() {
     assert!(
         refusal(&fresh, &["--tls-cert", "/absent.pem", "--tls-key", "/absent.key"]).contains("/absent.key")
     );
-    assert!(!refusal(&fresh, &["--database", "postgres://u:hunter2@localhost/db"]).contains("hunter2"));
+    assert!(
+        !refusal(&fresh, &["--database", "postgres://u:hunter2@localhost/db?pasword=hunter2"])
+            .contains("hunter2")
+    );
+    assert!(refusal(&fresh, &["--role", "api"]).contains("name a PostgreSQL database"));
     assert!(!fresh.exists());
     assert!(refusal(&data.join("master.key/below"), &[]).contains("cannot write to the data folder"));
 
@@ -56,7 +60,7 @@ fn a_server_that_cannot_start_says_why_and_changes_nothing() {
 
 #[test]
 fn the_folder_is_private_and_a_lost_admin_token_is_replaced() {
-    let mut server = Server::start();
+    let mut server = Server::on_sqlite();
     let mode = |file: &str| fs::metadata(server.data().join(file)).unwrap().permissions().mode() & 0o777;
     assert_eq!(["", "admin.token", "master.key", "pult.db"].map(mode), [0o700, 0o600, 0o600, 0o600]);
     server.delete("tokens/admin").is(202);

@@ -2,7 +2,6 @@
 
 use pult_api::time::Time;
 use serde_json::{Value, json};
-use sqlx::Connection as _;
 
 use crate::harness::{Api, Server, text, wait_until};
 
@@ -110,13 +109,7 @@ fn usage_is_split_by_label_namespace_and_caller() {
 
 fn alter_store(server: &mut Server, sql: &'static str) {
     server.process.terminate();
-    sqlx::any::install_default_drivers();
-    tokio::runtime::Runtime::new().unwrap().block_on(async {
-        let url = format!("sqlite:{}", server.data().join("pult.db").display());
-        let mut database = sqlx::AnyConnection::connect(&url).await.unwrap();
-        sqlx::raw_sql(sql).execute(&mut database).await.unwrap();
-        database.close().await.unwrap();
-    });
+    server.sql(sql);
     server.restart("");
 }
 

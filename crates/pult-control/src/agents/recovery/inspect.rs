@@ -47,6 +47,7 @@ pub async fn inventory(
     agents: &[Typed<Agent>],
     with_ownerless: bool,
 ) -> Result<Vec<RecoveryItem>> {
+    crate::agents::home::require_sight(plane).await?;
     let mut items = Vec::new();
     for agent in agents {
         let id = Some(agent.address.id.as_str());

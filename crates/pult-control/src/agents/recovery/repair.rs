@@ -33,6 +33,7 @@ pub fn program() -> Program<Plane> {
 }
 
 async fn repair_all(attempt: Attempt, part: Part) -> StepResult {
+    crate::agents::home::require_leader(&attempt.app)?;
     for item in attempt.input::<Confirmed>()?.items.iter().filter(|item| item.part == part) {
         match fault_now(&attempt.app, item).await? {
             None => {}

@@ -3,6 +3,8 @@ use std::ops::Deref;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU8, Ordering};
 
+use pult_store::Database;
+use pult_store::testing::TestDatabase;
 use serde_json::json;
 use tempfile::TempDir;
 
@@ -15,6 +17,8 @@ pub struct Server {
     args: Vec<String>,
     data: PathBuf,
     folder: TempDir,
+    /// Where the tests run on PostgreSQL.
+    postgres: Option<TestDatabase>,
 }
 
 impl Server {
@@ -24,26 +28,37 @@ impl Server {
 
     /// `faults` is `point=fault;…`, with the points and faults of the engine's fault injection.
     pub fn with_settings(args: &[&str], faults: &str) -> Self {
-        Self::launch(args, faults, |_| ())
+        Self::launch(args, faults, TestDatabase::is_postgres().then(TestDatabase::create), |_| ())
+    }
+
+    /// For a test of what is particular to SQLite.
+    pub fn on_sqlite() -> Self {
+        Self::launch(&[], "", None, |_| ())
     }
 
     /// `fill` gets the data folder before the first start.
     pub fn on_data(fill: impl FnOnce(&Path)) -> Self {
-        Self::launch(&[], "", |data| fs::create_dir(data).map(|()| fill(data)).unwrap())
+        Self::launch(&[], "", None, |data| fs::create_dir(data).map(|()| fill(data)).unwrap())
     }
 
-    fn launch(args: &[&str], faults: &str, prepare: impl FnOnce(&Path)) -> Self {
+    fn launch(
+        args: &[&str],
+        faults: &str,
+        postgres: Option<TestDatabase>,
+        prepare: impl FnOnce(&Path),
+    ) -> Self {
         // On an address of its own, nothing takes the server's port while it restarts.
         static NEXT: AtomicU8 = AtomicU8::new(1);
         let listen = format!("127.1.{}.{}:0", std::process::id() % 250, NEXT.fetch_add(1, Ordering::Relaxed));
         let folder = TempDir::new().unwrap();
         let data = folder.path().join("data");
         prepare(&data);
-        let args: Vec<_> =
+        let mut args: Vec<_> =
             ["serve", "--data", data.to_str().unwrap()].iter().chain(args).map(ToString::to_string).collect();
+        args.extend(postgres.iter().map(|postgres| format!("--database={}", postgres.url)));
         let process = spawn(&args, &listen, faults);
         let api = Api::new(&process.url, fs::read_to_string(data.join("admin.token")).unwrap().trim(), None);
-        Self { process, api, args, data, folder }
+        Self { process, api, args, data, folder, postgres }
     }
 
     pub fn url(&self) -> &str {
@@ -52,6 +67,32 @@ impl Server {
 
     pub fn data(&self) -> &Path {
         &self.data
+    }
+
+    pub fn database_url(&self) -> String {
+        let file = || format!("sqlite:{}", self.data.join("pult.db").display());
+        self.postgres.as_ref().map_or_else(file, |postgres| postgres.url.clone())
+    }
+
+    pub fn database(&self) -> Database {
+        Database::parse(&self.database_url()).unwrap()
+    }
+
+    /// Runs statements on the server's database, as its administrator could.
+    pub fn sql(&self, statements: &str) {
+        use sqlx::Connection as _;
+        sqlx::any::install_default_drivers();
+        let first = if self.postgres.is_some() {
+            "SET search_path = control_plane"
+        } else {
+            "PRAGMA busy_timeout = 30000"
+        };
+        tokio::runtime::Runtime::new().unwrap().block_on(async {
+            let mut connection = sqlx::AnyConnection::connect(&self.database_url()).await.unwrap();
+            let statements = sqlx::AssertSqlSafe(format!("{first}; {statements}"));
+            sqlx::raw_sql(statements).execute(&mut connection).await.unwrap();
+            connection.close().await.unwrap();
+        });
     }
 
     /// Kills it with SIGKILL if it still runs, and starts it again on the same port.
@@ -70,6 +111,7 @@ impl Server {
     pub fn cli(&self, args: &[&str]) -> std::process::Command {
         let mut command = pult(args);
         command.env("PULT_DATA", &self.data);
+        command.envs(self.postgres.as_ref().map(|postgres| ("PULT_DATABASE", &postgres.url)));
         command
     }
 

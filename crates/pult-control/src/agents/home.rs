@@ -1,0 +1,93 @@
+//! Where the workloads live when several servers share the store.
+//!
+//! Only the leader starts and stops them. A new leader goes on in its predecessor's folder if it can see
+//! that, as on one machine. Otherwise it starts them afresh in its own.
+
+use std::fs;
+use std::os::unix::fs::DirBuilderExt as _;
+use std::path::PathBuf;
+
+use pult_api::secret::random_id;
+use serde::{Deserialize, Serialize};
+
+use super::processes::Place;
+use super::workload::runtime_failure;
+use crate::error::{ELSEWHERE, Error, Result};
+use crate::plane::Plane;
+
+const SETTING: &str = "workloads_home";
+/// Tells the folder from one with the same path on another machine.
+const MARK_FILE: &str = "mark";
+
+#[derive(Serialize, Deserialize)]
+struct Home {
+    /// A restored installation must not take over the folder of the one that was backed up.
+    epoch: u64,
+    root: PathBuf,
+    mark: String,
+    gateway_url: String,
+}
+
+impl Home {
+    fn is_here(&self) -> bool {
+        fs::read_to_string(self.root.join(MARK_FILE)).is_ok_and(|mark| mark == self.mark)
+    }
+}
+
+async fn recorded(plane: &Plane) -> Result<Option<Home>> {
+    let mut reader = plane.store.read().await?;
+    let epoch = reader.snapshot_head().await?.epoch;
+    let home: Option<Home> =
+        reader.setting(SETTING).await?.as_deref().map(serde_json::from_slice).transpose()?;
+    Ok(home.filter(|home| home.epoch == epoch))
+}
+
+/// For a worker that has just become the leader.
+pub async fn settle(plane: &Plane) -> Result<()> {
+    let (root, mark) = match recorded(plane).await?.filter(Home::is_here) {
+        Some(home) => (home.root, home.mark),
+        None => {
+            let (root, mark) = (plane.settings.workloads.clone(), random_id("home"));
+            fs::DirBuilder::new().recursive(true).mode(0o700).create(&root).map_err(runtime_failure)?;
+            fs::write(root.join(MARK_FILE), &mark).map_err(runtime_failure)?;
+            (root, mark)
+        }
+    };
+    let mut tx = plane.store.write().await?;
+    let (epoch, gateway_url) = (tx.snapshot_head().await?.epoch, plane.settings.gateway_for_agents().into());
+    let home = Home { epoch, root, mark, gateway_url };
+    tx.put_setting(SETTING, &serde_json::to_vec(&home)?).await?;
+    tx.commit().await?;
+    plane.runtime.move_to(Place { root: home.root, gateway_url: home.gateway_url });
+    Ok(())
+}
+
+/// Ends what an earlier leader left on this machine, once the workloads live on another.
+pub async fn stop_strays(plane: &Plane) -> Result<()> {
+    if !plane.runtime.names().is_empty() && recorded(plane).await?.is_some_and(|home| !home.is_here()) {
+        plane.runtime.remove_all().await;
+    }
+    Ok(())
+}
+
+/// For a step that starts or stops a workload. The engine hands it to another worker.
+pub fn require_leader(plane: &Plane) -> Result<()> {
+    if plane.leadership.is_held() {
+        return Ok(());
+    }
+    Err(Error::new(503, ELSEWHERE, "another worker runs the agents"))
+}
+
+/// For a request that reads the workloads' folders.
+pub async fn require_sight(plane: &Plane) -> Result<()> {
+    if plane.leadership.is_held() {
+        return Ok(());
+    }
+    let Some(home) = recorded(plane).await? else { return Ok(()) };
+    if !home.is_here() {
+        let detail = "the agents run on another machine, the leading worker's; ask an API process there";
+        return Err(Error::conflict("workloads_elsewhere", detail));
+    }
+    plane.runtime.move_to(Place { root: home.root, gateway_url: home.gateway_url });
+    Ok(())
+}

@@ -1,0 +1,104 @@
+//! Choosing the one worker that keeps house and runs the agents' processes.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use pult_api::secret::random_id;
+use pult_api::time::Time;
+use pult_store::{Reader, Store};
+use serde::{Deserialize, Serialize};
+use tokio::time::sleep;
+
+use crate::agents::home;
+use crate::error::Result;
+use crate::plane::Plane;
+
+const SETTING: &str = "leader";
+const TERM: Duration = Duration::from_secs(6);
+const RENEWAL: Duration = Duration::from_millis(1500);
+const CAMPAIGN: Duration = Duration::from_millis(500);
+
+pub struct Leadership {
+    own_name: String,
+    is_held: AtomicBool,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+struct Term {
+    holder: String,
+    until: Time,
+}
+
+impl Leadership {
+    /// A server that has its database to itself always leads.
+    pub fn new(store: &Store) -> Self {
+        Self { own_name: random_id("leader"), is_held: (!store.is_shared()).into() }
+    }
+
+    pub fn is_held(&self) -> bool {
+        self.is_held.load(Ordering::SeqCst)
+    }
+}
+
+/// Runs `duties` whenever this process leads. It never returns.
+pub async fn take_turns<F: Future<Output = ()>>(plane: &Plane, duties: impl Fn() -> F) {
+    if !plane.store.is_shared() {
+        return duties().await;
+    }
+    loop {
+        // An error has been logged where it arose, and the next round tries again.
+        while !(claim(plane).await.unwrap_or(false) && home::settle(plane).await.is_ok()) {
+            let _ = home::stop_strays(plane).await;
+            sleep(CAMPAIGN).await;
+        }
+        tracing::info!("this worker leads: it keeps house, and runs the agents");
+        plane.leadership.is_held.store(true, Ordering::SeqCst);
+        // While the database is away, nobody else can have taken over.
+        let deposed = async {
+            while claim(plane).await.unwrap_or(true) {
+                sleep(RENEWAL).await;
+            }
+        };
+        tokio::select! {
+            () = duties() => {}
+            () = deposed => tracing::info!("another worker leads now"),
+        }
+        plane.leadership.is_held.store(false, Ordering::SeqCst);
+    }
+}
+
+async fn term(reader: &mut Reader) -> Result<Term> {
+    Ok(reader.setting(SETTING).await?.as_deref().map(serde_json::from_slice).transpose()?.unwrap_or_default())
+}
+
+/// Whether some worker has renewed its term lately.
+pub async fn is_anybody_leading(reader: &mut Reader) -> Result<bool> {
+    Ok(term(reader).await?.until > Time::now())
+}
+
+async fn claim(plane: &Plane) -> Result<bool> {
+    let holder = plane.leadership.own_name.clone();
+    let is_taken = |term: Term| term.holder != holder && term.until > Time::now();
+    if is_taken(term(&mut plane.store.read().await?).await?) {
+        return Ok(false);
+    }
+    let mut tx = plane.store.write().await?;
+    if is_taken(term(&mut tx).await?) {
+        return Ok(false);
+    }
+    tx.put_setting(SETTING, &serde_json::to_vec(&Term { holder, until: Time::now() + TERM })?).await?;
+    tx.commit().await?;
+    Ok(true)
+}
+
+/// Spares the next leader the wait for this one's term to end.
+pub async fn resign(plane: &Plane) -> Result<()> {
+    if !plane.store.is_shared() || !plane.leadership.is_held.swap(false, Ordering::SeqCst) {
+        return Ok(());
+    }
+    let mut tx = plane.store.write().await?;
+    if term(&mut tx).await?.holder == plane.leadership.own_name {
+        tx.put_setting(SETTING, &serde_json::to_vec(&Term::default())?).await?;
+    }
+    Ok(tx.commit().await?)
+}
