@@ -7,7 +7,7 @@ use hyper::body::Incoming;
 use pult_api::secret::Sha256;
 use pult_api::snapshot::Adapter;
 use pult_api::usage::Counts;
-use pult_replica::{Permit, Subject, Ticket};
+use pult_replica::{Admitted, Subject, Ticket};
 use pult_upstream::{Attempt, Attempts, Offer, Target};
 use smallvec::SmallVec;
 
@@ -22,7 +22,7 @@ use crate::tab::Tab;
 use crate::{Gateway, Reply};
 
 struct Admission {
-    permit: Permit,
+    admitted: Admitted,
     offer: Arc<Offer>,
     /// The same for all calls of a key, since one key's failures must not shut a target for others.
     caller: u64,
@@ -45,7 +45,14 @@ impl Gateway {
             None => Request::scan(head.operation, &body, self.settings.max_json_depth),
         };
         let request = request.inspect_err(note)?;
-        let Admission { mut permit, offer, caller } = self.admit(secret, &request, ticket)?;
+        let Admission { admitted, offer, caller } = self.admit(secret, &request, ticket)?;
+        let mut permit = match admitted {
+            Admitted::Now(permit) => permit,
+            Admitted::Later(waiting) => {
+                let permit = waiting.await?;
+                self.with_key(secret, |_, _, _| Ok(permit))?
+            }
+        };
         let (mut attempts, attempt, mut outgoing) = match first_attempt(&offer, caller, &request) {
             Ok(first) => first,
             Err(fault) => {
@@ -133,7 +140,7 @@ impl Gateway {
                 view.note_refusal(credential, subject, ticket, fault.ending(None));
                 return Err(fault);
             };
-            let permit = if request.operation == Operation::TokenCount {
+            let admitted = if request.operation == Operation::TokenCount {
                 view.admit(credential, tier, 0, None, ticket)?
             } else {
                 let subject = Subject::Model(Arc::clone(&offer.id));
@@ -142,7 +149,7 @@ impl Gateway {
             // Only a route needs it, and among a million keys reading an id is a cache miss.
             let hash = || foldhash::fast::FixedState::default().hash_one(credential.id());
             let caller = if offer.is_route() { hash() } else { 0 };
-            Ok(Admission { permit, offer: Arc::clone(offer), caller })
+            Ok(Admission { admitted, offer: Arc::clone(offer), caller })
         })
     }
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use axum::http::HeaderMap;
 use pult_api::snapshot::{AgentEntry, InvokerEntry, PROBE_HEADER, TierEntry};
-use pult_replica::{Credential, Grant, Permit, Replica, Ticket, View, WithSecret};
+use pult_replica::{Admitted, Credential, Grant, Permit, Replica, Ticket, View, WithSecret};
 
 use crate::activity;
 use crate::rejection::Rejection;
@@ -95,20 +95,35 @@ impl Destination {
     }
 
     /// Counts as a call. A probe gets no permit.
-    pub fn admit(
+    pub async fn admit(
         replica: &Arc<Replica>,
         headers: &HeaderMap,
         id: &str,
         ticket: Ticket,
     ) -> Result<(Self, Option<Permit>), Rejection> {
+        let waiting = match Self::ask(replica, headers, id, ticket)? {
+            (destination, None) => return Ok((destination, None)),
+            (destination, Some(Admitted::Now(permit))) => return Ok((destination, Some(permit))),
+            (_, Some(Admitted::Later(waiting))) => waiting,
+        };
+        let permit = waiting.await?;
+        Ok((Self::find(replica, headers, id)?, Some(permit)))
+    }
+
+    fn ask(
+        replica: &Arc<Replica>,
+        headers: &HeaderMap,
+        id: &str,
+        ticket: Ticket,
+    ) -> Result<(Self, Option<Admitted>), Rejection> {
         let view = replica.view().ok_or_else(Rejection::no_lease)?;
         let (destination, caller) = Self::resolve(&view, headers, id)?;
         let Caller::Holder(credential) = &caller else { return Ok((destination, None)) };
         let subject = activity::subject(credential, &destination.id, &destination.agent.entry.namespace);
         // An agent's tokens are counted at the gateway, under the agent's own key.
-        let permit =
+        let admitted =
             view.admit(credential, caller.tier(&view).unwrap_or(&UNLIMITED), 0, Some(subject), ticket)?;
-        Ok((destination, Some(permit)))
+        Ok((destination, Some(admitted)))
     }
 
     fn resolve<'a>(

@@ -137,7 +137,7 @@ async fn pass_call(
         pult_net::discard_body(body);
     })?;
     // Looked up afresh: the key or the route may have been withdrawn while the body was arriving.
-    let (destination, mut permit) = Destination::admit(&registry.replica, &headers, &id, ticket)?;
+    let (destination, mut permit) = Destination::admit(&registry.replica, &headers, &id, ticket).await?;
     let Patience { answer: limit, silence } = registry.patience;
     let sent = workload::send(&registry.http, &destination, Method::POST, "/", &headers, Some(body.clone()));
     let hangs = |_| Err(Rejection::workload_hangs(&destination.id, limit));

@@ -35,8 +35,8 @@ impl Replica {
                 self.streams.sweep(&self.served.load());
             }
         };
-        let (synced, (), ()) =
-            tokio::join!(syncing, sweeping, self.report_usage_until(&client, &stop, FAREWELL_TIMEOUT));
+        let reporting = self.report_usage_until(&client, &stop, FAREWELL_TIMEOUT);
+        let (synced, (), (), ()) = tokio::join!(syncing, sweeping, reporting, self.share_limits_until(&stop));
         synced?;
         self.leave(&client).await;
         Ok(())
@@ -53,6 +53,9 @@ impl Replica {
                     (keeper.forget_lapsed_lease(), keeper.position())
                 })
                 .await;
+            if let Some((shared, applied)) = self.shared.as_ref().zip(position.applied) {
+                shared.note_epoch(applied.epoch);
+            }
             if let Err(error) = forgotten {
                 disk.failed(&error);
             }

@@ -2,18 +2,22 @@
 //!
 //! A request takes a [`View`], finds its caller's [`Credential`] there, and asks for a [`Permit`].
 //! None of that waits for a disk, a network or a lock that all callers share. Whatever does wait
-//! happens in [`Replica::follow`].
+//! happens in [`Replica::follow`]. With shared limits, a call that the leased allowance does not cover
+//! waits for that: see [`Admitted`].
 
 mod folder;
 mod follow;
 mod journal;
 mod keeper;
 mod lease;
+#[cfg(test)]
+mod limit_tests;
 mod limits;
 mod meters;
 mod permit;
 mod record;
 mod retry;
+mod shared;
 mod snapshot;
 mod streams;
 #[cfg(any(test, feature = "testing"))]
@@ -40,7 +44,9 @@ use crate::keeper::{Keeper, Served};
 use crate::lease::Moment;
 pub use crate::limits::{Gauge, Limit, Refusal, Standing};
 use crate::meters::Meters;
-pub use crate::permit::{Permit, Subject};
+pub use crate::permit::{Admitted, Permit, Subject};
+use crate::shared::SharedLimits;
+pub use crate::shared::{Sharing, Valkey, ValkeyError, ValkeyFacts, ValkeySettingError};
 use crate::snapshot::Editor;
 pub use crate::snapshot::{Catalog, Credential, Grant, KeyGrant, WithSecret, presented_secret};
 use crate::streams::Streams;
@@ -56,6 +62,8 @@ pub struct ReplicaSettings {
     pub role: ReplicaRole,
     /// How long it serves without hearing from the control plane. `None` is for ever.
     pub max_staleness: Option<Duration>,
+    /// Without it, the replica counts limits by itself.
+    pub sharing: Option<Sharing>,
 }
 
 pub struct Replica {
@@ -68,6 +76,7 @@ pub struct Replica {
     opened: Moment,
     ledger: Ledger,
     meters: Arc<Meters>,
+    shared: Option<Arc<SharedLimits>>,
     streams: Streams,
     troubles: OnceLock<Box<dyn Fn() -> Vec<Trouble> + Send + Sync>>,
     // These two do disk I/O, and are locked on blocking threads only.
@@ -85,10 +94,13 @@ impl Replica {
         let meters = Arc::default();
         let keeper = Keeper::open(&settings, Editor::new(key, Arc::clone(&meters))).map_err(unusable)?;
         let queue = Queue::open(&settings.data, settings.role).map_err(unusable)?;
+        let share = |sharing| Arc::new(SharedLimits::new(sharing, settings.role, Arc::clone(&meters)));
+        let shared = settings.sharing.clone().map(share);
         Ok(Arc::new(Self {
             recipient,
             incarnation: random_id("run"),
             meters,
+            shared,
             streams: Streams::default(),
             troubles: OnceLock::new(),
             served: keeper.served(),

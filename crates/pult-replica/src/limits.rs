@@ -9,9 +9,9 @@ use pult_api::snapshot::TierEntry;
 
 /// Longer than any period that ends.
 const NO_END: Duration = Duration::from_secs(100 * 366 * 24 * 3600);
-const MINUTE_MS: u64 = 60_000;
+pub const MINUTE_MS: u64 = 60_000;
 /// Nobody knows when an open call will end, so this is only a hint.
-const CONCURRENCY_WAIT: Duration = Duration::from_secs(1);
+pub const CONCURRENCY_WAIT: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Limit {

@@ -43,6 +43,11 @@ impl Meters {
         })
     }
 
+    /// What the payer has spent, and in which window.
+    pub fn read(&self, payer: Payer, period: Period, now: Time) -> (Amount, Range<Time>) {
+        self.with(payer, period, now, |meter| (meter.spent, meter.window.clone()))
+    }
+
     pub fn charge(&self, payer: Payer, period: Period, cost: Amount, now: Time) {
         self.with(payer, period, now, |meter| meter.spent = meter.spent.saturating_add(cost));
     }

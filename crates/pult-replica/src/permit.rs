@@ -14,6 +14,7 @@ use tokio::sync::oneshot;
 
 use crate::lease::Moment;
 use crate::limits::{Limit, Refusal, Standing};
+use crate::shared::Holds;
 use crate::snapshot::{Account, Credential};
 use crate::usage::Ended;
 use crate::{Ending, Replica, Ticket, View, Withdrawal};
@@ -27,6 +28,14 @@ pub enum Subject {
     AgentForToken(Arc<(String, String)>),
 }
 
+#[expect(clippy::large_enum_variant, reason = "a box would cost each call an allocation")]
+pub enum Admitted {
+    Now(Permit),
+    /// With shared limits. It seldom waits, and never for long. Drop the view first, and afterwards
+    /// check the caller again.
+    Later(Pin<Box<dyn Future<Output = Result<Permit, Refusal>> + Send>>),
+}
+
 impl View<'_> {
     /// Admits a call that may use `tokens`. With a `subject` it is recorded as usage, even if refused.
     pub fn admit(
@@ -36,73 +45,68 @@ impl View<'_> {
         tokens: u64,
         subject: Option<Subject>,
         ticket: Ticket,
-    ) -> Result<Permit, Refusal> {
-        let account = Arc::clone(caller.account());
+    ) -> Result<Admitted, Refusal> {
+        let (replica, account, now) = (self.replica, caller.account(), self.now.wall);
         // The registry's calls cost nothing themselves: an agent's own key pays for its model.
         let budget = tier.budget.filter(|_| matches!(subject, Some(Subject::Model(_))));
-        let meter = budget.map(|budget| (payer(&account, budget.scope), budget));
-        let uptime = self.replica.uptime_ms(self.now);
-        let opened =
-            match meter.and_then(|(payer, budget)| self.replica.meters.wait(payer, &budget, self.now.wall)) {
-                Some(wait) => Err(account.spending.lock().over_budget(tier, wait, uptime)),
-                None => account.spending.lock().open(tier, tokens, uptime),
-            };
-        match opened {
-            Ok((reservation, standing)) => {
-                let call = OpenCall {
-                    replica: Arc::clone(self.replica),
-                    account,
-                    secret: caller.secret,
-                    tier: *tier,
-                    reservation,
-                    subject,
-                    route: None,
-                    ticket,
-                    first_byte: None,
-                    meter: meter.map(|(payer, budget)| (payer, budget.period)),
-                };
-                Ok(Permit { call: Some(call), standing, withdrawal: None })
-            }
-            Err(refusal) => {
-                if let Some(subject) = subject {
-                    let counts = Counts { requests: 1, errors: 1, ..Counts::default() };
-                    let code = if matches!(subject, Subject::Model(_)) {
-                        refusal.model_code()
-                    } else {
-                        Refusal::AGENT_CODE
-                    };
-                    let ending = Ending::new(Outcome::Refused, Some(429)).with_code(code);
-                    self.record_refusal(caller, subject, ticket, counts, ending);
-                }
-                Err(refusal)
-            }
-        }
-    }
-
-    /// For a known caller's request that never came to [`Self::admit`]. It is activity, and no usage.
-    pub fn note_refusal(&self, caller: &Credential, subject: Subject, ticket: Ticket, ending: Ending) {
-        self.record_refusal(caller, subject, ticket, Counts::default(), ending);
-    }
-
-    fn record_refusal(
-        &self,
-        caller: &Credential,
-        subject: Subject,
-        ticket: Ticket,
-        counts: Counts,
-        ending: Ending,
-    ) {
-        let (account, at) = (Arc::clone(caller.account()), self.now.wall);
-        self.replica.ledger.record(Ended {
-            account,
+        let meter = budget.map(|budget| (payer(account, budget.scope), budget));
+        let mut call = OpenCall {
+            replica: Arc::clone(replica),
+            account: Arc::clone(account),
+            secret: caller.secret,
+            tier: *tier,
+            reservation: 0,
+            holds: None,
             subject,
             route: None,
             ticket,
             first_byte: None,
-            at,
-            counts,
-            ending,
+            meter: meter.map(|(payer, budget)| (payer, budget.period)),
+        };
+        if let Some(shared) = replica.shared.clone() {
+            return Ok(Admitted::Later(Box::pin(async move {
+                let opened = shared.open(&call.account, &call.tier, tokens, meter, now).await;
+                let verdict = opened.map(|(holds, standing)| {
+                    call.holds = Some(Box::new(holds));
+                    standing
+                });
+                call.conclude(verdict, now)
+            })));
+        }
+        let uptime = replica.uptime_ms(self.now);
+        let opened = match meter.and_then(|(payer, budget)| replica.meters.wait(payer, &budget, now)) {
+            Some(wait) => Err(account.spending.lock().over_budget(tier, wait, uptime)),
+            None => account.spending.lock().open(tier, tokens, uptime),
+        };
+        let verdict = opened.map(|(reservation, standing)| {
+            call.reservation = reservation;
+            standing
         });
+        call.conclude(verdict, now).map(Admitted::Now)
+    }
+
+    /// For a known caller's request that never came to [`Self::admit`]. It is activity, and no usage.
+    pub fn note_refusal(&self, caller: &Credential, subject: Subject, ticket: Ticket, ending: Ending) {
+        let (account, at, counts) = (Arc::clone(caller.account()), self.now.wall, Counts::default());
+        let (route, first_byte) = (None, None);
+        self.replica.ledger.record(Ended { account, subject, route, ticket, first_byte, at, counts, ending });
+    }
+}
+
+impl OpenCall {
+    fn conclude(self, verdict: Result<Standing, Refusal>, at: Time) -> Result<Permit, Refusal> {
+        let refusal = match verdict {
+            Ok(standing) => return Ok(Permit { call: Some(self), standing, withdrawal: None }),
+            Err(refusal) => refusal,
+        };
+        if let Self { replica, account, subject: Some(subject), route, ticket, first_byte, .. } = self {
+            let counts = Counts { requests: 1, errors: 1, ..Counts::default() };
+            let code =
+                if matches!(subject, Subject::Model(_)) { refusal.model_code() } else { Refusal::AGENT_CODE };
+            let ending = Ending::new(Outcome::Refused, Some(429)).with_code(code);
+            replica.ledger.record(Ended { account, subject, route, ticket, first_byte, at, counts, ending });
+        }
+        Err(refusal)
     }
 }
 
@@ -142,6 +146,8 @@ struct OpenCall {
     secret: Sha256,
     tier: TierEntry,
     reservation: u64,
+    /// With shared limits, in place of the reservation.
+    holds: Option<Box<Holds>>,
     subject: Option<Subject>,
     route: Option<Arc<str>>,
     ticket: Ticket,
@@ -188,6 +194,7 @@ impl Permit {
             account,
             tier,
             reservation,
+            holds,
             subject,
             route,
             ticket,
@@ -199,7 +206,10 @@ impl Permit {
             return;
         };
         let (now, used) = (Moment::now(), counts.input_tokens.saturating_add(counts.output_tokens));
-        self.standing = account.spending.lock().close(&tier, reservation, used, replica.uptime_ms(now));
+        self.standing = match holds {
+            Some(holds) => holds.close(used, counts.cost),
+            None => account.spending.lock().close(&tier, reservation, used, replica.uptime_ms(now)),
+        };
         if let Some((payer, period)) = meter {
             replica.meters.charge(payer, period, counts.cost, now.wall);
         }

@@ -21,7 +21,7 @@ use tokio::sync::watch;
 use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 
-use crate::{Replica, ReplicaSettings};
+use crate::{Replica, ReplicaSettings, Sharing};
 
 /// Small, so that every test pages.
 const PAGE: usize = 3;
@@ -186,6 +186,7 @@ pub fn settings(data: &Path, role: ReplicaRole) -> ReplicaSettings {
         name: "test".into(),
         role,
         max_staleness: Some(Duration::from_secs(3600)),
+        sharing: None,
     }
 }
 
@@ -200,9 +201,17 @@ pub struct Rig {
 
 impl Rig {
     pub async fn start(role: ReplicaRole, script: impl FnOnce(&mut Script)) -> Self {
+        Self::sharing(role, None, script).await
+    }
+
+    pub async fn sharing(
+        role: ReplicaRole,
+        sharing: Option<Sharing>,
+        script: impl FnOnce(&mut Script),
+    ) -> Self {
         let (control, data) = (ControlPlane::start().await, tempfile::tempdir().unwrap());
         control.edit(script);
-        let replica = Replica::open(settings(data.path(), role)).unwrap();
+        let replica = Replica::open(ReplicaSettings { sharing, ..settings(data.path(), role) }).unwrap();
         let (stop, following) = control.lead(&replica);
         tokio::time::timeout(PATIENCE, replica.wait_until_serving()).await.expect("no lease came");
         Self { control, replica, stop, following, data }

@@ -33,7 +33,16 @@ fn admit(replica: &Arc<Replica>, secret: &str, tokens: u64) -> Result<Permit, Re
     let view = replica.view().unwrap();
     let caller = view.credential(&Sha256::of(secret)).unwrap();
     let ticket = crate::Ticket { id: RequestId::next(), operation: "/rerank" };
-    view.admit(caller, &view.catalog().tiers["tier"], tokens, Some(Subject::Model("m".into())), ticket)
+    match view.admit(
+        caller,
+        &view.catalog().tiers["tier"],
+        tokens,
+        Some(Subject::Model("m".into())),
+        ticket,
+    )? {
+        Admitted::Now(permit) => Ok(permit),
+        Admitted::Later(_) => panic!("limits that are not shared never wait"),
+    }
 }
 
 /// Ends the replica without a word to the disk or the control plane, and waits for its lock to go.

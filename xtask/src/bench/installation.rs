@@ -61,11 +61,16 @@ impl Installation {
     }
 
     pub fn add_gateway(&self, rig: &Rig, cores: Cores) -> Result<Gateway> {
+        self.add_gateway_with(rig, cores, &[])
+    }
+
+    pub fn add_gateway_with(&self, rig: &Rig, cores: Cores, flags: &[String]) -> Result<Gateway> {
         let (folder, address) = (rig.folder()?, free_address()?);
         let mut command = rig.command(cores, &rig.pult, folder.path());
         command
             .args(["gateway", "--threads", "1", "--data", "data", "--listen", &address.to_string()])
             .args(["--control-plane", &format!("http://{}", self.address)])
+            .args(flags)
             .env("PULT_TOKEN", &self.replica_token);
         let mut process = Process::start(&mut command, &folder.path().join("log"))?;
         let api = Api::new(address, &self.admin_token)?;
@@ -138,10 +143,10 @@ pub struct Gateway {
 }
 
 impl Gateway {
-    fn has_queued_usage(&self) -> Result<bool> {
+    pub fn metric(&self, name: &str) -> Result<f64> {
         let metrics = self.api.page("/metrics")?;
-        let line = metrics.lines().find(|line| line.starts_with("pult_usage_queue_bytes"));
-        Ok(!line.context("the gateway does not report its usage queue")?.ends_with(" 0"))
+        let figure = metrics.lines().find_map(|line| line.strip_prefix(name)?.rsplit(' ').next());
+        Ok(figure.with_context(|| format!("the gateway does not report {name}"))?.parse()?)
     }
 }
 
@@ -160,7 +165,7 @@ impl Proxy for Gateway {
         self.answered.set(self.answered.get() + answered);
         let started = Instant::now();
         std::thread::sleep(USAGE_FLUSH);
-        while self.has_queued_usage()? {
+        while self.metric("pult_usage_queue_bytes")? > 0.0 {
             ensure!(started.elapsed() < USAGE_TIMEOUT, "the gateway's usage queue does not empty");
             std::thread::sleep(Duration::from_millis(200));
         }

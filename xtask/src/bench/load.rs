@@ -86,13 +86,21 @@ impl Sample {
     }
 }
 
-pub fn measure(rig: &Rig, mock: &Mock, proxy: &dyn Proxy, shape: Shape, seconds: u32) -> Result<Sample> {
-    let (folder, door) = (tempfile::tempdir()?, proxy.door());
+/// What wrk saw. Times are in microseconds.
+pub struct Tally {
+    answered: f64,
+    micros: f64,
+    p50: f64,
+    p99: f64,
+    /// Socket errors and error statuses.
+    pub errors: f64,
+    report: String,
+}
+
+pub fn run_wrk(rig: &Rig, door: &Door, shape: Shape, seconds: u32) -> Result<Tally> {
+    let folder = tempfile::tempdir()?;
     fs::write(folder.path().join("load.lua"), [SCRIPT, if door.keys > 1 { SPREADING } else { "" }].concat())?;
     fs::write(folder.path().join("body.json"), chat_request(shape, door.model))?;
-    mock.behave(if shape.streamed { Behaviour::Paced } else { Behaviour::Plain });
-
-    let (cpu_before, served_before) = (proxy.process().cpu_seconds()?, mock.served());
     let output = (rig.command(Cores::Load, "wrk", folder.path()))
         .args(["--threads", "1", "--connections", "32", "--timeout", "30s", "--script", "load.lua"])
         .args(["--duration", &format!("{seconds}s"), &door.url, "--", &door.secret, &door.keys.to_string()])
@@ -103,6 +111,13 @@ pub fn measure(rig: &Rig, mock: &Mock, proxy: &dyn Proxy, shape: Shape, seconds:
         <[f64; 5]>::try_from(figures).ok()
     });
     let [answered, micros, p50, p99, errors] = figures.with_context(|| format!("wrk failed:\n{report}"))?;
+    Ok(Tally { answered, micros, p50, p99, errors, report: report.into_owned() })
+}
+
+pub fn measure(rig: &Rig, mock: &Mock, proxy: &dyn Proxy, shape: Shape, seconds: u32) -> Result<Sample> {
+    mock.behave(if shape.streamed { Behaviour::Paced } else { Behaviour::Plain });
+    let (cpu_before, served_before) = (proxy.process().cpu_seconds()?, mock.served());
+    let Tally { answered, micros, p50, p99, errors, report } = run_wrk(rig, &proxy.door(), shape, seconds)?;
     ensure!(errors == 0.0, "not every request was answered with 200:\n{report}");
     proxy.settle(answered as u64)?;
 

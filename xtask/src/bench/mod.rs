@@ -12,6 +12,7 @@ mod report;
 mod revocation;
 mod rig;
 mod scale;
+mod shared_limits;
 mod streams;
 mod throughput;
 
@@ -69,6 +70,8 @@ enum Measure {
     Keys,
     /// The memory of an idle gateway, of 5,000 open streams, and of stalled readers
     Memory,
+    /// A limit that 3 gateways share through Valkey, and their throughput beside local limits
+    SharedLimits,
     /// Verified revocation, with 3 replicas and 100,000 keys
     Revocation,
     /// An agent's memory, call and start, beside `lfx serve`, and 200 agents at once
@@ -91,6 +94,7 @@ impl Measure {
             Self::Gateways => throughput::beside_gateways(rig, report),
             Self::Keys => throughput::many_keys(rig, report),
             Self::Memory => streams::memory(rig, report),
+            Self::SharedLimits => shared_limits::beside_local_limits(rig, report),
             Self::Agents => agents::beside_lfx(rig, report),
             Self::Usage => scale::month_of_usage(rig, report),
             Self::KeyPage => scale::page_of_keys(rig, report),

@@ -67,6 +67,8 @@ pub struct ServeArgs {
     #[command(flatten)]
     pub listening: Listening,
     #[command(flatten)]
+    pub valkey: super::valkey_args::ValkeyOptions,
+    #[command(flatten)]
     pub oidc: super::oidc_args::OidcOptions,
 }
 
@@ -128,6 +130,8 @@ pub struct ReplicaArgs {
     /// Send the token over plain HTTP beyond loopback
     #[arg(long, env = "PULT_INSECURE")]
     pub insecure: bool,
+    #[command(flatten)]
+    pub valkey: super::valkey_args::ValkeyOptions,
     #[command(flatten)]
     pub listening: Listening,
 }

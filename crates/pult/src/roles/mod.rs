@@ -9,6 +9,7 @@ mod replica;
 mod retention;
 mod routes;
 mod server;
+mod valkey_args;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;

@@ -46,6 +46,7 @@ fn run(
         ca: args.ca.clone(),
         insecure: args.insecure,
     })?;
+    let sharing = args.valkey.sharing(false)?;
     runtime(args.threads)?.block_on(async {
         let process = Process::set_up(&args.listening.telemetry, false)?;
         let listener = args.listening.bind(args.listen)?;
@@ -55,6 +56,7 @@ fn run(
             name,
             role,
             max_staleness: args.max_staleness.0,
+            sharing,
         })?;
         let (gateway, router) = handlers(Arc::clone(&replica))?;
         let routes = Routes::new(

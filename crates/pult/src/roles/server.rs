@@ -94,6 +94,7 @@ impl Server {
                 .hint("name a PostgreSQL database with --database, or leave out --role")
                 .into());
         }
+        let sharing = args.valkey.sharing(true)?;
         let oidc = args.oidc.settings(&data)?;
         // A second server on the same folder usually wants the same port too, and the folder is the
         // cause. Yet a port in use must leave no new folder behind.
@@ -130,7 +131,7 @@ impl Server {
         let max_staleness = args.local_staleness.map_or(Some(staleness), |given| given.0);
         let open_replica = |role, name: &str| {
             let (data, name) = (folder.path.join(name), format!("{prefix}{name}"));
-            Replica::open(ReplicaSettings { data, name, role, max_staleness })
+            Replica::open(ReplicaSettings { data, name, role, max_staleness, sharing: sharing.clone() })
         };
         let replicas = [
             open_replica(ReplicaRole::Gateway, "gateway")?,

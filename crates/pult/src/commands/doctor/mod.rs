@@ -2,6 +2,7 @@
 
 mod database;
 mod files;
+mod valkey;
 
 use std::process::ExitCode;
 use std::time::Duration;
@@ -30,6 +31,7 @@ fn parts(args: &ServeArgs) -> Vec<(&'static str, LocalBoxFuture<'_, Vec<Finding>
     vec![
         ("files", files::check(args).boxed_local()),
         ("database", database::check(args).boxed_local()),
+        ("valkey", valkey::check(args).boxed_local()),
         // Each further part has a file and a line here.
     ]
 }
