@@ -46,13 +46,10 @@ pub async fn take_turns<F: Future<Output = ()>>(plane: &Plane, duties: impl Fn()
         return duties().await;
     }
     loop {
-        // An error has been logged where it arose, and the next round tries again.
-        while !(claim(plane).await.unwrap_or(false) && home::settle(plane).await.is_ok()) {
+        while !(plane.leadership.is_held() || campaign(plane).await) {
             let _ = home::stop_strays(plane).await;
             sleep(CAMPAIGN).await;
         }
-        tracing::info!("this worker leads: it keeps house, and runs the agents");
-        plane.leadership.is_held.store(true, Ordering::SeqCst);
         // While the database is away, nobody else can have taken over.
         let deposed = async {
             while claim(plane).await.unwrap_or(true) {
@@ -65,6 +62,16 @@ pub async fn take_turns<F: Future<Output = ()>>(plane: &Plane, duties: impl Fn()
         }
         plane.leadership.is_held.store(false, Ordering::SeqCst);
     }
+}
+
+/// One try to become the leader. An error has been logged where it arose.
+pub async fn campaign(plane: &Plane) -> bool {
+    let has_won = claim(plane).await.unwrap_or(false) && home::settle(plane).await.is_ok();
+    if has_won {
+        tracing::info!("this worker leads: it keeps house, and runs the agents");
+        plane.leadership.is_held.store(true, Ordering::SeqCst);
+    }
+    has_won
 }
 
 async fn term(reader: &mut Reader) -> Result<Term> {

@@ -220,10 +220,9 @@ impl ControlPlane {
         http::router(Arc::clone(&self.0)).merge(oidc::router(self.0.oidc.as_ref()))
     }
 
-    /// Brings back the workloads of published agents. It needs the local replicas to be serving.
+    /// Brings back the workloads of published agents, unless another worker leads. It needs the local replicas to be serving.
     pub async fn restore_agents(&self) {
-        // Among several servers, the leader's watch does it.
-        if !self.0.store.is_shared() {
+        if self.0.leadership.is_held() || leader::campaign(&self.0).await {
             agents::restore(&self.0).await;
         }
     }

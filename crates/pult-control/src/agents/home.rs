@@ -4,7 +4,6 @@
 //! that, as on one machine. Otherwise it starts them afresh in its own.
 
 use std::fs;
-use std::os::unix::fs::DirBuilderExt as _;
 use std::path::PathBuf;
 
 use pult_api::secret::random_id;
@@ -17,7 +16,7 @@ use crate::plane::Plane;
 
 const SETTING: &str = "workloads_home";
 /// Tells the folder from one with the same path on another machine.
-const MARK_FILE: &str = "mark";
+const MARK_FILE: &str = "workloads.mark";
 
 #[derive(Serialize, Deserialize)]
 struct Home {
@@ -30,7 +29,7 @@ struct Home {
 
 impl Home {
     fn is_here(&self) -> bool {
-        fs::read_to_string(self.root.join(MARK_FILE)).is_ok_and(|mark| mark == self.mark)
+        fs::read_to_string(self.root.with_file_name(MARK_FILE)).is_ok_and(|mark| mark == self.mark)
     }
 }
 
@@ -48,8 +47,7 @@ pub async fn settle(plane: &Plane) -> Result<()> {
         Some(home) => (home.root, home.mark),
         None => {
             let (root, mark) = (plane.settings.workloads.clone(), random_id("home"));
-            fs::DirBuilder::new().recursive(true).mode(0o700).create(&root).map_err(runtime_failure)?;
-            fs::write(root.join(MARK_FILE), &mark).map_err(runtime_failure)?;
+            fs::write(root.with_file_name(MARK_FILE), &mark).map_err(runtime_failure)?;
             (root, mark)
         }
     };

@@ -172,7 +172,9 @@ impl Server {
         }
         stop.run_until_cancelled(async {
             futures_util::future::join_all(replicas.iter().map(|replica| replica.wait_until_serving())).await;
-            control.restore_agents().await;
+            if args.has(Role::Worker) {
+                control.restore_agents().await;
+            }
         })
         .await;
         let (worker, stop_work, is_worker) = (control.clone(), work.stop.clone(), args.has(Role::Worker));

@@ -179,7 +179,7 @@ fn each_way_of_tampering_is_found_at_its_entry() {
     ]) {
         server.sql(&statement);
         verify(&server).exits(1).says(&format!("does not verify: {fault}"));
-        server.sql("DELETE FROM audit; INSERT INTO audit SELECT * FROM true_audit; REPLACE INTO settings SELECT * FROM true_settings");
+        server.sql("DELETE FROM audit; INSERT INTO audit SELECT * FROM true_audit; DELETE FROM settings; INSERT INTO settings SELECT * FROM true_settings");
     }
     assert_eq!(verify(&server).ok(), head);
 }
@@ -220,7 +220,7 @@ fn an_anchor_catches_a_rollback_of_the_whole_file() {
 
 #[test]
 fn a_long_log_of_the_schema_before_is_chained_once_filtered_and_exported() {
-    let mut server = Server::start();
+    let mut server = Server::on_sqlite();
     let head = verify(&server).ok();
     server.process.kill();
     let document = json!({

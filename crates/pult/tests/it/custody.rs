@@ -69,7 +69,7 @@ fn a_token_is_recovered_with_the_master_key_whether_or_not_the_server_runs() {
 
 #[test]
 fn a_rotation_leaves_no_way_in_for_the_old_key() {
-    let mut server = Server::start();
+    let mut server = Server::on_sqlite();
     server.set_up_models();
     server.set_up_agent(&["1.0.0"]);
     server.done(server.publish("1.0.0"));
@@ -87,7 +87,7 @@ fn a_rotation_leaves_no_way_in_for_the_old_key() {
 
 #[test]
 fn after_a_crash_at_any_point_the_key_file_opens_the_data() {
-    let mut server = Server::start();
+    let mut server = Server::on_sqlite();
     for (point, is_replaced) in [("admitted", false), ("replaced", true), ("switched", true)] {
         let (old, wrapped) = (file(&server, "master.key"), wrapped_key(&server));
         let mut rotation = server.cli(&["master-key", "rotate"]);

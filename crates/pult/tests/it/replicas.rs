@@ -28,8 +28,8 @@ fn a_revocation_is_reported_only_when_every_replica_has_confirmed() {
     let confirmations = |edge: bool| {
         [
             json!({"name": "edge", "role": "gateway", "confirmed": edge}),
-            json!({"name": "local-gateway", "role": "gateway", "confirmed": true}),
-            json!({"name": "local-registry", "role": "registry", "confirmed": true}),
+            json!({"name": server.own_replica("gateway"), "role": "gateway", "confirmed": true}),
+            json!({"name": server.own_replica("registry"), "role": "registry", "confirmed": true}),
         ]
     };
     assert_eq!(server.items("keys/k/confirmations"), confirmations(false));

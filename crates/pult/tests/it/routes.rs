@@ -68,7 +68,7 @@ fn a_failing_provider_is_passed_over_shows_as_degraded_and_heals() {
     assert_eq!((&concern["name"], &concern["reason"]), (&provider["id"], &provider["state"]["reason"]));
     assert_eq!(
         (&provider["revision"], &provider["state"]["observedBy"]),
-        (&json!(1), &json!(["local-gateway"]))
+        (&json!(1), &json!([server.own_replica("gateway")]))
     );
     assert_eq!(
         ["models/big", "models/m"].map(|model| server.read(model)["verifiedState"].clone()),

@@ -69,6 +69,13 @@ impl Server {
         &self.data
     }
 
+    /// The name of the gateway or registry inside the server.
+    pub fn own_replica(&self, role: &str) -> String {
+        let replicas = self.items("replicas");
+        let mut names = replicas.iter().filter_map(|replica| replica["name"].as_str());
+        names.find(|name| *name == format!("local-{role}") || name.ends_with(&format!("/{role}"))).unwrap().into()
+    }
+
     pub fn database_url(&self) -> String {
         let file = || format!("sqlite:{}", self.data.join("pult.db").display());
         self.postgres.as_ref().map_or_else(file, |postgres| postgres.url.clone())
