@@ -95,7 +95,9 @@ impl From<serde_json::Error> for Error {
 
 impl From<Error> for StepError {
     fn from(Error(problem): Error) -> Self {
-        if problem.status >= 500 {
+        if problem.code == ELSEWHERE {
+            Self::Elsewhere
+        } else if problem.status >= 500 {
             Self::retry(&problem.code, problem.detail)
         } else {
             Self::fail(&problem.code, problem.detail)

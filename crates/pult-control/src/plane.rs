@@ -45,6 +45,8 @@ pub struct Settings {
     pub session_lifetime: Duration,
     pub limits: Limits,
     pub oidc: Option<OidcSettings>,
+    /// Without it, workers take operations straight from the store.
+    pub temporal: Option<pult_engine::TemporalSettings>,
 }
 
 impl Settings {
@@ -244,7 +246,8 @@ impl ControlPlane {
     pub async fn work(&self, stop: CancellationToken) {
         let plane = &self.0;
         tokio::join!(
-            Worker::new(plane.store.clone(), Arc::clone(plane), kinds::programs()).run(stop.clone()),
+            Worker::new(plane.store.clone(), Arc::clone(plane), kinds::programs())
+                .run(plane.settings.temporal.clone(), stop.clone()),
             stop.run_until_cancelled(leader::take_turns(plane, || chores(plane))),
         );
     }

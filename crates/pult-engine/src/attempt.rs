@@ -16,6 +16,8 @@ pub enum StepError {
     /// Trying again may help.
     Retry(Failure),
     Fail(Failure),
+    /// This worker cannot do the step, and another may. It does not count as a try.
+    Elsewhere,
 }
 
 impl StepError {

@@ -58,7 +58,8 @@ pub struct Journal {
 }
 
 /// What a worker should be doing.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub(crate) enum Task {
     Run(usize),
     Undo(usize),
@@ -155,6 +156,20 @@ impl Journal {
             OperationState::Compensating => Some(Task::Undo(self.cursor)),
             OperationState::Succeeded | OperationState::Failed | OperationState::Cancelled => None,
         }
+    }
+
+    /// What followed `task`, however far the operation has got since. If it never got to `task`, as
+    /// after a restore, this is its current one.
+    #[cfg(any(test, feature = "temporal"))]
+    pub(crate) fn task_after(&self, task: Task) -> Option<Task> {
+        let furthest = self.steps.iter().rposition(|step| step.state != StepState::Pending).unwrap_or(0);
+        let last_undo = match self.state {
+            OperationState::Compensating => self.cursor,
+            OperationState::Failed | OperationState::Cancelled if !self.is_irrevocable() => 0,
+            _ => furthest + 1,
+        };
+        let mut path = (0..=furthest).map(Task::Run).chain((last_undo..=furthest).rev().map(Task::Undo));
+        if path.any(|passed| passed == task) { path.next() } else { self.task() }
     }
 
     pub(crate) fn failures(&self) -> u32 {

@@ -20,6 +20,7 @@ enum Fault {
     Fail,
     Hang,
     Panic,
+    Elsewhere,
 }
 
 /// Logs what the steps did, and holds the faults that each has yet to meet.
@@ -38,6 +39,7 @@ async fn act(attempt: Attempt<World>, name: &'static str) -> StepResult {
         None => Ok(()),
         Some(Fault::Retry) => Err(StepError::retry("flaky", name)),
         Some(Fault::Fail) => Err(StepError::fail("broken", name)),
+        Some(Fault::Elsewhere) => Err(StepError::Elsewhere),
         Some(Fault::Panic) => panic!("on purpose"),
         Some(Fault::Hang) => {
             let reporter = attempt.hold.clone();
@@ -72,6 +74,12 @@ fn journal(is_withdrawal: bool) -> Journal {
     Journal::new(&program(), request)
 }
 
+/// With `PULT_TEST_TEMPORAL=HOST:PORT`, the suite runs on Temporal.
+fn temporal() -> Option<TemporalSettings> {
+    let address = std::env::var("PULT_TEST_TEMPORAL").ok()?;
+    Some(TemporalSettings::new(format!("http://{address}"), "control-plane".into()))
+}
+
 struct Rig {
     _place: TestDatabase,
     store: Store,
@@ -89,9 +97,13 @@ impl Rig {
     }
 
     fn add_worker(&self) {
+        self.add_worker_in(&self.world, temporal());
+    }
+
+    fn add_worker_in(&self, world: &Arc<World>, temporal: Option<TemporalSettings>) {
         tokio::spawn(
-            Worker::new(self.store.clone(), Arc::clone(&self.world), vec![program()])
-                .run(CancellationToken::new()),
+            Worker::new(self.store.clone(), Arc::clone(world), vec![program()])
+                .run(temporal, CancellationToken::new()),
         );
     }
 
@@ -187,8 +199,71 @@ async fn a_newer_version_is_left_alone() {
     assert_eq!(rig.until(&newer, |_| true).await.state, OperationState::Queued);
 }
 
+#[tokio::test]
+async fn a_declined_step_is_no_try_and_waits_for_a_worker_that_can_do_it() {
+    let rig = Rig::new(&[("b", &[Fault::Elsewhere; 1000])]).await;
+    let id = rig.start(journal(false)).await;
+    let waiting = rig.until(&id, |journal| journal.is_running("b")).await;
+    let started = Instant::now();
+    let later = rig.until(&id, |_| rig.log().starts_with("a b b b")).await;
+    assert!(started.elapsed() >= Duration::from_millis(100), "the only worker spins");
+    assert_eq!(later.updated_at, waiting.updated_at);
+
+    let able = Arc::new(World::default());
+    rig.add_worker_in(&able, temporal());
+    let ended = rig.end(&id).await;
+    assert_eq!((ended.state, ended.steps[1].attempts), (OperationState::Succeeded, 1));
+    assert_eq!(able.log.lock()[0], "b");
+}
+
+#[tokio::test]
+async fn engines_that_share_a_store_run_each_step_once() {
+    let rig = Rig::new(&[]).await;
+    rig.add_worker_in(&rig.world, None);
+    let mut ids = Vec::new();
+    for _ in 0..8 {
+        ids.push(rig.start(journal(false)).await);
+    }
+    for id in &ids {
+        assert_eq!(rig.end(id).await.state, OperationState::Succeeded);
+    }
+    assert_eq!(rig.log(), ["a b c"; 8].join(" "));
+}
+
+#[tokio::test]
+async fn an_operation_that_a_restore_has_opened_again_runs_again() {
+    let rig = Rig::new(&[]).await;
+    let backed_up = journal(false);
+    rig.end(&rig.start(backed_up.clone()).await).await;
+    let mut tx = rig.store.write().await.unwrap();
+    save(&mut tx, &backed_up).await.unwrap();
+    tx.release_all_leases().await.unwrap();
+    tx.commit().await.unwrap();
+    assert_eq!(rig.end(&backed_up.id).await.state, OperationState::Succeeded);
+    assert_eq!(rig.log(), "a b c a b c");
+}
+
 proptest! {
     #![proptest_config(ProptestConfig { rng_seed: prop::test_runner::RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
+    /// A workflow that has fallen behind still passes every task, in order.
+    #[test]
+    fn the_tasks_passed_can_be_read_from_a_journal(is_withdrawal: bool, events in prop::collection::vec(0..4u8, 0..8)) {
+        let mut journal = journal(is_withdrawal);
+        let mut passed = vec![Task::Run(0)];
+        journal.begin();
+        for event in events {
+            match event {
+                0 | 1 => journal.succeed(),
+                2 => journal.fail(Failure::new("x", "")),
+                _ => { journal.cancel(""); }
+            }
+            passed.extend(journal.task());
+            passed.dedup();
+            let read: Vec<_> = std::iter::successors(Some(Task::Run(0)), |&task| journal.task_after(task)).take(9).collect();
+            prop_assert_eq!(&read, &passed);
+        }
+    }
 
     /// Whatever happens, an operation ends with everything done, or with everything that began undone.
     #[test]

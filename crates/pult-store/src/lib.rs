@@ -37,7 +37,7 @@ pub use database::{Database, PostgresUrl};
 pub use error::{Error, Result};
 pub use idempotency::Remembered;
 pub use migrate::{KNOWN_SCHEMA, Schema};
-pub use operations::{NewOperation, OperationFilter, OperationRow};
+pub use operations::{Lease, NewOperation, OperationFilter, OperationRow};
 pub use postgres::PostgresFacts;
 pub use resources::{Filter, Index, Record};
 pub use search::Found;

@@ -32,6 +32,21 @@ pub struct OperationRow {
     pub document: String,
 }
 
+/// Who has an operation, and until when.
+#[derive(Clone, Debug)]
+pub struct Lease {
+    pub holder: String,
+    pub until: Time,
+}
+
+/// The condition that the operation `o` is open, and waits for nothing but a worker.
+macro_rules! in_turn {
+    () => {
+        "ended = 0 AND (skips_queue = 1 OR NOT EXISTS (
+             SELECT 1 FROM operations WHERE resource = o.resource AND ended = 0 AND sequence < o.sequence))"
+    };
+}
+
 fn rows(rows: Vec<(i64, i64, String)>) -> Vec<OperationRow> {
     rows.into_iter().map(|(sequence, fence, document)| OperationRow { sequence, fence, document }).collect()
 }
@@ -77,12 +92,41 @@ impl Reader {
 
     /// The ids of operations whose turn it is and that no worker holds.
     pub async fn ready_operations(&mut self, now: Time, limit: usize) -> Result<Vec<String>> {
-        let query = sqlx::query_scalar(
-            "SELECT id FROM operations o WHERE ended = 0 AND lease_until <= $1 AND (skips_queue = 1 OR NOT EXISTS (
-                 SELECT 1 FROM operations WHERE resource = o.resource AND ended = 0 AND sequence < o.sequence))
-             ORDER BY sequence LIMIT $2",
-        );
+        let query = sqlx::query_scalar(concat!(
+            "SELECT id FROM operations o WHERE lease_until <= $1 AND ",
+            in_turn!(),
+            " ORDER BY sequence LIMIT $2"
+        ));
         Ok(query.bind(now.millis()).bind(signed(limit)).fetch_all(self.sql()).await?)
+    }
+
+    /// The ready operations that skip the queue, if they were accepted by the given time.
+    pub async fn urgent_operations(
+        &mut self,
+        now: Time,
+        accepted_by: Time,
+        limit: usize,
+    ) -> Result<Vec<String>> {
+        let query = sqlx::query_scalar(
+            "SELECT id FROM operations WHERE ended = 0 AND skips_queue = 1 AND lease_until <= $1 AND at <= $2
+             ORDER BY sequence LIMIT $3",
+        );
+        Ok(query
+            .bind(now.millis())
+            .bind(accepted_by.millis())
+            .bind(signed(limit))
+            .fetch_all(self.sql())
+            .await?)
+    }
+
+    /// `None` unless the operation is open and its turn has come.
+    pub async fn lease_in_turn(&mut self, id: &str) -> Result<Option<Lease>> {
+        let query = sqlx::query_as::<_, (String, i64)>(concat!(
+            "SELECT COALESCE(worker, ''), lease_until FROM operations o WHERE id = $1 AND ",
+            in_turn!()
+        ));
+        let row = query.bind(id).fetch_optional(self.sql()).await?;
+        Ok(row.map(|(holder, until)| Lease { holder, until: Time::from_millis(until) }))
     }
 }
 
@@ -139,6 +183,31 @@ impl Transaction {
         .bind(until.millis())
         .fetch_one(self.sql())
         .await?)
+    }
+
+    /// Gives the operation to `holder`, if the worker still has it under that fence.
+    pub async fn pass_lease(
+        &mut self,
+        id: &str,
+        (worker, fence): (&str, i64),
+        holder: &str,
+        until: Time,
+    ) -> Result<()> {
+        sqlx::query(
+            "UPDATE operations SET fence = fence + 1, worker = $4, lease_until = $5 WHERE id = $1 AND worker = $2 AND fence = $3",
+        )
+        .bind(id)
+        .bind(worker)
+        .bind(fence)
+        .bind(holder)
+        .bind(until.millis())
+        .execute(self.sql())
+        .await?;
+        self.wake(Wake::Operation(id.into()));
+        if until <= Time::now() {
+            self.wake(Wake::Queue);
+        }
+        Ok(())
     }
 
     /// Moves the end of every lease that `worker` holds.

@@ -108,6 +108,9 @@ async fn hand_over(plane: &Plane, confirmation: Confirmation, receipt: &Receipt)
         _ => {
             let behind = unconfirmed(&mut tx, &receipt.address, Demand::grant()).await?;
             let cause = match journal.state {
+                OperationState::Queued if tx.lease_in_turn(&journal.id).await?.is_some() => {
+                    "no worker started it in time".into()
+                }
                 OperationState::Queued => "an earlier operation on it is still open".into(),
                 _ => describe(&behind),
             };

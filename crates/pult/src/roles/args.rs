@@ -70,6 +70,8 @@ pub struct ServeArgs {
     pub valkey: super::valkey_args::ValkeyOptions,
     #[command(flatten)]
     pub oidc: super::oidc_args::OidcOptions,
+    #[command(flatten)]
+    pub temporal: super::temporal_args::TemporalOptions,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]

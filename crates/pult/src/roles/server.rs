@@ -96,6 +96,8 @@ impl Server {
         }
         let sharing = args.valkey.sharing(true)?;
         let oidc = args.oidc.settings(&data)?;
+        // A wrong setting must leave no new folder behind.
+        args.temporal.settings()?;
         // A second server on the same folder usually wants the same port too, and the folder is the
         // cause. Yet a port in use must leave no new folder behind.
         let early_lock = data.exists().then(|| DataFolder::lock(&data)).transpose()?;
@@ -273,6 +275,7 @@ fn control_settings(
         verification_timeout: args.verification_timeout,
         audit_retention: args.audit_retention.0,
         oidc,
+        temporal: args.temporal.settings()?,
         retention: args.retention.settings(),
         session_lifetime: args.session_lifetime,
         limits: Limits {

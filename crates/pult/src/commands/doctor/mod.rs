@@ -2,6 +2,7 @@
 
 mod database;
 mod files;
+mod temporal;
 mod valkey;
 
 use std::process::ExitCode;
@@ -32,6 +33,7 @@ fn parts(args: &ServeArgs) -> Vec<(&'static str, LocalBoxFuture<'_, Vec<Finding>
         ("files", files::check(args).boxed_local()),
         ("database", database::check(args).boxed_local()),
         ("valkey", valkey::check(args).boxed_local()),
+        ("temporal", temporal::check(args).boxed_local()),
         // Each further part has a file and a line here.
     ]
 }

@@ -196,6 +196,7 @@ fn spawn(args: &[String], listen: &str, faults: &str) -> Process {
         pult(&[])
             .args(args)
             .args(["--listen", listen])
+            .envs(std::env::var("PULT_TEST_TEMPORAL").map(|address| ("PULT_TEMPORAL", address)))
             .env("FAILPOINTS", points.collect::<Vec<_>>().join(";")),
     )
 }
