@@ -42,10 +42,14 @@ pub fn program(name: &str) -> Result<Command> {
 impl Service {
     /// Returns once it answers. The options go to the server.
     pub fn start(kind: Kind, options: &[&str]) -> Result<Self> {
+        Self::start_in(TempDir::new()?, kind, options)
+    }
+
+    pub fn start_in(folder: TempDir, kind: Kind, options: &[&str]) -> Result<Self> {
         program("psql")?;
         let port = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr()?.port();
         let options = options.iter().map(ToString::to_string).collect();
-        let mut service = Self { kind, port, options, folder: TempDir::new()?, child: None };
+        let mut service = Self { kind, port, options, folder, child: None };
         service.resume()?;
         Ok(service)
     }

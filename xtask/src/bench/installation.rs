@@ -50,12 +50,12 @@ impl Installation {
     /// `usage` is `REQUESTS:FROM:TO`, with times in milliseconds.
     pub fn with_usage(rig: &Rig, mock: &Mock, keys: u32, usage: Option<&str>, cores: Cores) -> Result<Self> {
         let folder = rig.folder()?;
-        let (control_plane, address, admin_token) = serve(rig, folder.path(), cores)?;
+        let (control_plane, address, admin_token) = serve(rig, folder.path(), cores, &[])?;
         let replica_token = provision(&Api::new(address, &admin_token)?, mock)?;
         control_plane.stop()?;
         work_on_store(folder.path(), "clone-keys", keys)?;
         usage.map(|usage| work_on_store(folder.path(), "load-usage", usage)).transpose()?;
-        let (control_plane, address, admin_token) = serve(rig, folder.path(), cores)?;
+        let (control_plane, address, admin_token) = serve(rig, folder.path(), cores, &[])?;
         let api = Api::new(address, &admin_token)?;
         Ok(Self { control_plane, api, address, admin_token, replica_token, keys, folder })
     }
@@ -174,10 +174,15 @@ impl Proxy for Gateway {
 }
 
 /// Also gives its address, and the admin's token.
-fn serve(rig: &Rig, folder: &Path, cores: Cores) -> Result<(Process, SocketAddr, String)> {
+pub fn serve(
+    rig: &Rig,
+    folder: &Path,
+    cores: Cores,
+    options: &[&str],
+) -> Result<(Process, SocketAddr, String)> {
     let address = free_address()?;
     let mut command = rig.command(cores, &rig.pult, folder);
-    command.args(["serve", "--data", "data", "--listen", &address.to_string()]);
+    command.args(["serve", "--data", "data", "--listen", &address.to_string()]).args(options);
     let mut process = Process::start(&mut command, &folder.join("log"))?;
     let token_file = folder.join("data/admin.token");
     process.wait_until(|| token_file.exists() && TcpStream::connect(address).is_ok())?;

@@ -3,6 +3,7 @@
 mod agents;
 mod api;
 mod chart;
+mod commands;
 mod installation;
 mod load;
 mod mock;
@@ -74,6 +75,8 @@ enum Measure {
     SharedLimits,
     /// Verified revocation, with 3 replicas and 100,000 keys
     Revocation,
+    /// Commands a second on each store and engine, beside pgbench
+    Commands,
     /// An agent's memory, call and start, beside `lfx serve`, and 200 agents at once
     Agents,
     /// A month's usage by model, at 10,000,000 requests beside 1,000,000
@@ -95,6 +98,7 @@ impl Measure {
             Self::Keys => throughput::many_keys(rig, report),
             Self::Memory => streams::memory(rig, report),
             Self::SharedLimits => shared_limits::beside_local_limits(rig, report),
+            Self::Commands => commands::beside_pgbench(rig, report),
             Self::Agents => agents::beside_lfx(rig, report),
             Self::Usage => scale::month_of_usage(rig, report),
             Self::KeyPage => scale::page_of_keys(rig, report),

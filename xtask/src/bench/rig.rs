@@ -74,6 +74,17 @@ impl Rig {
         Ok(TempDir::with_prefix_in("bench-", &self.cache)?)
     }
 
+    /// Whatever `start` starts may use both cores.
+    pub fn on_both_cores<T>(&self, start: impl FnOnce() -> Result<T>) -> Result<T> {
+        let before = sched_getaffinity(None)?;
+        let mut both = before;
+        both.set(self.proxy_core);
+        sched_setaffinity(None, &both)?;
+        let started = start();
+        sched_setaffinity(None, &before)?;
+        started
+    }
+
     /// Without the user's settings, which could send a server's traffic or traces elsewhere.
     pub fn command(&self, cores: Cores, program: impl AsRef<OsStr>, folder: &Path) -> Command {
         let list = match cores {
@@ -111,7 +122,8 @@ pub fn output_of(command: &mut Command) -> Result<Vec<u8>> {
 fn build() -> Result<PathBuf> {
     let messages = output_of(
         Command::new(env!("CARGO"))
-            .args(["build", "--release", "--package", "pult", "--message-format", "json-render-diagnostics"])
+            .args(["build", "--release", "--package", "pult", "--features", "full"])
+            .args(["--message-format", "json-render-diagnostics"])
             .current_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("..")),
     )?;
     let messages = serde_json::Deserializer::from_slice(&messages).into_iter::<serde_json::Value>();
