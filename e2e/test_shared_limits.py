@@ -16,7 +16,7 @@ import pytest
 import trustme
 
 import backing
-from services import ENVIRONMENT, PULT, ROOT, Server, eventually, free_port, serving
+from services import ENVIRONMENT, PULT, ROOT, Server, eventually, free_port, running, serving
 
 PASSWORD = "valkey-secret-7"
 RIGHTS = re.search(r"~pult:\* .*", (ROOT / "docs/shared-limits.md").read_text())[0].split()
@@ -216,6 +216,34 @@ def test_no_call_hangs_on_a_frozen_valkey(fleet):
         assert served([second], key, 5) == 3
         fleet.expect("connected", 0)
     fleet.expect("connected", 1)
+
+
+def test_registries_share_a_limit_and_an_embedded_gateway_counts_once_it_is_called(fleet, tmp_path):
+    """It comes last, since it leaves a fourth gateway with a share."""
+    server, address = fleet.server, f"127.0.0.1:{free_port()}"
+    policy = {
+        "kind": "AgentPublicationPolicy",
+        "desiredState": "enabled",
+        "tierId": "plenty",
+        "modelIds": ["echo"],
+    }
+    server.run("apply", "-f", "-", stdin=json.dumps(policy))
+    server.run(
+        "agent", "publish", ROOT / "examples/flows/assistant.json", "--id", "helper", "--version", "1.0.0"
+    )
+    headers = {"x-api-key": server.create_key("--agent", "helper", tier="ten")["oneTimeSecret"]}
+    message = {"messageId": "m1", "role": "ROLE_USER", "parts": [{"text": "word"}]}
+    body = {"jsonrpc": "2.0", "id": 1, "method": "SendMessage", "params": {"message": message}}
+    command = [PULT, "registry", "--control-plane", server.url, "--data", "data", "--listen", address]
+    variables = fleet.gateways[0].variables
+    with (
+        running(command, tmp_path, lambda: httpx.get(f"http://{address}/readyz"), **variables),
+        refill(10) as returned,
+    ):
+        urls = [f"{url}/agent-registry/agents/helper" for url in (server.url, f"http://{address}")] * 10
+        statuses = [httpx.post(url, json=body, headers=headers).status_code for url in urls]
+        assert set(statuses) == {200, 429} and 10 <= statuses.count(200) <= 10 + returned()
+    fleet.expect("sharers", 4)
 
 
 @contextlib.contextmanager
