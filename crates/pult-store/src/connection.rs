@@ -22,6 +22,8 @@ pub struct Store {
 pub struct Reader {
     open: Open,
     is_postgres: bool,
+    /// A path and its document. One command asks for its record several times, and all writers wait meanwhile.
+    pub(crate) last_record: (String, Option<String>),
 }
 
 /// The one write transaction. Dropping it rolls it back.
@@ -82,7 +84,11 @@ impl Store {
 
     async fn begin(&self, lane: &Lane) -> Result<Reader> {
         // Boxed, since every caller's future would otherwise hold a copy of the pool's.
-        Ok(Reader { open: Box::pin(lane.begin()).await?, is_postgres: self.is_shared() })
+        Ok(Reader {
+            open: Box::pin(lane.begin()).await?,
+            is_postgres: self.is_shared(),
+            last_record: Default::default(),
+        })
     }
 
     async fn begin_writing(&self, lane: &Lane) -> Result<Transaction> {
@@ -120,15 +126,12 @@ impl Transaction {
     }
 
     /// Returns once the changes are on disk. After an error they may be, or not.
-    pub async fn commit(mut self) -> Result<()> {
-        // Also without wakes: after a failed statement this fails, where COMMIT would quietly roll back.
-        if let Some(peers) = &self.store.peers {
-            peers.tell(self.reader.sql(), &self.pending).await?;
-        }
+    pub async fn commit(self) -> Result<()> {
         // In a task of its own, so that a caller who gives up cannot leave a commit unannounced.
         let committing = tokio::spawn(async move {
             self.reader.open.commit().await?;
             for wake in self.pending {
+                self.store.peers.iter().for_each(|peers| peers.tell(wake.clone()));
                 let _ = self.store.wakes.send(wake);
             }
             Ok(())

@@ -32,6 +32,8 @@ pub(crate) struct Lane {
 pub(crate) struct Open {
     transaction: sqlx::Transaction<'static, Any>,
     patience: Option<Duration>,
+    /// Statements that have not been seen to succeed.
+    doubtful: usize,
     _turn: Option<OwnedSemaphorePermit>,
 }
 
@@ -56,7 +58,9 @@ impl Lane {
             loop {
                 match self.pool.begin_with(self.begin).await {
                     Err(error) if stale > 0 && is_disconnection(&error) => stale -= 1,
-                    begun => return Ok(Open { transaction: begun?, patience: self.patience, _turn }),
+                    begun => {
+                        return Ok(Open { transaction: begun?, patience: self.patience, doubtful: 0, _turn });
+                    }
                 }
             }
         };
@@ -83,10 +87,14 @@ fn is_disconnection(error: &sqlx::Error) -> bool {
 
 impl Open {
     pub fn sql(&mut self) -> Sql<'_> {
-        Sql { connection: &mut self.transaction, patience: self.patience }
+        Sql { connection: &mut self.transaction, patience: self.patience, doubtful: &mut self.doubtful }
     }
 
-    pub async fn commit(self) -> Result<()> {
+    pub async fn commit(mut self) -> Result<()> {
+        // After a failed statement PostgreSQL fails this too, where it would answer COMMIT with a quiet rollback.
+        if self.doubtful > 0 {
+            sqlx::raw_sql("SELECT 1").execute(self.sql()).await?;
+        }
         Ok(within(self.patience, self.transaction.commit()).await?)
     }
 }
@@ -105,6 +113,7 @@ pub(crate) async fn within<T>(
 pub(crate) struct Sql<'a> {
     connection: &'a mut AnyConnection,
     patience: Option<Duration>,
+    doubtful: &'a mut usize,
 }
 
 impl<'c> Executor<'c> for Sql<'c> {
@@ -122,9 +131,11 @@ impl<'c> Executor<'c> for Sql<'c> {
         if patience.is_none() {
             return rows;
         }
-        Box::pin(stream::try_unfold(rows, move |mut rows| async move {
+        *self.doubtful += 1;
+        Box::pin(stream::try_unfold((rows, self.doubtful), move |(mut rows, doubtful)| async move {
             let next = within(patience, async { rows.next().await.transpose() }).await?;
-            Ok(next.map(|next| (next, rows)))
+            *doubtful -= usize::from(next.is_none());
+            Ok(next.map(|next| (next, (rows, doubtful))))
         }))
     }
 
@@ -133,7 +144,9 @@ impl<'c> Executor<'c> for Sql<'c> {
         'c: 'e,
         E: 'q + Execute<'q, Any>,
     {
-        Box::pin(within(self.patience, self.connection.fetch_optional(query)))
+        *self.doubtful += 1;
+        let row = within(self.patience, self.connection.fetch_optional(query));
+        Box::pin(async move { row.await.inspect(|_| *self.doubtful -= 1) })
     }
 
     fn prepare_with<'e>(

@@ -15,7 +15,7 @@ pub(crate) const HAS_MIGRATIONS: &str =
 /// `IF NOT EXISTS` would need the right to create schemas, also where an admin has made this one.
 pub(crate) const CREATE_SCHEMA: &str = "DO $$ BEGIN IF to_regnamespace('control_plane') IS NULL THEN CREATE SCHEMA control_plane; END IF; END $$";
 
-pub(crate) const PATIENCE: Duration = Duration::from_secs(10);
+const PATIENCE: Duration = Duration::from_secs(10);
 const LONG_PATIENCE: Duration = Duration::from_secs(3600);
 
 /// The queries are written to walk indexes in the order of their text, as SQLite does. Left to its

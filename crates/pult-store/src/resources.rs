@@ -108,8 +108,12 @@ pub(crate) fn records(documents: &[String]) -> Result<Vec<Record>> {
 
 impl Reader {
     pub async fn get(&mut self, address: &Address) -> Result<Option<Record>> {
-        let query = sqlx::query_scalar("SELECT document FROM resources WHERE path = $1").bind(address.path());
-        Ok(records(&query.fetch_all(self.sql()).await?)?.pop())
+        let path = address.path();
+        if self.last_record.0 != path {
+            let query = sqlx::query_scalar("SELECT document FROM resources WHERE path = $1").bind(&path);
+            self.last_record = (path.clone(), query.fetch_optional(self.sql()).await?);
+        }
+        Ok(self.last_record.1.as_deref().map(serde_json::from_str).transpose()?)
     }
 
     /// Up to `limit` matches that follow `after`, by address.
@@ -247,6 +251,7 @@ impl Transaction {
     /// Stores the record, and tells watchers.
     pub async fn put(&mut self, record: &Record, index: &Index) -> Result<()> {
         let before = self.get(&record.address).await?;
+        let (is_new, document) = (before.is_none(), serde_json::to_string(record)?);
         let change = self.log_change(before, Some(record), &record.address).await?;
         sqlx::query(
             "INSERT INTO resources (path, phase, parent, due_at, change, document) VALUES ($1, $2, $3, $4, $5, $6)
@@ -257,20 +262,22 @@ impl Transaction {
         .bind(record.parent.as_ref().map(Address::path))
         .bind(index.due_at.map(Time::millis))
         .bind(change)
-        .bind(serde_json::to_string(record)?)
+        .bind(&document)
         .execute(self.sql())
         .await?;
+        self.last_record = (record.address.path(), Some(document));
         let labels = record.labels.iter().map(|(name, value)| label_term(name, value));
         let references = index.references.iter().map(reference_term);
         let claims = index.claims.iter().map(|claim| claim_term(claim));
         let audiences = index.audiences.iter().map(|audience| audience_term(audience));
         let words = index.words.iter().map(|word| word_term(&record.address, word));
         let terms = labels.chain(references).chain(claims).chain(audiences).chain(words);
-        self.set_terms(&record.address, terms.collect()).await
+        self.set_terms(&record.address, is_new, terms.collect()).await
     }
 
     /// Stores a change that nothing is found by and that watchers are spared, such as a heartbeat.
     pub async fn touch(&mut self, record: &Record) -> Result<()> {
+        self.last_record = Default::default();
         sqlx::query("UPDATE resources SET document = $2 WHERE path = $1")
             .bind(record.address.path())
             .bind(serde_json::to_string(record)?)
@@ -292,6 +299,7 @@ impl Transaction {
     pub async fn remove(&mut self, address: &Address) -> Result<()> {
         let Some(before) = self.get(address).await? else { return Ok(()) };
         self.log_change(Some(before), None, address).await?;
+        self.last_record = Default::default();
         for statement in [
             "DELETE FROM resources WHERE path = $1",
             "DELETE FROM terms WHERE path = $1",
@@ -302,19 +310,24 @@ impl Transaction {
         Ok(())
     }
 
-    async fn set_terms(&mut self, address: &Address, wanted: BTreeSet<String>) -> Result<()> {
-        let path = address.path();
-        let stored: Vec<String> = sqlx::query_scalar("SELECT term FROM terms WHERE path = $1")
-            .bind(&path)
-            .fetch_all(self.sql())
-            .await?;
-        for term in wanted.symmetric_difference(&BTreeSet::from_iter(stored)) {
-            let statement = if wanted.contains(term) {
-                "INSERT INTO terms (term, path) VALUES ($1, $2)"
-            } else {
-                "DELETE FROM terms WHERE term = $1 AND path = $2"
-            };
-            sqlx::query(statement).bind(term).bind(&path).execute(self.sql()).await?;
+    async fn set_terms(&mut self, address: &Address, is_new: bool, wanted: BTreeSet<String>) -> Result<()> {
+        const AT_ONCE: usize = 16;
+        let (path, mut stored) = (address.path(), BTreeSet::new());
+        if !is_new {
+            let query = sqlx::query_scalar::<_, String>("SELECT term FROM terms WHERE path = $1").bind(&path);
+            stored.extend(query.fetch_all(self.sql()).await?);
+        }
+        for term in stored.difference(&wanted) {
+            let query = sqlx::query("DELETE FROM terms WHERE term = $1 AND path = $2");
+            query.bind(term).bind(&path).execute(self.sql()).await?;
+        }
+        for added in Vec::from_iter(wanted.difference(&stored)).chunks(AT_ONCE) {
+            let rows: Vec<_> = (2..2 + added.len()).map(|place| format!("($1, ${place})")).collect();
+            let query = sqlx::query(AssertSqlSafe(format!(
+                "INSERT INTO terms (path, term) VALUES {}",
+                rows.join(", ")
+            )));
+            added.iter().fold(query.bind(&path), |query, term| query.bind(*term)).execute(self.sql()).await?;
         }
         Ok(())
     }

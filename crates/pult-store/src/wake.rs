@@ -8,7 +8,7 @@ use tokio::sync::broadcast;
 /// A wake can be lost, as when the link to PostgreSQL breaks, so no wait lasts longer than this.
 const BACKSTOP: Duration = Duration::from_secs(1);
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Wake {
     /// A resource of this collection changed.
     Collection(String),

@@ -73,7 +73,10 @@ impl Server {
     pub fn own_replica(&self, role: &str) -> String {
         let replicas = self.items("replicas");
         let mut names = replicas.iter().filter_map(|replica| replica["name"].as_str());
-        names.find(|name| *name == format!("local-{role}") || name.ends_with(&format!("/{role}"))).unwrap().into()
+        names
+            .find(|name| *name == format!("local-{role}") || name.ends_with(&format!("/{role}")))
+            .unwrap()
+            .into()
     }
 
     pub fn database_url(&self) -> String {
