@@ -24,6 +24,7 @@ mod upkeep;
 mod usage;
 mod vault;
 
+pub use auth::spicedb::{SpiceDbContents, SpiceDbReport, SpiceDbSettings};
 pub use custody::Custody;
 pub use health::{Concern, Health};
 pub use oidc::{Oidc, OidcSettings, Person, SignInError};

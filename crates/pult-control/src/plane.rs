@@ -11,6 +11,7 @@ use secrecy::SecretString;
 use tokio_util::sync::CancellationToken;
 
 use crate::agents::{self, Place, Processes};
+use crate::auth::spicedb::{self, SpiceDb, SpiceDbSettings};
 use crate::error::Error;
 use crate::model::Writer;
 use crate::oidc::{self, Oidc, OidcSettings};
@@ -47,6 +48,7 @@ pub struct Settings {
     pub oidc: Option<OidcSettings>,
     /// Without it, workers take operations straight from the store.
     pub temporal: Option<pult_engine::TemporalSettings>,
+    pub spicedb: Option<SpiceDbSettings>,
 }
 
 impl Settings {
@@ -89,6 +91,7 @@ pub struct Plane {
     pub vault: Vault,
     pub refusals: crate::audit::Refusals,
     pub oidc: Option<Oidc>,
+    pub spicedb: Option<SpiceDb>,
     pub leadership: leader::Leadership,
     pub runtime: Processes,
     pub probes: reqwest::Client,
@@ -106,6 +109,7 @@ impl Plane {
         let runtime = Processes::new(place, settings.program.clone(), probes.clone());
         Ok(Arc::new(Self {
             oidc: settings.oidc.take().map(Oidc::new).transpose()?,
+            spicedb: settings.spicedb.as_ref().map(SpiceDb::new).transpose().map_err(OpenError::Other)?,
             leadership: leader::Leadership::new(&store),
             settings,
             store,
@@ -138,6 +142,7 @@ async fn chores(plane: &Arc<Plane>) {
         crate::model::search::catch_up(plane),
         crate::audit::keep(plane),
         crate::bulk::keep_tidy(plane),
+        spicedb::keep_in_step(plane),
     );
 }
 
@@ -162,6 +167,7 @@ impl ControlPlane {
         agents::Policy::seed(&mut writer).await?;
         crate::people::IssuancePolicy::seed(&mut writer).await?;
         agents::ownership::seed(&mut writer).await?;
+        spicedb::switch(&plane, &mut writer.tx).await?;
         if !plane.store.is_shared() {
             // Whoever holds a lease is dead.
             writer.tx.release_all_leases().await?;

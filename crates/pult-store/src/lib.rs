@@ -16,6 +16,7 @@ mod old_operations;
 mod operations;
 mod peers;
 mod postgres;
+mod relationship_outbox;
 mod resources;
 mod search;
 mod settings;

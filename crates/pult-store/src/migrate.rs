@@ -27,6 +27,11 @@ pub(crate) const MIGRATIONS: &[Migration] = &[
         postgres: include_str!("../migrations/postgres/0004_baseline.sql"),
         readable_from: 4,
     },
+    Migration {
+        sqlite: include_str!("../migrations/sqlite/0005_relationship_outbox.sql"),
+        postgres: include_str!("../migrations/postgres/0005_relationship_outbox.sql"),
+        readable_from: 4,
+    },
 ];
 
 /// The number of the last migration that this version knows.

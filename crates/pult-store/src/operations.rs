@@ -43,7 +43,8 @@ pub struct Lease {
 macro_rules! in_turn {
     () => {
         "ended = 0 AND (skips_queue = 1 OR NOT EXISTS (
-             SELECT 1 FROM operations WHERE resource = o.resource AND ended = 0 AND sequence < o.sequence))"
+             SELECT 1 FROM operations WHERE resource = o.resource AND ended = 0 AND sequence < o.sequence)
+             AND NOT EXISTS (SELECT 1 FROM relationship_outbox WHERE topic = o.id))"
     };
 }
 
@@ -75,7 +76,8 @@ impl Reader {
         let conditions: String =
             (3..).zip(columns).map(|(place, column)| format!(" AND {column} = ${place}")).collect();
         let query = sqlx::query_as(AssertSqlSafe(format!(
-            "SELECT sequence, fence, document FROM operations WHERE sequence < $1{conditions} ORDER BY sequence DESC LIMIT $2"
+            "SELECT sequence, fence, document FROM operations o WHERE sequence < $1{conditions}
+             AND NOT EXISTS (SELECT 1 FROM relationship_outbox WHERE topic = o.id) ORDER BY sequence DESC LIMIT $2"
         )));
         let query =
             values.into_iter().fold(query.bind(before).bind(signed(limit)), |query, value| query.bind(value));

@@ -206,6 +206,35 @@ async fn operations_on_a_resource_take_turns_unless_they_skip_the_queue() {
 }
 
 #[tokio::test]
+async fn an_operation_neither_shows_nor_starts_while_its_requester_is_in_the_outbox() {
+    let (_place, store) = open().await;
+    let (now, resource) = (Time::now(), Address::new("keys", "a", "1"));
+    let mut tx = store.write().await.unwrap();
+    let operation = NewOperation {
+        id: "op",
+        resource: &resource,
+        namespace: "a",
+        requester: "",
+        skips_queue: false,
+        document: "",
+    };
+    tx.insert_operation(operation).await.unwrap();
+    for topic in ["other", "op"] {
+        tx.queue_relationship_update(topic, topic).await.unwrap();
+    }
+    assert_eq!(tx.relationship_updates(9).await.unwrap(), [(1, "other".into()), (2, "op".into())]);
+    for (delivered, released) in [(1, 0), (2, 1)] {
+        tx.forget_relationship_updates(delivered).await.unwrap();
+        assert_eq!(tx.relationship_backlog().await.unwrap().0, 1 - released as u64);
+        assert_eq!(tx.ready_operations(now, 9).await.unwrap().len(), released);
+        assert_eq!(
+            tx.operations(&crate::OperationFilter::default(), i64::MAX, 9).await.unwrap().len(),
+            released
+        );
+    }
+}
+
+#[tokio::test]
 async fn a_reader_that_follows_two_writers_skips_no_number() {
     const EACH: u64 = 40;
     let (place, store) = open().await;

@@ -19,6 +19,8 @@ pub enum Wake {
     Snapshot,
     /// Usage has arrived in the inbox.
     Usage,
+    /// The outbox of relationships has grown or shrunk.
+    Relationships,
 }
 
 /// Subscribe before reading, or a commit between the read and the wait is missed.

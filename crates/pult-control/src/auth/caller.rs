@@ -1,5 +1,7 @@
 //! From a credential to a caller, with the relationships that the caller holds.
 
+use std::collections::HashSet;
+
 use pult_api::resource::DEFAULT_NAMESPACE;
 use pult_api::secret::{KEY_PREFIX, Sha256};
 use pult_api::sign_in::is_jwt;
@@ -58,8 +60,10 @@ pub struct Caller {
     pub role: Role,
     /// The one namespace that the caller is bound to.
     pub namespace: Option<String>,
-    /// Filled in by [`Caller::as_of`]. Without it, a user has no right.
+    /// Filled in by [`Caller::affirmed`] alone. Without it, a user has no right.
     pub(super) held: Vec<Held>,
+    /// The store has these, and the authorizer has not affirmed them. They give no right.
+    unaffirmed: Vec<Held>,
 }
 
 pub async fn authenticate(plane: &Plane, secret: &str) -> Result<Caller> {
@@ -72,13 +76,14 @@ pub async fn authenticate(plane: &Plane, secret: &str) -> Result<Caller> {
     }
     // The first admin's token may be any text, so a token is looked for first.
     let found = by_token(&mut plane.store.read().await?, hash).await;
-    match found {
+    let caller = match found {
         Err(refusal) if refusal.0.status == 401 && is_jwt(secret) => {
             let caller = Caller::from(signed_in(plane, secret).await?);
-            caller.as_of(&mut plane.store.read().await?).await
+            caller.as_of(&mut plane.store.read().await?).await?
         }
-        found => found,
-    }
+        found => found?,
+    };
+    caller.affirmed(plane).await
 }
 
 async fn by_token(reader: &mut Reader, hash: Sha256) -> Result<Caller> {
@@ -114,11 +119,30 @@ impl Caller {
             role,
             namespace: None,
             held: Vec::new(),
+            unaffirmed: Vec::new(),
         }
     }
 
     /// The same caller in this view of the store, where their credential or a right may be gone.
+    /// It never has more rights than before.
     pub async fn as_of(&self, reader: &mut Reader) -> Result<Self> {
+        let mut caller = self.in_store(reader).await?;
+        let affirmed: HashSet<_> = self.held.iter().map(Held::claim).collect();
+        (caller.held, caller.unaffirmed) =
+            caller.unaffirmed.into_iter().partition(|held| affirmed.contains(&held.claim()));
+        Ok(caller)
+    }
+
+    /// With those of their relationships that the authorizer affirms now. It may ask SpiceDB, so hold no transaction.
+    pub async fn affirmed(mut self, plane: &Plane) -> Result<Self> {
+        self.held.append(&mut self.unaffirmed);
+        if let Some(spicedb) = &plane.spicedb {
+            (self.held, self.unaffirmed) = spicedb.affirm(plane, self.held).await?;
+        }
+        Ok(self)
+    }
+
+    async fn in_store(&self, reader: &mut Reader) -> Result<Self> {
         match self.credential {
             Credential::Local => Ok(self.clone()),
             Credential::Token { hash, .. } => by_token(reader, hash).await,
@@ -134,9 +158,9 @@ impl Caller {
 
     async fn with_relationships(mut self, reader: &mut Reader) -> Result<Self> {
         if self.role == Role::User {
-            self.held = Relationship::held_by(reader, self.names()).await?;
+            self.unaffirmed = Relationship::held_by(reader, self.names()).await?;
             let bound = self.namespace.clone();
-            self.held.retain(|held| held.matters_within(bound.as_deref()));
+            self.unaffirmed.retain(|held| held.matters_within(bound.as_deref()));
         }
         Ok(self)
     }

@@ -5,6 +5,7 @@ mod caller;
 mod decide;
 mod relationship;
 mod sign_in;
+pub mod spicedb;
 mod subject;
 
 pub use audience::Audience;

@@ -68,7 +68,7 @@ impl Object {
         })
     }
 
-    const fn relations(&self) -> &'static [Relation] {
+    pub(super) const fn relations(&self) -> &'static [Relation] {
         use Relation::*;
         match self {
             Self::ControlPlane => &[Admin, Publisher, UsageReader, ActivityReader, Auditor],
@@ -85,11 +85,23 @@ pub struct Held {
     pub address: Address,
     pub object: Object,
     pub relation: Relation,
+    /// Its creation has not been confirmed yet.
+    pub is_new: bool,
     resource: String,
     subject: String,
 }
 
 impl Held {
+    pub fn spec(&self) -> RelationshipSpec {
+        let Self { resource, relation, subject, .. } = self.clone();
+        RelationshipSpec { resource, relation, subject }
+    }
+
+    /// What it says, whichever record says it.
+    pub fn claim(&self) -> String {
+        format!("{}@{}", self.spec().claim(&self.address.namespace).value, self.subject)
+    }
+
     pub fn matters_within(&self, bound: Option<&str>) -> bool {
         self.object == Object::ControlPlane || bound.is_none_or(|bound| bound == self.address.namespace)
     }
@@ -104,11 +116,7 @@ impl fmt::Display for Held {
 
 impl Caller {
     pub fn relationships(&self) -> impl Iterator<Item = RelationshipSpec> {
-        (self.held.iter().cloned()).map(|Held { resource, relation, subject, .. }| RelationshipSpec {
-            resource,
-            relation,
-            subject,
-        })
+        self.held.iter().map(Held::spec)
     }
 }
 
@@ -149,7 +157,8 @@ impl Relationship {
             if let Some(object) = Object::parse(&record.spec.resource).filter(|_| Self::is_in_force(&record))
             {
                 let RelationshipSpec { resource, relation, subject } = record.spec;
-                held.push(Held { address: record.address, object, relation, resource, subject });
+                let is_new = record.phase == Phase::Creating;
+                held.push(Held { address: record.address, object, relation, is_new, resource, subject });
             }
         }
         Ok(held)

@@ -107,7 +107,9 @@ async fn hand_over(plane: &Plane, confirmation: Confirmation, receipt: &Receipt)
         }
         _ => {
             let behind = unconfirmed(&mut tx, &receipt.address, Demand::grant()).await?;
+            let is_gated = tx.has_relationship_updates(&journal.id).await?;
             let cause = match journal.state {
+                OperationState::Queued if is_gated => "SpiceDB did not confirm its requester in time".into(),
                 OperationState::Queued if tx.lease_in_turn(&journal.id).await?.is_some() => {
                     "no worker started it in time".into()
                 }

@@ -32,11 +32,14 @@ pub fn endpoint() -> Endpoint {
 async fn can(request: Request) -> Result<Response> {
     let method = request.parameter("method").unwrap_or("GET").to_uppercase();
     let path = request.parameter("path").ok_or_else(|| Error::invalid("path", "is required"))?;
-    let mut reader = request.plane.store.read().await?;
-    let caller = asked_about(&request)?;
+    let (plane, caller) = (&request.plane, asked_about(&request)?);
     let question = Question { method: &method, path, namespace: &request.namespace };
-    let decision = match caller.as_of(&mut reader).await {
-        Ok(caller) => question.decide(&mut reader, &caller, &request.caller).await,
+    let stored = caller.as_of(&mut plane.store.read().await?).await;
+    let decision = match stored {
+        Ok(caller) => {
+            let caller = caller.affirmed(plane).await?;
+            question.decide(&mut plane.store.read().await?, &caller, &request.caller).await
+        }
         Err(refusal) => Err(refusal),
     };
     let (allowed, reason) = match decision {

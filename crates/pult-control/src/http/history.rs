@@ -14,7 +14,7 @@ use tokio::time::Instant;
 use super::paging::Paging;
 use super::{Command, Endpoint, Request};
 use crate::agents::Agent;
-use crate::auth::{Caller, Place, Right};
+use crate::auth::{Caller, Place, Right, spicedb};
 use crate::error::{Error, Result};
 use crate::model::Kind as _;
 use crate::model::programs::Change;
@@ -110,7 +110,13 @@ async fn get(request: Request) -> Result<Response> {
     let is_due = |journal: &Journal| {
         journal.updated_at > since || plane.draining.is_cancelled() || !sees(&request.caller, journal)
     };
-    let journal = pult_engine::wait_for(&plane.store, id, Instant::now() + wait, is_due).await?;
+    let began = Instant::now();
+    if plane.spicedb.is_some() {
+        let journal = pult_engine::load(&mut plane.store.read().await?, id).await?;
+        visible(&request, journal)?;
+        spicedb::await_requester(plane, id, began + wait.max(plane.settings.verification_timeout)).await?;
+    }
+    let journal = pult_engine::wait_for(&plane.store, id, began + wait, is_due).await?;
     Ok(Json(present(visible(&request, journal)?)).into_response())
 }
 

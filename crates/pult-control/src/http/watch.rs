@@ -69,6 +69,9 @@ impl Watch {
             }
             let changes = reader.changes(&self.filter, self.position, BATCH).await?;
             drop(reader);
+            if !changes.is_empty() {
+                self.affirm_caller().await?;
+            }
             let is_caught_up = changes.len() < BATCH;
             for (number, change) in changes {
                 self.position = number;
@@ -86,6 +89,11 @@ impl Watch {
     /// In the same view as what is read next, so that the caller sees nothing from after a right has gone.
     async fn refresh_caller(&mut self, reader: &mut Reader) -> Result<()> {
         self.request.caller = self.request.caller.as_of(reader).await?;
+        Ok(())
+    }
+
+    async fn affirm_caller(&mut self) -> Result<()> {
+        self.request.caller = self.request.caller.clone().affirmed(&self.request.plane).await?;
         Ok(())
     }
 
@@ -109,6 +117,7 @@ impl Watch {
             drop(reader);
             let Some(last) = page.last() else { break };
             after = Some(last.address.clone());
+            self.affirm_caller().await?;
             for record in &page {
                 if self.shows(record)? {
                     self.send(event(Change::Added, record)?).await;

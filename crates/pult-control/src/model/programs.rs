@@ -107,6 +107,7 @@ pub async fn verify(attempt: &Attempt, address: &Address, mut demand: Demand) ->
     let record = attempt.app.store.read().await?.get(address).await?;
     if let Some(record) = record {
         kind.brief(attempt, &record).await?;
+        crate::auth::spicedb::confirm(attempt, &record).await?;
     }
     let mut tx = loop {
         let confirmed = replicas::confirm(attempt, address, demand).await?;

@@ -117,6 +117,7 @@ pub async fn put(tx: &mut Transaction, mut record: Record) -> Result<()> {
     if kind.about().is_namespaced() {
         index.references.push(Namespace::address(&record.address.namespace));
     }
+    crate::auth::spicedb::queue_record(tx, &record).await?;
     record.updated_at = Time::now();
     Ok(tx.put(&record, &index).await?)
 }

@@ -11,7 +11,7 @@ use serde::Serialize;
 use serde_json::Value;
 
 use super::{kind_of, programs, put, view};
-use crate::auth::SYSTEM;
+use crate::auth::{SYSTEM, spicedb};
 use crate::error::Result;
 use crate::plane::Plane;
 
@@ -70,6 +70,8 @@ impl Writer {
         let remaining = Some(after).filter(|after| after.phase != pult_api::resource::Phase::Deleting);
         self.audit(&journal.request.type_name, &journal, before, remaining).await?;
         kind.accompany(self, after, before.is_none()).await?;
+        // Last, so that the operation starts only when SpiceDB has all that its command changed.
+        spicedb::queue_requester(self, &journal).await?;
         Ok(Started { address, operation_id: journal.id, secret: None })
     }
 

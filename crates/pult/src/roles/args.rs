@@ -72,6 +72,8 @@ pub struct ServeArgs {
     pub oidc: super::oidc_args::OidcOptions,
     #[command(flatten)]
     pub temporal: super::temporal_args::TemporalOptions,
+    #[command(flatten)]
+    pub spicedb: super::spicedb_args::SpiceDbOptions,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
@@ -251,7 +253,7 @@ fn address(text: &str) -> Result<SocketAddr, &'static str> {
         .ok_or("expected a host and a port, such as 127.0.0.1:7400 or 0.0.0.0:7400")
 }
 
-fn timeout(text: &str) -> Result<Duration, &'static str> {
+pub(super) fn timeout(text: &str) -> Result<Duration, &'static str> {
     let allowed = Duration::from_millis(1)..=Duration::from_secs(24 * 3600);
     humantime::parse_duration(text)
         .ok()

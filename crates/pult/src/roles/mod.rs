@@ -9,6 +9,7 @@ mod replica;
 mod retention;
 mod routes;
 mod server;
+mod spicedb_args;
 mod temporal_args;
 mod valkey_args;
 

@@ -98,6 +98,7 @@ impl Server {
         let oidc = args.oidc.settings(&data)?;
         // A wrong setting must leave no new folder behind.
         args.temporal.settings()?;
+        args.spicedb.settings()?;
         // A second server on the same folder usually wants the same port too, and the folder is the
         // cause. Yet a port in use must leave no new folder behind.
         let early_lock = data.exists().then(|| DataFolder::lock(&data)).transpose()?;
@@ -276,6 +277,7 @@ fn control_settings(
         audit_retention: args.audit_retention.0,
         oidc,
         temporal: args.temporal.settings()?,
+        spicedb: args.spicedb.settings()?,
         retention: args.retention.settings(),
         session_lifetime: args.session_lifetime,
         limits: Limits {

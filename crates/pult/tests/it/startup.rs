@@ -20,6 +20,14 @@ fn refusal(data: &Path, args: &[&str]) -> String {
     message
 }
 
+#[cfg(not(feature = "spicedb"))]
+#[test]
+fn a_build_without_spicedb_says_how_to_get_it() {
+    let data = TempDir::new().unwrap();
+    let flags = ["--spicedb", "127.0.0.1:1", "--spicedb-key", "key"];
+    assert!(refusal(data.path(), &flags).contains("--features spicedb"));
+}
+
 #[test]
 fn a_server_that_cannot_start_says_why_and_changes_nothing() {
     let mut server = Server::on_sqlite();

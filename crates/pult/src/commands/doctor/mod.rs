@@ -2,6 +2,7 @@
 
 mod database;
 mod files;
+mod spicedb;
 mod temporal;
 mod valkey;
 
@@ -34,6 +35,7 @@ fn parts(args: &ServeArgs) -> Vec<(&'static str, LocalBoxFuture<'_, Vec<Finding>
         ("database", database::check(args).boxed_local()),
         ("valkey", valkey::check(args).boxed_local()),
         ("temporal", temporal::check(args).boxed_local()),
+        ("spicedb", spicedb::check(args).boxed_local()),
         // Each further part has a file and a line here.
     ]
 }

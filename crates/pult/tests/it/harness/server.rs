@@ -56,6 +56,7 @@ impl Server {
         let mut args: Vec<_> =
             ["serve", "--data", data.to_str().unwrap()].iter().chain(args).map(ToString::to_string).collect();
         args.extend(postgres.iter().map(|postgres| format!("--database={}", postgres.url)));
+        args.extend(spicedb_arguments());
         let process = spawn(&args, &listen, faults);
         let api = Api::new(&process.url, fs::read_to_string(data.join("admin.token")).unwrap().trim(), None);
         Self { process, api, args, data, folder, postgres }
@@ -184,6 +185,17 @@ impl Server {
         }
         traces
     }
+}
+
+/// Where the tests run with SpiceDB as the authorizer. All servers share it, each under a prefix of its own.
+fn spicedb_arguments() -> Vec<String> {
+    let Ok(address) = std::env::var("PULT_TEST_SPICEDB") else { return Vec::new() };
+    let prefix = u64::from_le_bytes(pult_api::secret::random_bytes());
+    vec![
+        format!("--spicedb={address}"),
+        "--spicedb-key=pult-test-key".into(),
+        format!("--spicedb-prefix=t{prefix:016x}"),
+    ]
 }
 
 fn spawn(args: &[String], listen: &str, faults: &str) -> Process {

@@ -1,0 +1,8 @@
+-- What SpiceDB has yet to confirm. A topic is the path of a resource, or the id of an operation.
+CREATE TABLE relationship_outbox (
+    sequence INTEGER PRIMARY KEY,
+    at       INTEGER NOT NULL,
+    topic    TEXT NOT NULL,
+    document TEXT NOT NULL
+) STRICT;
+CREATE INDEX relationship_outbox_by_topic ON relationship_outbox (topic);
