@@ -1,4 +1,4 @@
-//! Tests pult against a real model and the official clients. The tests themselves are in `e2e/`.
+//! Tests pult against the real services, a real model and the official clients. Most tests are in `e2e/`.
 
 use std::env;
 use std::ffi::OsString;
@@ -8,12 +8,20 @@ use std::process::{Command, Stdio};
 use anyhow::{Context as _, ensure};
 use serde_json::Value;
 
+use crate::services::{Kind, Service};
+
+/// One selection for every build here, so that cargo compiles each crate once.
+const WITH_EVERY_FEATURE: [&str; 4] = ["test", "--package=pult", "--features=pult/full", "--quiet"];
+/// These kill the server again and again, and on a shared store each kill costs a lease's 6 s.
+/// The fault test does that on PostgreSQL.
+const ONLY_ON_SQLITE: [&str; 3] = ["--skip=crashes::", "--skip=chaos::", "--skip=lifecycle::"];
+
 #[derive(clap::Args)]
 pub struct Args {
     /// The folder whose `flows/` holds Langflow's starter flows [default: ../shared/samples]
     #[arg(long, env = "PULT_SAMPLES", value_name = "DIR")]
     samples: Option<PathBuf>,
-    /// Passed to pytest, as in `cargo xtask e2e -- -k streamed`
+    /// Passed to pytest, which then runs alone, as in `cargo xtask e2e -- -k streamed`
     #[arg(last = true)]
     pytest: Vec<OsString>,
 }
@@ -30,6 +38,9 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
     output_of(Command::new(root.join("tools/test-model")).arg("install"))?;
     let python_bin = output_of(&mut Command::new(root.join("tools/python-env")))?;
     let pult = build(root)?;
+    if args.pytest.is_empty() {
+        run_suites_on_services(root)?;
+    }
 
     let status = Command::new(Path::new(python_bin.trim_end()).join("pytest"))
         .args(&args.pytest)
@@ -42,18 +53,44 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
     Ok(())
 }
 
+fn cargo(root: &Path) -> Command {
+    let mut command = Command::new(env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));
+    command.args(WITH_EVERY_FEATURE).current_dir(root);
+    command
+}
+
 /// Builds the debug binary, and asks cargo where it is.
 fn build(root: &Path) -> anyhow::Result<PathBuf> {
-    let messages = output_of(
-        Command::new(env::var_os("CARGO").unwrap_or_else(|| "cargo".into()))
-            .args(["build", "--package", "pult", "--message-format", "json-render-diagnostics"])
-            .current_dir(root),
-    )?;
-    messages
+    output_of(cargo(root).args(["--test=it", "--no-run", "--message-format=json-render-diagnostics"]))?
         .lines()
         .filter_map(|line| serde_json::from_str::<Value>(line).ok())
+        .filter(|message| message["target"]["name"] == "pult")
         .find_map(|message| message["executable"].as_str().map(PathBuf::from))
         .context("cargo built no executable")
+}
+
+/// The suites of `cargo test`, unchanged, on each part's other implementation.
+fn run_suites_on_services(root: &Path) -> anyhow::Result<()> {
+    let postgres = Service::start(Kind::Postgres, &["--fsync=off"])?;
+    let (temporal, valkey) = (Service::start(Kind::Temporal, &[])?, Service::start(Kind::Valkey, &[])?);
+    let on_postgres = ("PULT_TEST_POSTGRES", postgres.url());
+    let (on_temporal, on_valkey) =
+        (("PULT_TEST_TEMPORAL", temporal.url()), ("PULT_TEST_VALKEY", valkey.url()));
+    let suites: [(&[_], &[_], &[_]); 4] = [
+        (&[&on_postgres], &["--package=pult-store", "--package=pult-engine", "--lib"], &[]),
+        (&[&on_postgres, &on_temporal], &["--package=pult-engine", "--lib"], &[]),
+        (&[&on_valkey], &["--package=pult-replica", "--lib"], &["limit_tests"]),
+        (&[&on_postgres], &["--test=it"], &ONLY_ON_SQLITE),
+    ];
+    for (variables, selection, filters) in suites {
+        let names: Vec<_> = variables.iter().map(|(name, _)| *name).collect();
+        let suite = format!("{} with {}", selection.join(" "), names.join(" and "));
+        println!("{suite}");
+        let mut test = cargo(root);
+        test.args(selection).arg("--").args(filters).envs(variables.iter().map(|(name, url)| (name, url)));
+        ensure!(test.status()?.success(), "the tests failed: {suite}");
+    }
+    Ok(())
 }
 
 pub fn output_of(command: &mut Command) -> anyhow::Result<String> {
