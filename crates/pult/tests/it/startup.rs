@@ -29,6 +29,22 @@ fn a_build_without_spicedb_says_how_to_get_it() {
 }
 
 #[test]
+fn temporal_settings_that_cannot_work_are_refused() {
+    let folder = TempDir::new().unwrap();
+    let data = folder.path().join("data");
+    for (args, cause) in [
+        (["--temporal", "hidden", "--temporal-namespace", "n"], "expected HOST:PORT"),
+        (["--temporal", "127.0.0.1:1", "--temporal-ca", "/absent.pem"], "/absent.pem"),
+        (["--temporal", "http://127.0.0.1:1", "--temporal-api-key", "hidden"], "without TLS"),
+    ] {
+        let message = refusal(&data, &args);
+        let cause = if cfg!(feature = "temporal") { cause } else { "--features full" };
+        assert!(message.contains(cause) && !message.contains("hidden"), "{message}");
+    }
+    assert!(!data.exists());
+}
+
+#[test]
 fn a_server_that_cannot_start_says_why_and_changes_nothing() {
     let mut server = Server::on_sqlite();
     server.set_up_models();
