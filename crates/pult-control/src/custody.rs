@@ -104,6 +104,6 @@ pub async fn switch_to(plane: &Arc<Plane>, key: &MasterKey) -> Result<bool, Open
 }
 
 /// All that is known of who acts.
-fn uid() -> u32 {
+pub fn uid() -> u32 {
     rustix::process::getuid().as_raw()
 }

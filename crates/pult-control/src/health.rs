@@ -17,6 +17,7 @@ use serde::{Deserialize, Serialize};
 use crate::access::{Model, Provider};
 use crate::agents::Agent;
 use crate::auth::{Place, Right};
+use crate::backup::{self, Backup};
 use crate::error::Result;
 use crate::http::{Endpoint, Request};
 use crate::model::{Kind as _, typed, view};
@@ -109,10 +110,17 @@ async fn answer(request: Request) -> Result<Response> {
             }
             health.replicas.push(seen);
         }
+        health.concerns.extend(backup_concerns(&request, &mut reader).await?);
     }
     health.concerns.extend(failures(&mut reader, namespace).await?);
     health.concerns.truncate(MOST_CONCERNS);
     Ok(Json(health).into_response())
+}
+
+async fn backup_concerns(request: &Request, reader: &mut Reader) -> Result<Vec<Concern>> {
+    let Some(settings) = &request.plane.settings.backups else { return Ok(Vec::new()) };
+    let troubles = backup::troubles(reader, settings.overdue_after).await?.into_iter();
+    Ok(troubles.map(|it| Concern::new(&it.address, it.state.into(), it.reason, it.at)).collect())
 }
 
 fn degradation(record: &Record) -> Result<Option<Concern>> {
@@ -165,6 +173,8 @@ async fn failures(reader: &mut Reader, namespace: Option<String>) -> Result<Vec<
         }
     }
     concerns.extend(latest.into_values().flatten());
+    // Only the last backup matters, and it has concerns of its own.
+    concerns.retain(|concern| concern.collection != Backup::ABOUT.collection);
     concerns.sort_by_key(|concern| std::cmp::Reverse(concern.at));
     Ok(concerns)
 }

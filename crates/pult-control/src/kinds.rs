@@ -24,6 +24,7 @@ pub const ALL: &[&dyn AnyKind] = &[
     erase::<access::Token>(),
     erase::<people::Offboarding>(),
     erase::<replicas::Replica>(),
+    erase::<crate::backup::Backup>(),
     erase::<agents::Preview>(),
     erase::<crate::bulk::Preview>(),
 ];

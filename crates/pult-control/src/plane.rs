@@ -45,6 +45,8 @@ pub struct Settings {
     /// How long a sign-in to the console lasts.
     pub session_lifetime: Duration,
     pub limits: Limits,
+    pub blobs: crate::BlobSettings,
+    pub backups: Option<crate::backup::BackupSettings>,
     pub oidc: Option<OidcSettings>,
     /// Without it, workers take operations straight from the store.
     pub temporal: Option<pult_engine::TemporalSettings>,
@@ -179,6 +181,7 @@ impl ControlPlane {
             tracing::info!("the new master key is in use, and the old one no longer opens the data");
         }
         plane.store.forget_old_pages().await?;
+        plane.settings.blobs.storage.sweep().await;
         Ok(Self(plane))
     }
 

@@ -64,6 +64,11 @@ impl Vault {
         Ok(Self(hmac::Key::new(hmac::HMAC_SHA256, &data_key)))
     }
 
+    /// From one of [`sealed_data_keys`]. None if that is under another master key.
+    pub fn unseal(master: &MasterKey, sealed: Vec<u8>) -> Option<Self> {
+        Some(Self(hmac::Key::new(hmac::HMAC_SHA256, &open(&master.0, DATA_KEY, sealed)?)))
+    }
+
     /// `owner` names what the secret belongs to. Under another name it does not decrypt, so that
     /// one provider's credential cannot be moved to another.
     pub fn encrypt(&self, owner: &EntryId, secret: &SecretString) -> Result<String> {
@@ -108,9 +113,21 @@ impl Vault {
 
 /// None where the data has no key yet.
 pub async fn data_key(reader: &mut Reader, master: &MasterKey) -> Result<Option<Vec<u8>>, OpenError> {
-    let Some(current) = reader.setting(DATA_KEY).await? else { return Ok(None) };
-    let mut stored = [current].into_iter().chain(reader.setting(NEXT_DATA_KEY).await?);
-    stored.find_map(|sealed| open(&master.0, DATA_KEY, sealed)).map(Some).ok_or(OpenError::WrongMasterKey)
+    let stored = sealed_data_keys(reader).await?;
+    if stored.is_empty() {
+        return Ok(None);
+    }
+    stored
+        .into_iter()
+        .find_map(|sealed| open(&master.0, DATA_KEY, sealed))
+        .map(Some)
+        .ok_or(OpenError::WrongMasterKey)
+}
+
+/// The data key under each master key that opens it.
+pub async fn sealed_data_keys(reader: &mut Reader) -> pult_store::Result<Vec<Vec<u8>>> {
+    let current = reader.setting(DATA_KEY).await?;
+    Ok([current, reader.setting(NEXT_DATA_KEY).await?].into_iter().flatten().collect())
 }
 
 /// Lets `next` open the data too.

@@ -16,6 +16,22 @@ pub enum Error {
     TooManyGroups(usize),
     #[error("migration {number} failed, and the database is unchanged: {cause}")]
     Migration { number: i64, cause: sqlx::Error },
+    #[error("the database holds an installation already")]
+    Occupied,
+    #[error(
+        "the database has been migrated to schema {found}, and the data needs one at {wanted} or an empty one"
+    )]
+    MigratedPast { found: i64, wanted: i64 },
+    #[error("the schema is not as pult made it: {0}")]
+    Foreign(String),
+    #[error("the table {0} holds a NUL character or a very long name, which PostgreSQL cannot store")]
+    Unloadable(String),
+    #[error("the table {0} did not arrive as it was sent")]
+    Altered(String),
+    #[error(
+        "this installation was moved to PostgreSQL; name that with --database, or go back to the data as it was then with `pult migrate --undo-move`"
+    )]
+    Moved,
 }
 
 impl Error {
@@ -24,6 +40,9 @@ impl Error {
         let cause = match self {
             Self::Database(cause) | Self::Migration { cause, .. } => cause,
             Self::TooNew { .. } => return Some("run the later version, or restore a backup from before it"),
+            Self::Occupied | Self::MigratedPast { .. } => {
+                return Some("pult overwrites nothing; make a new database with `createdb`, and name that");
+            }
             _ => return None,
         };
         Some(match (cause, cause.as_database_error().and_then(|error| error.code()).as_deref()) {

@@ -2,7 +2,7 @@
 
 use pult_api::time::Time;
 
-use crate::{Error, Reader, Result, Store, postgres, signed, sqlite};
+use crate::{Error, Reader, Result, Store, Transaction, postgres, signed, sqlite};
 
 #[derive(Clone, Copy)]
 pub(crate) struct Migration {
@@ -32,7 +32,15 @@ pub(crate) const MIGRATIONS: &[Migration] = &[
         postgres: include_str!("../migrations/postgres/0005_relationship_outbox.sql"),
         readable_from: 4,
     },
+    Migration {
+        sqlite: include_str!("../migrations/sqlite/0006_blobs.sql"),
+        postgres: include_str!("../migrations/postgres/0006_blobs.sql"),
+        readable_from: 4,
+    },
 ];
+
+/// In the place of a migration, it marks a database that was moved away from. So earlier versions refuse it too.
+pub(crate) const MOVED: i64 = 1_000_000_000;
 
 /// The number of the last migration that this version knows.
 pub const KNOWN_SCHEMA: i64 = MIGRATIONS.len() as i64;
@@ -64,6 +72,12 @@ impl Store {
     }
 }
 
+impl Reader {
+    pub async fn schema_number(&mut self) -> Result<i64> {
+        applied(self, KNOWN_SCHEMA).await
+    }
+}
+
 async fn applied(reader: &mut Reader, known: i64) -> Result<i64> {
     let has_table = if reader.is_postgres() { postgres::HAS_MIGRATIONS } else { sqlite::HAS_MIGRATIONS };
     if sqlx::query_scalar::<_, i64>(has_table).fetch_one(reader.sql()).await? == 0 {
@@ -73,6 +87,9 @@ async fn applied(reader: &mut Reader, known: i64) -> Result<i64> {
         sqlx::query_as("SELECT COALESCE(MAX(number), 0), COALESCE(MAX(readable_from), 0) FROM migrations")
             .fetch_one(reader.sql())
             .await?;
+    if found == MOVED {
+        return Err(Error::Moved);
+    }
     if readable_from > known { Err(Error::TooNew { found, known }) } else { Ok(found) }
 }
 
@@ -84,7 +101,12 @@ pub(crate) async fn run(store: &Store, migrations: &[Migration]) -> Result<()> {
         return Ok(());
     }
     let mut tx = store.write_at_length().await?;
-    let found = applied(&mut tx, known).await?;
+    apply(&mut tx, migrations).await?;
+    tx.commit().await
+}
+
+pub(crate) async fn apply(tx: &mut Transaction, migrations: &[Migration]) -> Result<()> {
+    let found = applied(tx, signed(migrations.len())).await?;
     if tx.is_postgres() {
         sqlx::raw_sql(postgres::CREATE_SCHEMA).execute(tx.sql()).await?;
     }
@@ -108,5 +130,5 @@ pub(crate) async fn run(store: &Store, migrations: &[Migration]) -> Result<()> {
     if found == 0 {
         tx.start_epoch().await?;
     }
-    tx.commit().await
+    Ok(())
 }

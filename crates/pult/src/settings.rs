@@ -12,6 +12,7 @@ use std::path::{Path, PathBuf};
 use clap::error::ContextKind;
 use clap::parser::ValueSource;
 use clap::{Arg, ArgMatches, Command};
+use pult_control::storage::Location;
 use toml::de::{DeTable, DeValue};
 
 use crate::failure::Failure;
@@ -130,7 +131,10 @@ impl File {
             (other, _) => return Err(format!("expected a single value, not this {}", other.type_str())),
         };
         let mut flag = OsString::from(format!("--{name}="));
-        if setting.get_value_parser().type_id() == TypeId::of::<PathBuf>() && !text.is_empty() {
+        let holds = setting.get_value_parser().type_id();
+        let is_path =
+            holds == TypeId::of::<PathBuf>() || holds == TypeId::of::<Location>() && !text.contains("://");
+        if is_path && !text.is_empty() {
             flag.push(self.resolve(Path::new(&text)));
         } else {
             flag.push(text);

@@ -4,7 +4,7 @@
 use std::cell::Cell;
 use std::fs;
 use std::net::{SocketAddr, TcpStream};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::{Duration, Instant};
 
@@ -76,6 +76,10 @@ impl Installation {
         let api = Api::new(address, &self.admin_token)?;
         process.wait_until(|| api.page("/readyz").is_ok())?;
         Ok(Gateway { process, address, api, keys: self.keys, answered: Cell::new(0), _folder: folder })
+    }
+
+    pub fn data(&self) -> PathBuf {
+        self.folder.path().join("data")
     }
 
     /// The admin's cookie.

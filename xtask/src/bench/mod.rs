@@ -10,6 +10,7 @@ mod mock;
 mod peers;
 mod process;
 mod report;
+mod restore;
 mod revocation;
 mod rig;
 mod scale;
@@ -44,7 +45,7 @@ pub struct Args {
     /// How many requests the larger store of `usage` holds; the other has a tenth
     #[arg(long, default_value_t = 10_000_000, value_parser = clap::value_parser!(u32).range(10..))]
     requests: u32,
-    /// How many keys the larger store of `key-page` holds; that of `console` has a tenth
+    /// How many keys the larger store of `key-page` and that of `restore` hold; that of `console` has a tenth
     #[arg(long, default_value_t = 1_000_000, value_parser = clap::value_parser!(u32).range(1000..))]
     keys: u32,
     /// Measure this binary instead of building one
@@ -85,6 +86,8 @@ enum Measure {
     KeyPage,
     /// The console's list of keys and a search in it, at 100,000 keys beside 100
     Console,
+    /// Backing up and restoring 1,000,000 keys, on SQLite and on PostgreSQL
+    Restore,
 }
 
 impl Measure {
@@ -103,6 +106,7 @@ impl Measure {
             Self::Usage => scale::month_of_usage(rig, report),
             Self::KeyPage => scale::page_of_keys(rig, report),
             Self::Console => scale::console(rig, report),
+            Self::Restore => restore::until_a_key_answers(rig, report),
             Self::Revocation => revocation::latency(rig, report),
         }
     }

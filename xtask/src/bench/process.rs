@@ -27,10 +27,14 @@ impl Process {
         })
     }
 
-    pub fn wait_until(&mut self, mut ready: impl FnMut() -> bool) -> Result<()> {
+    pub fn wait_until(&mut self, ready: impl FnMut() -> bool) -> Result<()> {
+        self.wait_within(START_TIMEOUT, ready)
+    }
+
+    pub fn wait_within(&mut self, limit: Duration, mut ready: impl FnMut() -> bool) -> Result<()> {
         let started = Instant::now();
         while !ready() {
-            if self.child.try_wait()?.is_some() || started.elapsed() > START_TIMEOUT {
+            if self.child.try_wait()?.is_some() || started.elapsed() > limit {
                 bail!("a server did not get ready:\n{}", fs::read_to_string(&self.log)?);
             }
             std::thread::sleep(Duration::from_millis(50));

@@ -92,7 +92,7 @@ async fn authenticate(plane: &Plane, headers: &HeaderMap) -> Result<auth::Caller
 
 /// Checks the names in the address, and enters its namespace.
 fn locate(endpoint: &Endpoint, request: &mut Request) -> Result<()> {
-    if request.path.first().is_some_and(|id| !is_id(id)) {
+    if request.path.first().is_some_and(|id| !endpoint.takes_id(id)) {
         return Err(Error::new(404, "not_found", format!("nothing has this id: an id {ID_RULE}")));
     }
     if request.parameter("namespace").is_some_and(|namespace| !is_id(namespace)) {
@@ -107,11 +107,14 @@ fn locate(endpoint: &Endpoint, request: &mut Request) -> Result<()> {
 async fn serve(endpoint: &Endpoint, mut request: Request, incoming: &mut Body) -> Result<Response> {
     endpoint.admit(&request.caller, &request.namespace, request.path.first().map(String::as_str))?;
     check_query(endpoint, &request.query)?;
-    let limits = request.plane.settings.limits;
-    request.content = body::read(incoming, (endpoint.body_limit)(&limits)).await?;
-    request.body =
-        body::parse(if endpoint.is_for_replicas { b"" } else { &request.content }, limits.json_depth)?;
+    if !matches!(endpoint.handler, Handler::Upload(_)) {
+        let limits = request.plane.settings.limits;
+        request.content = body::read(incoming, (endpoint.body_limit)(&limits)).await?;
+        request.body =
+            body::parse(if endpoint.is_for_replicas { b"" } else { &request.content }, limits.json_depth)?;
+    }
     match endpoint.handler {
+        Handler::Upload(handler) => handler(request, incoming).await,
         Handler::Query(handler) => handler(request).await,
         Handler::Command(handler) => command::execute(endpoint, handler, request).await,
     }

@@ -1,8 +1,10 @@
 //! The declaration of one route.
 
+use axum::body::Body;
 use axum::response::Response;
 use futures_util::future::BoxFuture;
 use pult_api::resource::Accepted;
+use pult_api::selector::is_id;
 use pult_store::Address;
 use schemars::{JsonSchema, SchemaGenerator};
 use serde_json::Value;
@@ -15,14 +17,20 @@ use crate::plane::Limits;
 
 pub type QueryFn = fn(Request) -> BoxFuture<'static, Result<Response>>;
 pub type CommandFn = for<'a> fn(&'a mut Command) -> BoxFuture<'a, Result<Started>>;
+pub type UploadFn = for<'a> fn(Request, &'a mut Body) -> BoxFuture<'a, Result<Response>>;
 pub type PrepareFn = fn(&mut Request) -> Result<()>;
 pub type Shape = Box<dyn Fn(&mut SchemaGenerator) -> Value + Send + Sync>;
+
+/// The one placeholder whose value is no id, and holds a colon.
+const DIGEST: &str = "{digest}";
 
 pub enum Handler {
     /// Changes no resource on a client's behalf, and so needs no idempotency key.
     Query(QueryFn),
     /// Runs inside the write path's transaction.
     Command(CommandFn),
+    /// Reads raw bytes as they arrive, and sees to its own limit and idempotency.
+    Upload(UploadFn),
 }
 
 pub struct Endpoint {
@@ -44,6 +52,7 @@ pub struct Endpoint {
     pub(super) parameters: Vec<(&'static str, &'static str)>,
     pub(super) body: Option<Shape>,
     pub(super) answer: (u16, Option<Shape>),
+    pub(super) answers_bytes: bool,
 }
 
 fn shape<T: JsonSchema>() -> Shape {
@@ -65,6 +74,10 @@ impl Endpoint {
         Self { is_write: true, ..Self::query(route, right, handler) }
     }
 
+    pub fn upload(route: &str, right: Right, handler: UploadFn) -> Self {
+        Self { is_write: true, ..Self::new(route, right, Handler::Upload(handler)) }
+    }
+
     fn new(route: &str, right: Right, handler: Handler) -> Self {
         let (method, path) = route.split_once(' ').unwrap_or_default();
         Self {
@@ -84,6 +97,7 @@ impl Endpoint {
             parameters: Vec::new(),
             body: None,
             answer: (200, None),
+            answers_bytes: false,
         }
     }
 
@@ -146,6 +160,10 @@ impl Endpoint {
         Self { answer: (status, Some(shape::<T>())), ..self }
     }
 
+    pub fn answers_bytes(self) -> Self {
+        Self { answers_bytes: true, ..self }
+    }
+
     /// The answer is a page of this kind, which can also be watched.
     pub fn lists(self, kind: &'static dyn AnyKind) -> Self {
         Self { answer: (200, Some(Box::new(move |_| super::schemas::page_of(kind)))), ..self }
@@ -181,6 +199,11 @@ impl Endpoint {
         })
     }
 
+    /// Whether the value of the path's first placeholder can name anything.
+    pub(super) fn takes_id(&self, id: &str) -> bool {
+        self.path.ends_with(DIGEST) || is_id(id)
+    }
+
     /// The values of the path's placeholders, if this is the endpoint's path.
     pub(super) fn capture<'a>(&self, path: &'a str) -> Option<Vec<&'a str>> {
         let (mut patterns, mut segments) = (self.path.split('/'), path.split('/'));
@@ -188,15 +211,15 @@ impl Endpoint {
         loop {
             match (patterns.next(), segments.next()) {
                 (None, None) => return Some(values),
-                (Some(pattern), Some(segment)) => match pattern.split_once('}') {
-                    Some((_, verb)) => values.push(
-                        segment
-                            .strip_suffix(verb)
-                            .filter(|value| !value.is_empty() && !value.contains(':'))?,
-                    ),
-                    None if pattern == segment => {}
-                    None => return None,
-                },
+                (Some(pattern), Some(segment)) => {
+                    match pattern.split_once('}') {
+                        Some((_, verb)) => values.push(segment.strip_suffix(verb).filter(|value| {
+                            !value.is_empty() && (pattern == DIGEST || !value.contains(':'))
+                        })?),
+                        None if pattern == segment => {}
+                        None => return None,
+                    }
+                }
                 _ => return None,
             }
         }

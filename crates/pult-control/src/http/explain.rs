@@ -97,8 +97,9 @@ impl Question<'_> {
         }
         let mut candidates = ENDPOINTS.iter().filter(|endpoint| endpoint.method == method);
         let found = candidates.find_map(|endpoint| Some((endpoint, endpoint.capture(path)?)));
-        let (endpoint, values) =
-            found.filter(|(_, values)| values.first().is_none_or(|id| is_id(id))).ok_or_else(|| {
+        let (endpoint, values) = found
+            .filter(|(endpoint, values)| values.first().is_none_or(|id| endpoint.takes_id(id)))
+            .ok_or_else(|| {
                 Error::invalid("path", "is no route for this method; /control-plane/docs lists them")
             })?;
         let namespace = if endpoint.in_namespace { namespace } else { "" };

@@ -37,6 +37,8 @@ fn endpoints() -> Vec<Endpoint> {
     endpoints.extend([resources::kinds_endpoint(), plans::endpoint(), explain::endpoint()]);
     endpoints.extend(crate::people::endpoints());
     endpoints.extend(history::endpoints());
+    endpoints.extend(crate::blobs::endpoints());
+    endpoints.push(crate::backup::download_endpoint());
     endpoints.extend(crate::audit::endpoints());
     endpoints.extend(crate::agents::recovery_endpoints());
     endpoints.extend(crate::usage::endpoints());

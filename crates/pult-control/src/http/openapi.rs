@@ -7,6 +7,7 @@ use schemars::SchemaGenerator;
 use schemars::generate::SchemaSettings;
 use serde_json::{Map, Value, json};
 
+use super::endpoint::Handler;
 use super::{Endpoint, schemas};
 use crate::kinds;
 
@@ -60,10 +61,20 @@ fn operation(endpoint: &Endpoint, generator: &mut SchemaGenerator) -> Value {
         operation["requestBody"] =
             json!({"required": true, "content": {media_type: {"schema": body(generator)}}});
     }
+    if matches!(endpoint.handler, Handler::Upload(_)) {
+        operation["requestBody"] = json!({"content": raw_bytes()});
+    }
     operation
 }
 
+fn raw_bytes() -> Value {
+    json!({"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}})
+}
+
 fn success(endpoint: &Endpoint, generator: &mut SchemaGenerator) -> Value {
+    if endpoint.answers_bytes {
+        return raw_bytes();
+    }
     let schema = match (&endpoint.answer.1, endpoint.kind) {
         (Some(shape), _) => shape(generator),
         (None, Some(kind)) => {

@@ -119,7 +119,7 @@ impl Writer {
         self.append(action, entry).await
     }
 
-    async fn append(&mut self, action: &str, entry: AuditEntry) -> Result<()> {
+    pub async fn append(&mut self, action: &str, entry: AuditEntry) -> Result<()> {
         let (actor, token_id) = (self.actor.clone(), self.token.clone());
         let entry = AuditEntry { at: Time::now(), actor, token_id, action: action.into(), ..entry };
         crate::audit::append(&mut self.tx, &self.plane.vault, &entry).await

@@ -5,6 +5,7 @@ pub mod agent;
 pub mod apply;
 mod audit;
 mod auth;
+mod backup;
 mod bulk;
 mod check;
 mod delete;
@@ -26,6 +27,7 @@ mod provider;
 mod recover;
 mod recover_token;
 mod reports;
+mod restore;
 pub mod secret;
 pub mod session;
 mod token;
@@ -81,6 +83,10 @@ pub enum Command {
     Activity(Connected<activity::Args>),
     /// Bring the database's schema up to date
     Migrate(migrate::Args),
+    /// Take a backup of a running installation, and verify it
+    Backup(Connected<backup::Args>),
+    /// Verify a backup, and make a new installation from it
+    Restore(restore::Args),
     /// Try each part that a server's settings name, and say what to fix
     Doctor(Box<doctor::Args>),
     /// Cancel an operation
@@ -134,6 +140,8 @@ pub fn run(command: Command) -> anyhow::Result<ExitCode> {
             Command::Audit(it) => audit::run(&Session::open_for_usage(it.options)?, it.args).await?,
             Command::Bulk(it) => bulk::run(&Session::open(it.options)?, it.command).await?,
             Command::Import(it) => import::run(it.options, it.command).await?,
+            Command::Backup(it) => backup::run(it.options, it.args).await?,
+            Command::Restore(args) => restore::run(args).await?,
             Command::Migrate(args) => migrate::run(args).await?,
             Command::Doctor(args) => return doctor::run(*args).await,
             Command::Operation(it) => operation::run(&Session::open(it.options)?, it.command).await?,

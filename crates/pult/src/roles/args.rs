@@ -63,6 +63,8 @@ pub struct ServeArgs {
     #[command(flatten)]
     pub retention: super::retention::RetentionOptions,
     #[command(flatten)]
+    pub storage: super::storage_args::StorageOptions,
+    #[command(flatten)]
     pub gateway: GatewayOptions,
     #[command(flatten)]
     pub listening: Listening,

@@ -10,6 +10,7 @@ mod retention;
 mod routes;
 mod server;
 mod spicedb_args;
+mod storage_args;
 mod temporal_args;
 mod valkey_args;
 
@@ -19,13 +20,14 @@ use std::path::PathBuf;
 pub use args::{GatewayArgs, RegistryArgs, ServeArgs};
 pub use custody::{FileOptions, LocalData};
 pub use data_folder::{
-    ADMIN_TOKEN_FILE, DataFiles, URL_FILE, advice_for, default_data_folder, is_served, master_key,
-    replace_private, take_turn, write_private,
+    ADMIN_TOKEN_FILE, DataFiles, DataFolder, URL_FILE, advice_for, default_data_folder, is_served,
+    master_key, open_private, replace_private, take_turn, write_private,
 };
 pub use process::runtime;
 use pult_flow::workload::{Credentials, KEY_VARIABLE, SECRETS_VARIABLE, WorkloadError};
 pub use replica::{gateway, registry};
 pub use server::Server;
+pub use storage_args::BlobOptions;
 
 pub fn serve(args: ServeArgs) -> anyhow::Result<()> {
     runtime(args.threads)?.block_on(async {

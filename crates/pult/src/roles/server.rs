@@ -264,6 +264,9 @@ fn control_settings(
         data_folder::open_private(file)
             .with_context(|| format!("cannot open the database {}", file.display()))?;
     }
+    if files.database.is_shared() && args.storage.place.blobs.is_none() {
+        tracing::warn!("blobs go to this process's data folder; several processes need one --blobs for all");
+    }
     Ok(Settings {
         database: files.database.clone(),
         workloads: std::path::absolute(folder)?.join("workloads"),
@@ -279,6 +282,8 @@ fn control_settings(
         temporal: args.temporal.settings()?,
         spicedb: args.spicedb.settings()?,
         retention: args.retention.settings(),
+        blobs: args.storage.blobs(folder)?,
+        backups: args.storage.backups(folder)?,
         session_lifetime: args.session_lifetime,
         limits: Limits {
             body_bytes: args.max_body,

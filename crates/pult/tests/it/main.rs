@@ -5,6 +5,8 @@ mod access;
 mod activity;
 mod agents;
 mod audit;
+mod backup;
+mod blobs;
 mod budgets;
 mod bulk;
 mod chaos;

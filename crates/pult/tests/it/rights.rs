@@ -33,6 +33,7 @@ const RIGHTS: &[(&str, &[&str])] = &[
             "GET /tiers/{id}/dependents", "GET /providers/{id}/dependents", "GET /models/{id}/dependents", "GET /routes/{id}/dependents",
             "GET /namespaces/{id}/dependents", "GET /offboardings/{id}/dependents", "GET /replicas/{id}/dependents",
             "GET /recovery-previews/{id}/dependents",
+            "GET /backups", "POST /backups", "GET /backups/{id}", "GET /backups:download",
             "POST /recovery/previews", "POST /recovery/previews/{id}:execute",
         ],
     ),
@@ -55,6 +56,7 @@ const RIGHTS: &[(&str, &[&str])] = &[
     ),
     ("local_admin other_admin publisher publishing_owner", &["GET /agent-publication-policy"]),
     ("local_admin publisher publishing_owner", &["GET /sources", "POST /sources", "POST /sources:check", "POST /agents"]),
+    ("local_admin publisher publishing_owner", &["POST /blobs", "GET /blobs/{digest}"]),
     ("local_admin other_admin publisher publishing_owner", &["POST /plans"]),
     (
         "local_admin publishing_owner",
@@ -98,10 +100,11 @@ struct Stage {
     actors: Vec<(&'static str, Api)>,
     /// For each route's first segment.
     ids: Value,
+    _backups: tempfile::TempDir,
 }
 
 fn set_up() -> Stage {
-    let server = Server::start();
+    let (server, backups) = crate::backup::with_destination(&[], "");
     server.set_up_models();
     server.set_up_agent(&["1.0.0"]);
     server.done(server.post("agents/a:transfer-owner", json!({"owner": {"type": "human", "id": "owner"}})));
@@ -132,6 +135,8 @@ fn set_up() -> Stage {
         "relationships": invoker["resourceId"],
         "operations": secret["operationId"],
         "tokens": actors.iter().find(|(name, _)| *name == "user").unwrap().1.read("me")["tokenId"],
+        "backups": server.create("backups", json!({}))["resourceId"],
+        "blobs": server.post("blobs", json!({})).is(201)["digest"],
         "sources": server.ids("sources")[0],
         "agent-versions": server.ids("agent-versions")[0],
         "replicas": server.ids("replicas")[0],
@@ -140,12 +145,12 @@ fn set_up() -> Stage {
         "bulk": server.post("bulk/previews", json!({"action": "revoke_keys", "ids": ["k"]})).is(201)["id"],
         "bulk-previews": server.ids("bulk-previews")[0],
     });
-    Stage { server, actors, ids }
+    Stage { server, actors, ids, _backups: backups }
 }
 
 #[test]
 fn every_route_lets_in_exactly_those_that_the_table_names() {
-    let Stage { server, actors, ids } = set_up();
+    let Stage { server, actors, ids, _backups } = set_up();
     let key = server.key("for-models", json!({}));
     let routes = routes(&server.with("").read("openapi.json"));
     let mut faults = Vec::new();
@@ -158,7 +163,7 @@ fn every_route_lets_in_exactly_those_that_the_table_names() {
         };
         let allowed: Vec<_> = allowed.split(' ').collect();
         let id = ids[template.split('/').next().unwrap()].as_str().unwrap_or_default();
-        let path = template.replace("{id}", id).replace("{version}", "1.0.0");
+        let path = template.replace("{id}", id).replace("{digest}", id).replace("{version}", "1.0.0");
         // A stale ETag or an unknown field stops a command just after it has been allowed.
         let call = |api: &Api| {
             let request = api.command(method, &format!("{path}?namespace=default"));
@@ -248,7 +253,8 @@ fn a_namespace_hides_its_own_and_grants_only_what_it_lists() {
 
 #[test]
 fn the_openapi_document_is_whole_and_its_page_is_served() {
-    let server = Server::start();
+    let (server, _backups) = crate::backup::with_destination(&[], "");
+    server.create("backups", json!({}));
     let document = server.with("").read("openapi.json");
     let json = document.to_string();
     for name in json.split("#/components/schemas/").skip(1).map(|rest| rest.split('"').next().unwrap()) {

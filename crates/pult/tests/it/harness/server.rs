@@ -41,7 +41,7 @@ impl Server {
         Self::launch(&[], "", None, |data| fs::create_dir(data).map(|()| fill(data)).unwrap())
     }
 
-    fn launch(
+    pub fn launch(
         args: &[&str],
         faults: &str,
         postgres: Option<TestDatabase>,

@@ -1,0 +1,55 @@
+//! Where blobs and backups go.
+
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::Context as _;
+use pult_control::BlobSettings;
+use pult_control::backup::{BackupSettings, Keep};
+use pult_control::storage::{Location, Storage};
+
+const HEADING: &str = "Blobs and backups";
+
+#[derive(clap::Args, Clone)]
+pub struct BlobOptions {
+    /// The blob store: a folder, or s3://BUCKET/PREFIX with the AWS_ variables [default: blobs in the data folder]
+    #[arg(long, env = "PULT_BLOBS", value_name = "PLACE", help_heading = HEADING)]
+    pub blobs: Option<Location>,
+}
+
+#[derive(clap::Args, Clone)]
+pub struct StorageOptions {
+    #[command(flatten)]
+    pub place: BlobOptions,
+    /// The largest blob, in bytes
+    #[arg(long, env = "PULT_MAX_BLOB", value_name = "BYTES", default_value_t = 256 << 20, help_heading = "Limits", value_parser = clap::value_parser!(u64).range(1 << 10..=1 << 37))]
+    max_blob: u64,
+    /// Write backups to this folder, or to s3://BUCKET/PREFIX
+    #[arg(long, env = "PULT_BACKUP_TO", value_name = "PLACE", help_heading = HEADING)]
+    backup_to: Option<Location>,
+    /// Which backups stay there: the last ones, and one for each of so many hours and days
+    #[arg(long, env = "PULT_BACKUP_KEEP", value_name = "COUNTS", default_value = "last=12,hourly=24,daily=30", help_heading = HEADING)]
+    backup_keep: Keep,
+    /// How old the last backup may get before it is reported as overdue
+    #[arg(long, env = "PULT_BACKUP_OVERDUE", value_name = "D", default_value = "15m", help_heading = HEADING, value_parser = humantime::parse_duration)]
+    backup_overdue: Duration,
+}
+
+impl BlobOptions {
+    pub fn open(&self, folder: &Path) -> anyhow::Result<Storage> {
+        let place = self.blobs.clone().unwrap_or_else(|| Location::Local(folder.join("blobs")));
+        Storage::open(&place, folder).context("--blobs cannot be used")
+    }
+}
+
+impl StorageOptions {
+    pub fn blobs(&self, folder: &Path) -> anyhow::Result<BlobSettings> {
+        Ok(BlobSettings { storage: self.place.open(folder)?, most_bytes: self.max_blob })
+    }
+
+    pub fn backups(&self, folder: &Path) -> anyhow::Result<Option<BackupSettings>> {
+        let Some(place) = &self.backup_to else { return Ok(None) };
+        let destination = Storage::open(place, folder).context("--backup-to cannot be used")?;
+        Ok(Some(BackupSettings { destination, keep: self.backup_keep, overdue_after: self.backup_overdue }))
+    }
+}
