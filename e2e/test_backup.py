@@ -152,11 +152,14 @@ def test_a_backup_goes_from_sqlite_to_postgres_and_back_through_s3(postgres, s3,
     [("bucket", "NoSuchBucket"), ("secret", "403 SignatureDoesNotMatch"), ("port", "cannot connect")],
 )
 def test_a_fault_of_s3_is_named_without_its_address(fault, cause, s3, bucket, tmp_path):
-    aws = s3.s3_variables() | {
-        "bucket": {},
-        "secret": {"AWS_SECRET_ACCESS_KEY": "mistaken-secret"},
-        "port": {"AWS_ENDPOINT_URL": f"http://127.0.0.1:{free_port()}"},
-    }[fault]
+    aws = (
+        s3.s3_variables()
+        | {
+            "bucket": {},
+            "secret": {"AWS_SECRET_ACCESS_KEY": "mistaken-secret"},
+            "port": {"AWS_ENDPOINT_URL": f"http://127.0.0.1:{free_port()}"},
+        }[fault]
+    )
     flags = "--backup-to", "s3://no-such-bucket" if fault == "bucket" else f"{bucket}/faulty"
     with serving(tmp_path, *flags, **aws) as server:
         backup, doctor = server.attempt("backup"), server.attempt("doctor", *flags, **aws)
