@@ -2,6 +2,7 @@
 
 mod bench;
 mod e2e;
+mod faults;
 mod services;
 mod stock;
 
@@ -14,6 +15,8 @@ enum Task {
     E2e(e2e::Args),
     /// Measure the gateway and agents beside their peers
     Bench(bench::Args),
+    /// Run clients against a whole installation while its parts fail, and check what they saw
+    Faults(faults::Args),
     /// Regenerate the table of stock components from the wheels of each Langflow release
     Stock,
 }
@@ -22,6 +25,7 @@ fn main() -> anyhow::Result<()> {
     match Task::parse() {
         Task::E2e(args) => e2e::run(&args),
         Task::Bench(args) => bench::run(&args),
+        Task::Faults(args) => faults::run(&args),
         Task::Stock => stock::run(),
     }
 }

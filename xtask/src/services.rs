@@ -30,7 +30,7 @@ pub struct Service {
     child: Option<Child>,
 }
 
-fn script() -> PathBuf {
+pub fn script() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../tools/test-service")
 }
 

@@ -119,7 +119,7 @@ pub fn output_of(command: &mut Command) -> Result<Vec<u8>> {
     Ok(output.stdout)
 }
 
-fn build() -> Result<PathBuf> {
+pub fn build() -> Result<PathBuf> {
     let messages = output_of(
         Command::new(env!("CARGO"))
             .args(["build", "--release", "--package", "pult", "--features", "full"])
