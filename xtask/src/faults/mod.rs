@@ -28,6 +28,7 @@ use self::history::History;
 use self::sabotage::Sabotage;
 use crate::bench::mock::Mock;
 
+const HISTORY: &str = "history.jsonl";
 /// How long anything may take while no fault is in force.
 const PATIENCE: Duration = Duration::from_secs(90);
 
@@ -48,9 +49,9 @@ pub struct Args {
     /// After a run that passed, break these guarantees (all, if none is named), and expect the checker to say so
     #[arg(long, value_name = "WHAT", value_delimiter = ',', num_args = 0..)]
     sabotage: Option<Vec<Sabotage>>,
-    /// Keep the history in this file [default: kept, beside the logs, only if the run fails]
-    #[arg(long, value_name = "FILE")]
-    history: Option<PathBuf>,
+    /// Keep the history and the logs also if the run passes
+    #[arg(long)]
+    keep: bool,
     /// Only check the history of an earlier run
     #[arg(long, value_name = "FILE", exclusive = true)]
     check: Option<PathBuf>,
@@ -81,7 +82,7 @@ pub fn run_briefly(pult: &Path) -> Result<()> {
         pult: Some(pult.into()),
         engine: Engine::Temporal,
         sabotage: Some(Vec::new()),
-        history: None,
+        keep: false,
         check: None,
     })
 }
@@ -96,7 +97,7 @@ pub fn run(args: &Args) -> Result<()> {
     let cache = dirs::cache_dir().context("the user has no cache folder")?.join("pult");
     fs::create_dir_all(&cache)?;
     let folder = TempDir::with_prefix_in("faults-", cache)?;
-    let file = args.history.clone().unwrap_or_else(|| folder.path().join("history.jsonl"));
+    let file = folder.path().join(HISTORY);
     let (history, mock) = (Arc::new(History::create(&file)?), Mock::start()?);
     let mut cluster = Cluster::new(folder.path(), &pult, args.engine, &history)?;
 
@@ -108,12 +109,8 @@ pub fn run(args: &Args) -> Result<()> {
         cluster.stop().await;
         outcome
     });
-    outcome.with_context(|| {
-        let (seed, folder) = (args.seed, folder.keep());
-        format!(
-            "seed {seed} failed. The history is {}, and the logs are in {}",
-            file.display(),
-            folder.display()
-        )
-    })
+    if outcome.is_err() || args.keep {
+        println!("the history is {}, beside the logs", folder.keep().join(HISTORY).display());
+    }
+    outcome.with_context(|| format!("the fault test failed with seed {}", args.seed))
 }
