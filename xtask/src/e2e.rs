@@ -40,6 +40,7 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
     let pult = build(root)?;
     if args.pytest.is_empty() {
         run_suites_on_services(root)?;
+        crate::faults::run_briefly(&pult)?;
     }
 
     let status = Command::new(Path::new(python_bin.trim_end()).join("pytest"))
