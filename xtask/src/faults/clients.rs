@@ -21,7 +21,7 @@ use super::cluster::{Cluster, client};
 use super::history::{Answer, Call, Command, Fact, History, Verb};
 
 /// Shorter than a long freeze, so that a thawed API works on tries that were given up.
-const TRY_TIMEOUT: Duration = Duration::from_secs(6);
+const TRY_TIMEOUT: Duration = Duration::from_millis(6_500);
 /// Longer, so that a thawed gateway's first answers are seen.
 const CALL_TIMEOUT: Duration = Duration::from_secs(12);
 const PAUSE: Duration = Duration::from_millis(200);

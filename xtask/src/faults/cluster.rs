@@ -75,7 +75,7 @@ impl Cluster {
             let database = self.link(name, "postgres", Group::DatabaseLink, self.postgres).await?;
             let mut command = self.pult("serve", name, address);
             command.args(["--role", role, "--master-key-file", "data/master.key"]);
-            command.args(["--database", &database_url(database.address), "--verification-timeout", "3s"]);
+            command.args(["--database", &database_url(database.address)]);
             if let Some(temporal) = self.temporal.filter(|_| group == Group::Worker) {
                 let temporal = self.link(name, "temporal", Group::TemporalLink, temporal).await?;
                 command.args(["--temporal", &temporal.address.to_string()]);

@@ -116,12 +116,14 @@ async fn strike_under_load(args: &Args, cluster: &Cluster, clients: &Arc<Clients
         anyhow::Ok(())
     };
     let mut stories = JoinSet::new();
-    tokio::select! {
-        struck = striking => struck?,
-        () = traffic::tell_stories(clients, args.seed, &mut stories) => {}
-        () = traffic::keep_calling(clients, args.seed) => {}
-    }
+    let struck = tokio::select! {
+        struck = striking => struck,
+        () = traffic::tell_stories(clients, args.seed, &mut stories) => Ok(()),
+        () = traffic::keep_calling(clients, args.seed) => Ok(()),
+    };
+    // Also after a stall, so that the history has the outcomes of their commands.
     let finished = timeout(PATIENCE, stories.join_all()).await;
+    struck?;
     finished.ok().with_context(|| format!("waited {PATIENCE:?} for the clients to finish"))?;
     // Once this withdrawal is confirmed, every gateway that serves knows of all earlier changes.
     recover("last".into()).await.map(drop)

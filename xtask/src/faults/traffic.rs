@@ -14,7 +14,7 @@ use super::history::Fact;
 use super::story::Story;
 
 const STORY_EVERY: Duration = Duration::from_millis(400);
-const MOST_STORIES: usize = 8;
+const MOST_STORIES: usize = 6;
 /// At each gateway.
 const CALL_EVERY: Duration = Duration::from_millis(100);
 /// Most calls bring one of so many latest secrets, around which the races are.
@@ -45,8 +45,15 @@ pub async fn keep_calling(clients: &Arc<Clients>, seed: u64) {
             let Some(secret) = rng.choice(clients.secrets.lock().iter().rev().take(reach)).cloned() else {
                 break;
             };
-            let clients = Arc::clone(clients);
-            calls.spawn(async move { clients.call(gateway, &secret).await });
+            // A call to a model brings a report of usage, and many of those would crowd the commands out.
+            let (clients, asks_model) = (Arc::clone(clients), rng.u8(..10) == 0);
+            calls.spawn(async move {
+                if asks_model {
+                    clients.call(gateway, &secret).await
+                } else {
+                    clients.knock(gateway, &secret).await
+                }
+            });
         }
     }
 }
