@@ -15,6 +15,7 @@ pub mod problem;
 pub mod recovery;
 pub mod replica;
 pub mod resource;
+pub mod restore;
 pub mod secret;
 pub mod selector;
 pub mod sign_in;

@@ -5,6 +5,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::restore::Lineage;
 use crate::secret::{Recipient, Sealed};
 use crate::snapshot::{Entry, EntryId, ReplicaRole};
 
@@ -34,6 +35,9 @@ pub struct SyncRequest {
     pub max_staleness_ms: Option<u64>,
     /// The acknowledgement: the snapshot that the replica both serves and has on disk.
     pub applied: Option<SnapshotNumber>,
+    /// Of the snapshot that it serves. A release that cannot report after a restore sends none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub lineage: Option<Lineage>,
     /// The `reached` of the previous page, while that said `more`.
     pub cursor: Option<SnapshotNumber>,
     /// How long the answer may be held back while nothing changes. The control plane holds it for a
@@ -59,6 +63,9 @@ pub struct SyncResponse {
     pub reset: bool,
     pub changes: Vec<EntryChange>,
     pub reached: SnapshotNumber,
+    /// Those of [`Lineage`], for the replica to keep with the snapshot.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub ancestors: Vec<SnapshotNumber>,
     /// More pages follow. Only the latest change of each entry is sent, so a snapshot is whole, and
     /// may be acknowledged, only at a page where this is false.
     pub more: bool,

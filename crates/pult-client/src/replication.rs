@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use pult_api::API_ROOT;
 use pult_api::replica::{LeaveRequest, SyncRequest, SyncResponse};
+use pult_api::restore::{BaselinePage, BaselineRequest, Report};
 use reqwest::{Method, RequestBuilder};
 use serde::Serialize;
 
@@ -17,6 +18,14 @@ impl Client {
     pub async fn sync(&self, request: &SyncRequest) -> Result<SyncResponse, Error> {
         let timeout = if self.has_spare() { TIMEOUT_WITH_A_SPARE } else { TIMEOUT };
         self.or_move_on(self.call(self.replication("sync", request), timeout)).await
+    }
+
+    pub async fn baseline(&self, request: &BaselineRequest) -> Result<BaselinePage, Error> {
+        self.call(self.replication("baseline", request), TIMEOUT).await
+    }
+
+    pub async fn report(&self, report: &Report) -> Result<(), Error> {
+        self.send(self.replication("report", report).timeout(TIMEOUT)).await.map(drop)
     }
 
     /// `batch` is a [`pult_api::usage::UsageBatch`] as JSON.

@@ -15,6 +15,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::access::{Model, Provider};
+use crate::after_restore::{UNCONFIRMED, unconfirmed_since};
 use crate::agents::Agent;
 use crate::auth::{Place, Right};
 use crate::backup::{self, Backup};
@@ -22,6 +23,7 @@ use crate::error::Result;
 use crate::http::{Endpoint, Request};
 use crate::model::{Kind as _, typed, view};
 use crate::replicas::{Replica, ReplicaHealth};
+use crate::schedules::Schedule;
 
 const MOST_CONCERNS: usize = 100;
 const LATEST_OPERATIONS: usize = 500;
@@ -45,7 +47,8 @@ pub struct Concern {
     /// The resource's id, or a replica's name.
     pub name: String,
     pub resource_link: String,
-    /// `degraded`, `suspended`, `silent`, `behind`, `create_failed`, `delete_failed`, or `failed` for an operation.
+    /// `degraded`, `suspended`, `silent`, `behind`, `create_failed`, `delete_failed`, `stopped`, `failed`
+    /// for an operation or a schedule, or `unconfirmed` for the list of replicas after a restore.
     pub state: String,
     pub reason: String,
     /// When that was last seen to change.
@@ -88,6 +91,12 @@ async fn answer(request: Request) -> Result<Response> {
     let namespace = (!spans_all).then(|| request.namespace.clone());
     let (mut reader, mut health) = (request.plane.store.read().await?, Health::default());
 
+    if let Some(at) = unconfirmed_since(&mut reader).await? {
+        let reason = format!("no withdrawal is reported done: {UNCONFIRMED}");
+        let concern = Concern::new(&Replica::address("list"), "unconfirmed".into(), reason, at);
+        let resource_link = format!("{}/{}", pult_api::API_ROOT, Replica::ABOUT.collection);
+        health.concerns.push(Concern { resource_link, ..concern });
+    }
     for collection in [Provider::ABOUT.collection, Model::ABOUT.collection, Agent::ABOUT.collection] {
         let namespace = namespace.clone().filter(|_| collection == Agent::ABOUT.collection);
         let filter = Filter { namespace, ..Filter::collection(collection) };
@@ -111,6 +120,12 @@ async fn answer(request: Request) -> Result<Response> {
             health.replicas.push(seen);
         }
         health.concerns.extend(backup_concerns(&request, &mut reader).await?);
+    }
+    let schedules = Filter { namespace: namespace.clone(), ..Filter::collection(Schedule::ABOUT.collection) };
+    for record in reader.list(&schedules, None, usize::MAX).await? {
+        if let Some((state, reason)) = Schedule::trouble(&typed::<Schedule>(&record)?) {
+            health.concerns.push(Concern::new(&record.address, state.into(), reason, record.updated_at));
+        }
     }
     health.concerns.extend(failures(&mut reader, namespace).await?);
     health.concerns.truncate(MOST_CONCERNS);

@@ -23,6 +23,7 @@ pub const ALL: &[&dyn AnyKind] = &[
     erase::<access::Key>(),
     erase::<access::Token>(),
     erase::<people::Offboarding>(),
+    erase::<crate::schedules::Schedule>(),
     erase::<replicas::Replica>(),
     erase::<crate::backup::Backup>(),
     erase::<agents::Preview>(),

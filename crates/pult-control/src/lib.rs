@@ -4,6 +4,7 @@
 
 mod access;
 mod activity;
+mod after_restore;
 mod agents;
 mod audit;
 mod auth;
@@ -22,6 +23,7 @@ mod people;
 mod plane;
 mod replicas;
 mod retention;
+mod schedules;
 pub mod storage;
 mod upkeep;
 mod usage;

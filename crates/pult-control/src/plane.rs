@@ -145,6 +145,7 @@ async fn chores(plane: &Arc<Plane>) {
         crate::audit::keep(plane),
         crate::bulk::keep_tidy(plane),
         spicedb::keep_in_step(plane),
+        crate::schedules::keep_running(plane),
     );
 }
 
@@ -170,6 +171,7 @@ impl ControlPlane {
         crate::people::IssuancePolicy::seed(&mut writer).await?;
         agents::ownership::seed(&mut writer).await?;
         spicedb::switch(&plane, &mut writer.tx).await?;
+        crate::schedules::seed_chores(&mut writer).await?;
         if !plane.store.is_shared() {
             // Whoever holds a lease is dead.
             writer.tx.release_all_leases().await?;
@@ -192,6 +194,11 @@ impl ControlPlane {
             store.schema().await? != Schema::Empty && vault::is_made(&mut store.read().await?).await?;
         store.close().await;
         Ok(is_locked)
+    }
+
+    /// For a database whose schema is current. It needs no master key.
+    pub async fn restore_status(store: &Store) -> Result<pult_api::restore::RestoreStatus, OpenError> {
+        Ok(crate::after_restore::status(&mut store.read().await?).await?)
     }
 
     pub async fn has_had_admin(&self) -> Result<bool, OpenError> {

@@ -13,8 +13,8 @@ use crate::agents::Agent;
 use crate::error::Result;
 use crate::model::{Kind as _, find, typed};
 use crate::plane::Plane;
+use crate::schedules::RETENTION;
 
-const EVERY: Duration = Duration::from_secs(60);
 const CHUNKS_A_TRANSACTION: usize = 32;
 const ROWS_A_TRANSACTION: usize = 256;
 
@@ -30,13 +30,10 @@ pub struct Retention {
 }
 
 pub async fn keep_pruning(plane: &Plane) {
-    loop {
-        // An error has been logged where it arose, and the next round tries again.
-        let _ = prune_activity(plane).await;
-        let _ = prune_usage(plane).await;
-        let _ = prune_operations(plane).await;
-        sleep(EVERY).await;
-    }
+    let round = || async move {
+        prune_activity(plane).await.and(prune_usage(plane).await).and(prune_operations(plane).await)
+    };
+    RETENTION.repeat(plane, round).await;
 }
 
 fn horizon(kept: Option<Duration>) -> Option<Time> {

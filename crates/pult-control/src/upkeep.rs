@@ -19,6 +19,10 @@ const CHANGES_KEPT: Duration = HOUR;
 const BATCH: usize = 256;
 
 pub async fn run(plane: &Arc<Plane>) {
+    tokio::join!(keep_up(plane), crate::schedules::FORGETTING.repeat(plane, || forget(plane)));
+}
+
+async fn keep_up(plane: &Arc<Plane>) {
     let [mut second, mut minute] = [1, 60].map(|seconds| interval(Duration::from_secs(seconds)));
     second.set_missed_tick_behavior(MissedTickBehavior::Delay);
     minute.set_missed_tick_behavior(MissedTickBehavior::Delay);
@@ -30,7 +34,7 @@ pub async fn run(plane: &Arc<Plane>) {
             _ = minute.tick() => {
                 // A provider or a model may have been added to what was failing already.
                 troubles = None;
-                forget(plane).await
+                Ok(())
             }
         };
     }

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use pult_api::replica::{LeaveRequest, SyncRequest};
+use pult_api::restore::REPORT_FIRST;
 use pult_client::{Client, Error};
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
@@ -17,6 +18,15 @@ const LONGEST_WAIT: Duration = Duration::from_secs(1);
 /// For each of the two last words at shutdown: the remaining usage, and leaving.
 const FAREWELL_TIMEOUT: Duration = Duration::from_secs(2);
 const SWEEP_EVERY: Duration = Duration::from_millis(500);
+
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub enum Contact {
+    #[default]
+    Opening,
+    /// The last sync was answered, so no report is owed.
+    InStep,
+    Lost,
+}
 
 impl Replica {
     /// Follows snapshots and delivers usage until `stop`; then gives up the lease and leaves.
@@ -46,6 +56,7 @@ impl Replica {
     async fn sync_until(self: &Arc<Self>, client: &Client, stop: &CancellationToken) -> Result<(), Error> {
         let (mut network, mut disk) =
             (Retry::new("sync with the control plane"), Retry::new("store the snapshot"));
+        let mut report_cursor = None;
         loop {
             let (forgotten, position) = self
                 .blocking(|replica| {
@@ -61,9 +72,25 @@ impl Replica {
             }
             let (request, asked) = (self.sync_request(&position), Moment::now());
             let Some(answer) = stop.run_until_cancelled(client.sync(&request)).await else { return Ok(()) };
+            let answer = match (answer, &position.lineage) {
+                (Err(Error::Problem(problem)), Some(lineage)) if problem.code == REPORT_FIRST => {
+                    if *self.contact.borrow() == Contact::InStep {
+                        self.contact.send_replace(Contact::Lost);
+                    }
+                    match stop.run_until_cancelled(self.report(client, lineage, &mut report_cursor)).await {
+                        None => return Ok(()),
+                        Some(Ok(())) => continue,
+                        Some(Err(error)) => Err(error),
+                    }
+                }
+                (answer, _) => answer,
+            };
+            let now = if answer.is_ok() { Contact::InStep } else { Contact::Lost };
+            self.contact.send_if_modified(|contact| std::mem::replace(contact, now) != now);
             let pause = match answer {
                 Ok(page) => {
                     network.succeeded();
+                    report_cursor = None;
                     let (whole, was_serving) = (!page.more, self.is_serving());
                     let stored = self
                         .blocking(move |replica| {
@@ -108,8 +135,13 @@ impl Replica {
             version: env!("CARGO_PKG_VERSION").into(),
             max_staleness_ms: staleness.map(millis),
             applied: position.applied,
+            lineage: position.lineage.clone(),
             cursor: position.cursor,
-            wait_ms: if self.is_serving() { millis(wait) } else { 0 },
+            wait_ms: if self.is_serving() && *self.contact.borrow() == Contact::InStep {
+                millis(wait)
+            } else {
+                0
+            },
         }
     }
 

@@ -11,6 +11,7 @@ use std::path::{Path, PathBuf};
 
 use foldhash::HashMap;
 use pult_api::replica::{EntryChange, SnapshotNumber};
+use pult_api::restore::Lineage;
 use serde::{Deserialize, Serialize};
 
 use crate::folder::{create_file, sync_parent};
@@ -24,7 +25,7 @@ const HEAD_BYTES: u64 = 512;
 /// A file is compacted once it has doubled, and grown by this much besides.
 const SLACK_BYTES: u64 = 256 << 10;
 
-#[derive(Clone, Copy, Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 struct Head {
     format: u32,
     length: u64,
@@ -32,6 +33,16 @@ struct Head {
     compact_length: u64,
     number: SnapshotNumber,
     lease: Option<Term>,
+    /// Each as its epoch and its sequence, which is short enough for all of them to fit.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    ancestors: Vec<(u64, u64)>,
+}
+
+impl Head {
+    fn lineage(&self) -> Lineage {
+        let ancestors = self.ancestors.iter().map(|&(epoch, sequence)| SnapshotNumber { epoch, sequence });
+        Lineage { ancestors: ancestors.collect(), number: self.number }
+    }
 }
 
 struct Log {
@@ -80,7 +91,7 @@ impl Journal {
     }
 
     /// Replays what was committed. After an error, what `visit` has seen must be thrown away.
-    pub fn load(folder: &Path, mut visit: impl FnMut(Vec<EntryChange>)) -> io::Result<Self> {
+    pub fn load(folder: &Path, visit: impl FnMut(Vec<EntryChange>)) -> io::Result<Self> {
         let journal = Self::empty(folder);
         let mut file = match File::options().read(true).write(true).open(&journal.path) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(journal),
@@ -90,15 +101,11 @@ impl Journal {
         if head.format != FORMAT {
             return Err(io::Error::other(format!("its format is {}, not {FORMAT}", head.format)));
         }
-        let log = Log { file, end: head.length };
-        log.replay(|changes| {
-            visit(changes);
-            Ok(())
-        })?;
         // The last process may have died before its sync, and this one is about to acknowledge.
-        log.file.sync_data()?;
+        file.sync_data()?;
         sync_parent(&journal.path)?;
-        Ok(Self { committed: Some((log, head)), ..journal })
+        let journal = Self { committed: Some((Log { file, end: head.length }, head)), ..journal };
+        journal.replay(visit).map(|()| journal)
     }
 
     pub fn erase(folder: &Path) -> io::Result<()> {
@@ -111,6 +118,18 @@ impl Journal {
 
     pub fn number(&self) -> Option<SnapshotNumber> {
         self.committed.as_ref().map(|(_, head)| head.number)
+    }
+
+    pub fn lineage(&self) -> Option<Lineage> {
+        self.committed.as_ref().map(|(_, head)| head.lineage())
+    }
+
+    pub fn replay(&self, mut visit: impl FnMut(Vec<EntryChange>)) -> io::Result<()> {
+        let Some((log, _)) = &self.committed else { return Ok(()) };
+        log.replay(|changes| {
+            visit(changes);
+            Ok(())
+        })
     }
 
     pub fn lease(&self) -> Option<Term> {
@@ -134,9 +153,12 @@ impl Journal {
         self.replacement.as_mut().or(committed).ok_or_else(no_base)?.append(changes)
     }
 
-    pub fn commit(&mut self, number: SnapshotNumber, lease: Option<Term>) -> io::Result<()> {
+    pub fn commit(&mut self, lineage: &Lineage, lease: Option<Term>) -> io::Result<()> {
+        let number = lineage.number;
+        let ancestors = lineage.ancestors.iter().map(|number| (number.epoch, number.sequence)).collect();
         if let Some(log) = self.replacement.take() {
-            let head = Head { format: FORMAT, length: log.end, compact_length: log.end, number, lease };
+            let head =
+                Head { format: FORMAT, length: log.end, compact_length: log.end, number, lease, ancestors };
             log.write_head(&head)?;
             fs::rename(self.replacement_path(), &self.path)?;
             // The old file is gone, and the new one counts only once its name is durable.
@@ -146,7 +168,7 @@ impl Journal {
             return Ok(());
         }
         let (log, head) = self.committed.as_mut().ok_or_else(no_base)?;
-        let next = Head { length: log.end, number, lease, ..*head };
+        let next = Head { length: log.end, number, lease, ancestors, ..*head };
         log.write_head(&next)?;
         *head = next;
         Ok(())
@@ -157,7 +179,7 @@ impl Journal {
         let Some((log, head)) = &mut self.committed else {
             return self.path.parent().map_or(Ok(()), Self::erase);
         };
-        log.write_head(&Head { lease, ..*head })?;
+        log.write_head(&Head { lease, ..head.clone() })?;
         head.lease = lease;
         Ok(())
     }
@@ -170,12 +192,12 @@ impl Journal {
         }
         // Should this fail, it is not tried again at every commit.
         head.compact_length = head.length;
-        let head = *head;
+        let head = head.clone();
         self.begin(true)?;
         if let (Some((old, _)), Some(new)) = (&self.committed, &mut self.replacement) {
             copy_latest(old, new)?;
         }
-        self.commit(head.number, head.lease)
+        self.commit(&head.lineage(), head.lease)
     }
 
     fn replacement_path(&self) -> PathBuf {
@@ -243,7 +265,9 @@ mod tests {
     fn write(journal: &mut Journal, sequence: u64, changes: &[EntryChange]) {
         journal.begin(journal.number().is_none()).unwrap();
         journal.append(changes).unwrap();
-        journal.commit(SnapshotNumber { epoch: 1, sequence }, None).unwrap();
+        journal
+            .commit(&Lineage { ancestors: Vec::new(), number: SnapshotNumber { epoch: 1, sequence } }, None)
+            .unwrap();
     }
 
     #[test]
@@ -264,6 +288,21 @@ mod tests {
                 assert_eq!((loaded.number(), tiers), (journal.number(), [("2".into(), 2)].into()), "at {at}");
             }
         }
+    }
+
+    #[test]
+    fn the_longest_lineage_fits_in_the_head() {
+        let folder = tempfile::tempdir().unwrap();
+        let number = SnapshotNumber { epoch: (1 << 48) - 1, sequence: 1 << 56 };
+        let lineage = Lineage { ancestors: vec![number; Lineage::MOST_ANCESTORS], number };
+        let lease = crate::lease::Lease::granted(
+            crate::lease::Moment::now(),
+            Some(std::time::Duration::from_secs(1)),
+        );
+        let mut journal = Journal::empty(folder.path());
+        journal.begin(true).unwrap();
+        journal.commit(&lineage, Some(lease.term)).unwrap();
+        assert_eq!(load(folder.path()).unwrap().0.lineage(), Some(lineage));
     }
 
     #[test]
@@ -300,7 +339,7 @@ mod tests {
                 journal.begin(reset || journal.number().is_none()).unwrap();
                 journal.append(&page).unwrap();
                 if commits {
-                    journal.commit(SnapshotNumber::default(), None).unwrap();
+                    journal.commit(&Lineage::default(), None).unwrap();
                     expected.retain(|_, _| !reset);
                     fold(&mut expected, page);
                 }

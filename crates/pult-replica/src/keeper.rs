@@ -5,7 +5,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use arc_swap::ArcSwap;
+use foldhash::HashMap;
 use pult_api::replica::{SnapshotNumber, SyncResponse};
+use pult_api::restore::Lineage;
+use pult_api::snapshot::{Entry, SpendEntry};
 
 use crate::journal::Journal;
 use crate::lease::{Lease, Moment};
@@ -36,6 +39,7 @@ struct Draft {
 /// What the next sync says about this replica.
 pub struct Position {
     pub applied: Option<SnapshotNumber>,
+    pub lineage: Option<Lineage>,
     pub cursor: Option<SnapshotNumber>,
 }
 
@@ -43,6 +47,8 @@ pub struct Keeper {
     served: Arc<ArcSwap<Served>>,
     journal: Journal,
     editor: Editor,
+    /// Of what is served, which is ahead of the journal while the disk fails.
+    lineage: Option<Lineage>,
     draft: Option<Draft>,
     max_staleness: Option<Duration>,
     sequence_gauge: metrics::Gauge,
@@ -74,6 +80,7 @@ impl Keeper {
         sequence_gauge.set(journal.number().unwrap_or_default().sequence as f64);
         Ok(Self {
             served: Arc::new(ArcSwap::from_pointee(Served { snapshot: Arc::new(snapshot), lease })),
+            lineage: journal.lineage(),
             journal,
             editor,
             draft: None,
@@ -88,7 +95,25 @@ impl Keeper {
 
     /// A snapshot is served before it is committed, so the journal's number is safe to acknowledge.
     pub fn position(&self) -> Position {
-        Position { applied: self.journal.number(), cursor: self.draft.as_ref().map(|draft| draft.reached) }
+        Position {
+            applied: self.journal.number(),
+            lineage: self.lineage.clone(),
+            cursor: self.draft.as_ref().map(|draft| draft.reached),
+        }
+    }
+
+    /// What the control plane last said that each payer has spent. The meters will not do, since
+    /// they also hold calls that have yet to be delivered.
+    pub fn totals(&self) -> io::Result<Vec<SpendEntry>> {
+        let mut totals = HashMap::default();
+        self.journal.replay(|page| {
+            for change in page {
+                if let Some(Entry::Spend(total)) = change.entry {
+                    totals.insert(total.payer, total);
+                }
+            }
+        })?;
+        Ok(totals.into_values().collect())
     }
 
     /// Takes in the answer to the sync that was sent at `asked`.
@@ -116,13 +141,20 @@ impl Keeper {
 
         let snapshot = Arc::new(draft.snapshot);
         self.served.store(Arc::new(Served { snapshot: Arc::clone(&snapshot), lease: before.lease }));
+        // A control plane of the previous release names none, and those that are known still hold.
+        let known = self.lineage.take().filter(|known| known.number.epoch == page.reached.epoch);
+        let mut ancestors =
+            known.filter(|_| page.ancestors.is_empty()).map_or(page.ancestors, |it| it.ancestors);
+        ancestors.drain(..ancestors.len().saturating_sub(Lineage::MOST_ANCESTORS));
+        let lineage = self.lineage.insert(Lineage { ancestors, number: page.reached }).clone();
         draft.written?;
         let lease = if page.leased { Some(Lease::granted(asked, self.max_staleness)) } else { before.lease };
         let term = lease.map(|lease| lease.term);
         if draft.changed
+            || self.journal.lineage().as_ref() != Some(&lineage)
             || term.is_some_and(|term| self.journal.lease().is_none_or(|stored| stored.lags(term)))
         {
-            self.journal.commit(page.reached, term)?;
+            self.journal.commit(&lineage, term)?;
         }
         self.served.store(Arc::new(Served { snapshot, lease }));
         self.sequence_gauge.set(page.reached.sequence as f64);

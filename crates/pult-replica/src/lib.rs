@@ -16,6 +16,7 @@ mod limits;
 mod meters;
 mod permit;
 mod record;
+mod report;
 mod retry;
 mod shared;
 mod snapshot;
@@ -36,10 +37,11 @@ use pult_api::replica::Trouble;
 use pult_api::secret::{Recipient, Sha256, random_id};
 use pult_api::snapshot::ReplicaRole;
 use pult_api::time::Time;
-use tokio::sync::Notify;
+use tokio::sync::{Notify, watch};
 
 use crate::folder::Folder;
 pub use crate::folder::OpenError;
+use crate::follow::Contact;
 use crate::keeper::{Keeper, Served};
 use crate::lease::Moment;
 pub use crate::limits::{Gauge, Limit, Refusal, Standing};
@@ -72,6 +74,7 @@ pub struct Replica {
     incarnation: String,
     served: Arc<ArcSwap<Served>>,
     synced: Notify,
+    contact: watch::Sender<Contact>,
     /// The zero of the clock that limits run on.
     opened: Moment,
     ledger: Ledger,
@@ -105,6 +108,7 @@ impl Replica {
             troubles: OnceLock::new(),
             served: keeper.served(),
             synced: Notify::new(),
+            contact: watch::Sender::default(),
             opened: Moment::now(),
             ledger: Ledger::new(settings.role),
             keeper: Mutex::new(keeper),
@@ -132,6 +136,11 @@ impl Replica {
             }
             synced.await;
         }
+    }
+
+    /// Returns once it has tried to sync, and to report if the control plane has been restored.
+    pub async fn wait_until_heard(&self) {
+        let _ = self.contact.subscribe().wait_for(|contact| *contact != Contact::Opening).await;
     }
 
     /// Without a lease the answer is no: the token may have been withdrawn.

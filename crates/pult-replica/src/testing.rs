@@ -77,7 +77,14 @@ impl Script {
         });
         let changes = changes.collect();
         self.offered = Some(reached);
-        SyncResponse { reset: from.is_none(), changes, reached, more, leased: leased && !more }
+        SyncResponse {
+            reset: from.is_none(),
+            ancestors: Vec::new(),
+            changes,
+            reached,
+            more,
+            leased: leased && !more,
+        }
     }
 }
 

@@ -37,6 +37,11 @@ pub(crate) const MIGRATIONS: &[Migration] = &[
         postgres: include_str!("../migrations/postgres/0006_blobs.sql"),
         readable_from: 4,
     },
+    Migration {
+        sqlite: include_str!("../migrations/sqlite/0007_snapshot_past.sql"),
+        postgres: include_str!("../migrations/postgres/0007_snapshot_past.sql"),
+        readable_from: 4,
+    },
 ];
 
 /// In the place of a migration, it marks a database that was moved away from. So earlier versions refuse it too.

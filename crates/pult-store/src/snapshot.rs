@@ -1,12 +1,10 @@
 //! The snapshot that replicas follow.
 
 use pult_api::replica::SnapshotNumber;
-use pult_api::secret::random_bytes;
+use pult_api::restore::Withdrawn;
 use pult_api::snapshot::{Entry, EntryId};
 
 use crate::{Reader, Result, Transaction, Wake, signed};
-
-const RESTORED: &str = "restored";
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct SnapshotRow {
@@ -22,11 +20,6 @@ impl Reader {
         let (epoch, sequence): (i64, i64) =
             sqlx::query_as("SELECT epoch, sequence FROM snapshot_head").fetch_one(self.sql()).await?;
         Ok(SnapshotNumber { epoch: epoch.unsigned_abs(), sequence: sequence.unsigned_abs() })
-    }
-
-    /// Where the snapshot stood in the backup that was restored last.
-    pub async fn restored_from(&mut self) -> Result<Option<SnapshotNumber>> {
-        Ok(self.setting(RESTORED).await?.as_deref().map(serde_json::from_slice).transpose()?)
     }
 
     pub async fn snapshot_entry(&mut self, id: &EntryId) -> Result<Option<Entry>> {
@@ -70,6 +63,7 @@ impl Transaction {
                 .bind(&name)
                 .fetch_optional(self.sql())
                 .await?;
+        let keeps_past = stored.is_some() && Withdrawn::concerns(row.id.table);
         if stored.unwrap_or_default() == wanted {
             return Ok(false);
         }
@@ -77,6 +71,9 @@ impl Transaction {
             sqlx::query_scalar("UPDATE snapshot_head SET sequence = sequence + 1 RETURNING sequence")
                 .fetch_one(self.sql())
                 .await?;
+        if keeps_past {
+            self.keep_past(&name, sequence).await?;
+        }
         sqlx::query(
             "INSERT INTO snapshot (name, sequence, entry, secret) VALUES ($1, $2, $3, $4)
              ON CONFLICT (name) DO UPDATE SET sequence = $2, entry = $3, secret = $4",
@@ -90,26 +87,4 @@ impl Transaction {
         self.wake(Wake::Snapshot);
         Ok(true)
     }
-
-    /// For the transaction that loads a backup.
-    pub async fn start_epoch_after_restore(&mut self) -> Result<()> {
-        let backed_up = self.snapshot_head().await?;
-        self.put_setting(RESTORED, &serde_json::to_vec(&backed_up)?).await?;
-        sqlx::query("UPDATE snapshot_head SET epoch = $1").bind(new_epoch()).execute(self.sql()).await?;
-        self.release_all_leases().await
-    }
-
-    pub(crate) async fn start_epoch(&mut self) -> Result<()> {
-        sqlx::query("INSERT INTO snapshot_head (epoch, sequence) VALUES ($1, 0)")
-            .bind(new_epoch())
-            .execute(self.sql())
-            .await?;
-        Ok(())
-    }
-}
-
-/// Random, so that a replica never mistakes another installation's numbers for ours.
-fn new_epoch() -> i64 {
-    // Few enough bits for any JSON reader to hold exactly.
-    signed(u64::from_le_bytes(random_bytes()) >> 16)
 }

@@ -21,9 +21,9 @@ pub async fn secret_page(visit: &Visit, kind: &KindInfo, issued: &Confirmed) -> 
     let body = html! {
         (Header { title: &title, back: Some((&back, visit.href(&[section]))), lead: name, ..Header::default() })
         .stack.reading {
-            @if let Some(behind) = issued.unconfirmed_replicas.as_ref().filter(|names| !names.is_empty()) {
+            @if let Some(behind) = &issued.unconfirmed_replicas {
                 (ui::notice(Tone::Warn, html! {
-                    "The new secret works, but " strong { (behind.join(", ")) }
+                    "The new secret works, but " strong { @if behind.is_empty() { "some replica" } @else { (behind.join(", ")) } }
                     " has not confirmed the end of the old one, and may still accept it. "
                     a href=(visit.href_of(&issued.operation_link)) { "Follow the operation" }
                 }))

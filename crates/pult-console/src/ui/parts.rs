@@ -50,7 +50,9 @@ impl Tone {
             | "accepted" => Self::Good,
             "creating" | "deleting" | "pending" | "publishing" | "queued" | "running" | "undoing"
             | "waiting" => Self::Busy,
-            "degraded" | "retry_wait" | "compensating" | "behind" | "silent" => Self::Warn,
+            "degraded" | "retry_wait" | "compensating" | "behind" | "silent" | "stopped" | "unconfirmed" => {
+                Self::Warn
+            }
             "failed" | "create_failed" | "delete_failed" | "undo_failed" | "suspended" | "refused"
             | "error" => Self::Bad,
             _ => Self::Plain,

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use futures_util::future::BoxFuture;
 use pult_api::budget::{Payer, PriorSpend};
-use pult_api::secret::{KEY_PREFIX, Sha256};
+use pult_api::secret::{KEY_PREFIX, Sha256, random_bytes};
 use pult_api::snapshot::{AcceptedSecret, Entry, KeyEntry, Table};
 use pult_api::time::Time;
 use pult_engine::{Program, StepResult};
@@ -24,6 +24,7 @@ use crate::plane::Plane;
 use crate::usage::budgets;
 
 const MOST_GRANTS: usize = 1024;
+const MOST_RETIRED: usize = 16;
 
 pub struct Key;
 
@@ -119,6 +120,24 @@ pub struct KeyPrivate {
 }
 
 impl KeyPrivate {
+    pub fn retire_ended(&mut self, now: Time) {
+        self.retired.extend(self.outgoing.extract_if(.., |old| old.until <= Some(now)).map(|old| old.hash));
+        self.retired.drain(..self.retired.len().saturating_sub(MOST_RETIRED));
+    }
+
+    /// For a rotation that a restore has lost. The key is left with a secret that nobody holds, until the next.
+    pub fn end_secret(&mut self, hash: Sha256, until: Time) {
+        self.incoming.retain(|(_, secret)| secret.hash != hash);
+        if self.current.as_ref().is_some_and(|current| current.hash == hash) {
+            self.current = Some(KnownSecret { hash: Sha256(random_bytes()), hint: "(lost)".into() });
+            self.outgoing.push(AcceptedSecret { hash, until: Some(until) });
+        }
+        for old in self.outgoing.iter_mut().filter(|old| old.hash == hash) {
+            old.until = old.until.min(Some(until));
+        }
+        self.retire_ended(Time::now());
+    }
+
     fn accepted(&self) -> impl Iterator<Item = AcceptedSecret> {
         let unlimited = self.current.iter().chain(self.incoming.iter().map(|(_, secret)| secret));
         unlimited

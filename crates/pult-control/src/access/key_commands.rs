@@ -26,9 +26,9 @@ use crate::replicas::{self, ReplicaConfirmation};
 
 const LONGEST_GRACE: u64 = 365 * 24 * 3600;
 const MOST_IN_GRACE: usize = 16;
-const MOST_RETIRED: usize = 16;
 
-pub const ROTATION: Confirmation = Confirmation { status: StatusCode::OK, on_handover: swap_secrets };
+pub const ROTATION: Confirmation =
+    Confirmation { status: StatusCode::OK, shows_secret: true, on_handover: swap_secrets };
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
@@ -131,8 +131,7 @@ fn swap_secrets(record: Record, journal: &Journal) -> Result<Record> {
     for old in &mut secrets.outgoing {
         old.until = old.until.min(end);
     }
-    secrets.retired.extend(secrets.outgoing.extract_if(.., |old| old.until <= Some(now)).map(|old| old.hash));
-    secrets.retired.drain(..secrets.retired.len().saturating_sub(MOST_RETIRED));
+    secrets.retire_ended(now);
     key.revision += 1;
     untyped::<Key>(&key)
 }

@@ -128,7 +128,8 @@ impl Kind for Provider {
                 Box::pin(set_credential(command))
             })
             .summary("Set or replace a provider's credential")
-            .takes::<Credential>(),
+            .takes::<Credential>()
+            .takes_secret(),
         ]
     }
 }

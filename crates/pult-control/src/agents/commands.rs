@@ -17,7 +17,7 @@ use crate::auth::{Audience, Place, Relationship, Right, Subject};
 use crate::error::{Error, Findings, Result};
 use crate::http::{self, Command, Endpoint, Request};
 use crate::model::{
-    Kind as _, Started, Typed, admission, commands, erase, fetch, find, save, typed, untyped, view,
+    Kind as _, Started, Typed, Writer, admission, commands, erase, fetch, find, save, typed, untyped, view,
 };
 use crate::plane::Plane;
 
@@ -117,19 +117,18 @@ async fn target(command: &mut Command) -> Result<(Record, Typed<Agent>)> {
 }
 
 async fn start_job(
-    command: &mut Command,
+    writer: &mut Writer,
     verb: &str,
     (before, mut agent): (Record, Typed<Agent>),
     program: &Program<Plane>,
     input: impl Serialize,
 ) -> Result<Started> {
     let is_withdrawal = verb == "unpublish";
-    let started = command
-        .writer
+    let started = writer
         .start(verb, (Some(&before), &untyped::<Agent>(&agent)?), program, input, is_withdrawal)
         .await?;
     agent.state.operation_id = Some(started.operation_id.clone());
-    save::<Agent>(&mut command.writer.tx, &agent).await?;
+    save::<Agent>(&mut writer.tx, &agent).await?;
     Ok(started)
 }
 
@@ -173,22 +172,47 @@ async fn start_publishing(
         return Err(Error::conflict("secret_not_granted", reason));
     }
     Version::guard_engine(&stored.private, &command.request)?;
-    start_job(command, verb, agent, &publish::program(), Publish { version }).await
+    start_job(&mut command.writer, verb, agent, &publish::program(), Publish { version }).await
 }
 
 async fn unpublish(command: &mut Command) -> Result<Started> {
-    let (before, mut agent) = target(command).await?;
+    let agent = target(command).await?;
     let UnpublishRequest { reason_code } = command.request.body_as()?;
+    start_unpublishing(&mut command.writer, agent, reason_code).await
+}
+
+/// For a workload that was withdrawn after the backup, for a reason that nobody knows any more. A job
+/// that is publishing its successor again takes it away by itself.
+pub async fn unpublish_unless_replacing(
+    writer: &mut Writer,
+    before: Record,
+    successor: Option<&str>,
+) -> Result<bool> {
+    for row in writer.tx.open_operations(&before.address).await? {
+        if successor == Some(Deployment::name_for(&before.address.id, &pult_engine::parse(&row)?.id).as_str())
+        {
+            return Ok(false);
+        }
+    }
+    let agent = typed::<Agent>(&before)?;
+    start_unpublishing(writer, (before, agent), Reason::SecurityResponse).await.map(|_| true)
+}
+
+async fn start_unpublishing(
+    writer: &mut Writer,
+    (before, mut agent): (Record, Typed<Agent>),
+    reason_code: Reason,
+) -> Result<Started> {
     let mut deployments = Vec::new();
     for deployment in &mut agent.private.deployments {
         deployment.stage = Stage::Retiring;
         deployments.push(deployment.name.clone());
         if reason_code == Reason::SecurityResponse {
-            workload::revoke_key(&mut command.writer.tx, &agent.address, &deployment.name).await?;
+            workload::revoke_key(&mut writer.tx, &agent.address, &deployment.name).await?;
         }
     }
     start_job(
-        command,
+        writer,
         "unpublish",
         (before, agent),
         &unpublish::program(),
@@ -208,7 +232,7 @@ async fn revalidate(command: &mut Command) -> Result<Started> {
         &fetch::<Version>(&mut command.writer.tx, &version).await?.private,
         &command.request,
     )?;
-    start_job(command, "revalidate", (before, agent), &watch::revalidation(), input).await
+    start_job(&mut command.writer, "revalidate", (before, agent), &watch::revalidation(), input).await
 }
 
 async fn transfer(command: &mut Command) -> Result<Started> {

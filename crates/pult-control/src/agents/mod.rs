@@ -22,6 +22,7 @@ mod watch;
 mod workload;
 
 pub use agent::Agent;
+pub use commands::unpublish_unless_replacing;
 pub use policy::Policy;
 pub use processes::{Place, Processes};
 pub use recovery::{Preview, endpoints as recovery_endpoints};

@@ -22,7 +22,7 @@ use crate::error::Result;
 use crate::model::programs::Attempt;
 use crate::model::{Kind as _, Typed, fetch, typed, untyped};
 use crate::plane::Plane;
-use crate::replicas::{Demand, confirm, unconfirmed};
+use crate::replicas::{Demand, confirm, is_withdrawn, unconfirmed};
 
 const ROUND: Duration = Duration::from_secs(5);
 const SUSPENSION_ROUND: Duration = Duration::from_secs(2);
@@ -115,7 +115,7 @@ async fn confirm_suspensions(plane: &Plane) -> Result<()> {
     {
         await_registries(plane, &agent.address).await?;
         let mut tx = plane.store.write().await?;
-        if unconfirmed(&mut tx, &agent.address, Demand::Withdrawal).await?.is_empty() {
+        if is_withdrawn(&mut tx, &agent.address).await? {
             let mut agent = fetch::<Agent>(&mut tx, &agent.address).await?;
             for deployment in &mut agent.private.deployments {
                 deployment.withheld = deployment.suspended;

@@ -56,9 +56,7 @@ pub async fn keep_recording(plane: &Arc<Plane>) {
 
 /// Applies the retention.
 pub async fn keep(plane: &Arc<Plane>) {
-    while let Some(retention) = plane.settings.audit_retention {
-        // An error has been logged where it arose, and the next round tries again.
-        let _ = prune::before(&plane.store, &plane.vault, pult_api::time::Time::now() - retention).await;
-        tokio::time::sleep(ROUND).await;
-    }
+    let Some(retention) = plane.settings.audit_retention else { return };
+    let round = || prune::before(&plane.store, &plane.vault, pult_api::time::Time::now() - retention);
+    crate::schedules::PRUNING_AUDIT.repeat(plane, round).await;
 }

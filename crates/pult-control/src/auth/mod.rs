@@ -1,6 +1,7 @@
 //! Who is calling, and what they may do. Every route is decided in `decide`, and the default is no.
 
 mod audience;
+mod author;
 mod caller;
 mod decide;
 mod relationship;
@@ -9,6 +10,7 @@ pub mod spicedb;
 mod subject;
 
 pub use audience::Audience;
+pub use author::Author;
 pub use caller::{Caller, Credential, Origin, Role, SYSTEM, authenticate};
 pub use decide::{Place, Right};
 pub use relationship::{Object, Relation, Relationship, RelationshipSpec};

@@ -94,11 +94,7 @@ impl Kind for Preview {
 }
 
 pub async fn keep_tidy(plane: &Arc<Plane>) {
-    loop {
-        // An error has been logged where it arose, and the next round tries again.
-        let _ = remove_old(plane).await;
-        tokio::time::sleep(LIFETIME).await;
-    }
+    crate::schedules::BULK_PREVIEWS.repeat(plane, || remove_old(plane)).await;
 }
 
 async fn remove_old(plane: &Plane) -> Result<()> {

@@ -15,6 +15,7 @@ use pult_store::{Address, Record};
 use tokio::time::Instant;
 
 use super::command::Receipt;
+use crate::after_restore::{UNCONFIRMED, unconfirmed_since};
 use crate::error::{Error, Result};
 use crate::model::programs::HANDOVER;
 use crate::model::{put, view};
@@ -28,6 +29,7 @@ const UNDO_WAIT: Duration = Duration::from_secs(1);
 #[derive(Clone, Copy)]
 pub struct Confirmation {
     pub status: StatusCode,
+    pub shows_secret: bool,
     /// Changes the record in the transaction that commits pult to showing the secret.
     pub on_handover: fn(Record, &Journal) -> Result<Record>,
 }
@@ -35,9 +37,11 @@ pub struct Confirmation {
 impl Confirmation {
     pub const CREATION: Self = Self {
         status: StatusCode::CREATED,
+        shows_secret: true,
         on_handover: |record, _| Ok(Record { phase: Phase::Ready, ..record }),
     };
-    pub const WITHDRAWAL: Self = Self { status: StatusCode::OK, on_handover: |record, _| Ok(record) };
+    pub const WITHDRAWAL: Self =
+        Self { status: StatusCode::OK, shows_secret: false, on_handover: |record, _| Ok(record) };
 }
 
 pub async fn answer(
@@ -63,7 +67,12 @@ pub async fn answer(
         let behind = unconfirmed(&mut reader, &receipt.address, demand).await?;
         // Past its handover a rotation must show the secret, whatever is left to confirm.
         if journal.request.is_withdrawal || !journal.is_irrevocable() {
-            return Err(failure(&journal, behind));
+            let mut error = failure(&journal, behind);
+            if journal.request.is_withdrawal && unconfirmed_since(&mut reader).await?.is_some() {
+                let what = subject_of(&journal);
+                error.0.detail = format!("{what} is in force, but cannot be confirmed: {UNCONFIRMED}");
+            }
+            return Err(error);
         }
         unconfirmed_replicas = Some(behind);
     }
@@ -134,8 +143,12 @@ fn describe(behind: &[String]) -> String {
     }
 }
 
+fn subject_of(journal: &Journal) -> String {
+    format!("{} of {}", journal.request.type_name, journal.request.resource)
+}
+
 fn failure(journal: &Journal, behind: Vec<String>) -> Error {
-    let what = format!("{} of {}", journal.request.type_name, journal.request.resource);
+    let what = subject_of(journal);
     let mut error = match &journal.error {
         None => Error::new(
             504,

@@ -91,7 +91,7 @@ async fn authenticate(plane: &Plane, headers: &HeaderMap) -> Result<auth::Caller
 }
 
 /// Checks the names in the address, and enters its namespace.
-fn locate(endpoint: &Endpoint, request: &mut Request) -> Result<()> {
+pub(super) fn locate(endpoint: &Endpoint, request: &mut Request) -> Result<()> {
     if request.path.first().is_some_and(|id| !endpoint.takes_id(id)) {
         return Err(Error::new(404, "not_found", format!("nothing has this id: an id {ID_RULE}")));
     }
@@ -127,7 +127,7 @@ async fn refused(endpoint: &Endpoint, asked: &Request, error: Error) -> Error {
 }
 
 /// A misspelt filter would silently match everything, so an unknown parameter is refused.
-fn check_query(endpoint: &Endpoint, query: &[(String, String)]) -> Result<()> {
+pub(super) fn check_query(endpoint: &Endpoint, query: &[(String, String)]) -> Result<()> {
     let known: Vec<_> = endpoint.parameters.iter().map(|&(name, _)| name).chain(["namespace"]).collect();
     for (index, (name, _)) in query.iter().enumerate() {
         if !known.contains(&name.as_str()) {

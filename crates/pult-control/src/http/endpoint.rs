@@ -47,6 +47,7 @@ pub struct Endpoint {
     /// It needs an idempotency key, and each refusal of it is audited.
     pub(super) is_write: bool,
     pub(super) needs_if_match: bool,
+    pub(super) takes_secret: bool,
     pub(super) is_for_replicas: bool,
     pub(super) summary: String,
     pub(super) parameters: Vec<(&'static str, &'static str)>,
@@ -92,6 +93,7 @@ impl Endpoint {
             confirmation: None,
             is_write: false,
             needs_if_match: false,
+            takes_secret: false,
             is_for_replicas: false,
             summary: String::new(),
             parameters: Vec::new(),
@@ -125,6 +127,11 @@ impl Endpoint {
 
     pub fn needs_if_match(self) -> Self {
         Self { needs_if_match: true, ..self }
+    }
+
+    /// Its body is a secret, so it cannot be stored as an [`super::Action`].
+    pub fn takes_secret(self) -> Self {
+        Self { takes_secret: true, ..self }
     }
 
     /// Only pult's own processes call it, so the OpenAPI document leaves it out, and its body is

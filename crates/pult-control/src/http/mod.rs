@@ -1,5 +1,6 @@
 //! The management API. One table of endpoints drives routing, authorization and OpenAPI.
 
+mod action;
 mod body;
 mod command;
 mod confirmed;
@@ -19,6 +20,7 @@ mod resources;
 mod schemas;
 mod watch;
 
+pub use action::Action;
 pub use body::canonical;
 pub use command::Command;
 pub use confirmed::Confirmation;
@@ -43,6 +45,7 @@ fn endpoints() -> Vec<Endpoint> {
     endpoints.extend(crate::agents::recovery_endpoints());
     endpoints.extend(crate::usage::endpoints());
     endpoints.push(crate::activity::endpoint());
+    endpoints.extend(crate::after_restore::endpoints());
     endpoints.push(crate::health::endpoint());
     endpoints
 }

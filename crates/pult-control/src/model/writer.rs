@@ -11,15 +11,15 @@ use serde::Serialize;
 use serde_json::Value;
 
 use super::{kind_of, programs, put, view};
-use crate::auth::{SYSTEM, spicedb};
+use crate::auth::{Caller, SYSTEM, spicedb};
 use crate::error::Result;
 use crate::plane::Plane;
 
 pub struct Writer {
     pub plane: Arc<Plane>,
     pub tx: Transaction,
-    actor: String,
-    token: Option<String>,
+    /// As they were when the request came. None for pult itself.
+    pub caller: Option<Caller>,
 }
 
 /// What a command has set in motion.
@@ -32,20 +32,15 @@ pub struct Started {
 
 impl Writer {
     pub async fn for_system(plane: &Arc<Plane>) -> Result<Self> {
-        Ok(Self {
-            plane: Arc::clone(plane),
-            tx: plane.store.write().await?,
-            actor: SYSTEM.into(),
-            token: None,
-        })
+        Ok(Self { plane: Arc::clone(plane), tx: plane.store.write().await?, caller: None })
     }
 
-    pub async fn for_caller(plane: &Arc<Plane>, caller: &crate::auth::Caller) -> Result<Self> {
-        Ok(Self {
-            actor: caller.subject.clone(),
-            token: caller.token_id().map(String::from),
-            ..Self::for_system(plane).await?
-        })
+    pub async fn for_caller(plane: &Arc<Plane>, caller: &Caller) -> Result<Self> {
+        Ok(Self { caller: Some(caller.clone()), ..Self::for_system(plane).await? })
+    }
+
+    fn actor(&self) -> String {
+        self.caller.as_ref().map_or(SYSTEM, |caller| caller.subject.as_str()).into()
     }
 
     /// Stores `after`, and starts the operation that sees the change through.
@@ -60,7 +55,7 @@ impl Writer {
         let address = after.address.clone();
         let kind = kind_of(&address)?;
         let (type_name, home) = (format!("{}.{verb}", kind.about().noun), kind.facts(after)?.home);
-        let (requester, input) = (self.actor.clone(), serde_json::to_value(input)?);
+        let (requester, input) = (self.actor(), serde_json::to_value(input)?);
         let journal = Journal::new(
             program,
             Request { type_name, resource: address.clone(), home, requester, input, is_withdrawal },
@@ -85,6 +80,12 @@ impl Writer {
     /// `master_key.rotate`. `details` is shown to auditors, so it holds no secret and no address.
     pub async fn audit_event(&mut self, action: &str, details: Value) -> Result<()> {
         self.append(action, AuditEntry { input: details, ..AuditEntry::default() }).await
+    }
+
+    /// The same for something that happened to one resource, and did not change it.
+    pub async fn audit_on(&mut self, action: &str, address: &Address, entry: AuditEntry) -> Result<()> {
+        let (namespace, resource_link) = (Some(address.namespace.clone()), view::link(address));
+        self.append(action, AuditEntry { namespace, resource_link, ..entry }).await
     }
 
     pub async fn audit(
@@ -120,7 +121,8 @@ impl Writer {
     }
 
     pub async fn append(&mut self, action: &str, entry: AuditEntry) -> Result<()> {
-        let (actor, token_id) = (self.actor.clone(), self.token.clone());
+        let (actor, token_id) =
+            (self.actor(), self.caller.as_ref().and_then(Caller::token_id).map(String::from));
         let entry = AuditEntry { at: Time::now(), actor, token_id, action: action.into(), ..entry };
         crate::audit::append(&mut self.tx, &self.plane.vault, &entry).await
     }

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use pult_api::replica::SnapshotNumber;
+use pult_api::restore::ReportState;
 use pult_api::snapshot::{EntryId, ReplicaRole, Table};
 use pult_api::time::Time;
 use pult_engine::{StepError, StepResult};
@@ -12,6 +13,7 @@ use serde::Serialize;
 use tokio::time::Instant;
 
 use super::Replica;
+use crate::after_restore::{UNCONFIRMED, unconfirmed_since};
 use crate::error::Result;
 use crate::model::programs::Attempt;
 use crate::model::{Kind as _, Typed, entry_id};
@@ -55,9 +57,12 @@ fn roll_call(
     let is_grant = matches!(demand, Demand::Grant { .. });
     let counted = replicas.iter().filter(|replica| {
         let contact = &replica.private.contact;
+        // It is in touch, but is given no change until its report is in or done without.
+        let is_held_back = contact.applied_snapshot.is_none()
+            && matches!(replica.private.since_restore.state, ReportState::Reporting | ReportState::TooOld);
         table.reaches(replica.spec.role)
             && contact.lease_expires_at.is_some_and(|end| end > now)
-            && (!is_grant || now.since(contact.last_contact_at) <= SILENCE)
+            && (!is_grant || now.since(contact.last_contact_at) <= SILENCE && !is_held_back)
     });
     let answer = |replica: &Typed<Replica>| ReplicaConfirmation {
         name: replica.spec.name.clone(),
@@ -101,6 +106,17 @@ async fn standing(
     Ok(judge(&Replica::all(reader).await?, table, change, demand, Time::now()))
 }
 
+/// After a restore there may be replicas that no record knows of.
+async fn lacks_list(reader: &mut Reader, demand: Demand) -> Result<bool> {
+    Ok(matches!(demand, Demand::Withdrawal) && unconfirmed_since(reader).await?.is_some())
+}
+
+/// Whether no replica can serve the resource as it was before its last change.
+pub async fn is_withdrawn(reader: &mut Reader, address: &Address) -> Result<bool> {
+    let demand = Demand::Withdrawal;
+    Ok(!lacks_list(reader, demand).await? && unconfirmed(reader, address, demand).await?.is_empty())
+}
+
 /// The names of the replicas that have yet to confirm the resource as it is now.
 pub async fn unconfirmed(reader: &mut Reader, address: &Address, demand: Demand) -> Result<Vec<String>> {
     let Some(id) = entry_id(address)? else { return Ok(Vec::new()) };
@@ -132,6 +148,13 @@ pub async fn confirm_entry(attempt: &Attempt, id: &EntryId, demand: Demand) -> S
     let store = &attempt.app.store;
     let mut wakes = store.subscribe();
     let change = store.read().await?.last_change_of(id).await?;
+    if lacks_list(&mut store.read().await?, demand).await? {
+        attempt.report(format!("in force, but {UNCONFIRMED}")).await?;
+        // Many may wait here, and for long, so no heartbeat wakes them.
+        while lacks_list(&mut store.read().await?, demand).await? {
+            wakes.wait(|_| false).await;
+        }
+    }
     let (began, mut reported) = (Instant::now(), String::new());
     loop {
         let Some(behind) = standing(&mut store.read().await?, id.table, change, demand).await? else {

@@ -6,7 +6,8 @@ mod replica;
 mod sync;
 
 pub use confirm::{
-    Demand, ReplicaConfirmation, confirm, confirm_entry, confirmations, last_change, unconfirmed,
+    Demand, ReplicaConfirmation, confirm, confirm_entry, confirmations, is_withdrawn, last_change,
+    unconfirmed,
 };
 pub use health::{ReplicaHealth, ReplicaState};
 pub use replica::INTERNAL_REPLICA_PREFIX;

@@ -46,6 +46,8 @@ pub struct ReplicaPrivate {
     pub offered: Option<SnapshotNumber>,
     /// The first of the syncs in a row at which it was not current.
     pub behind_since: Option<Time>,
+    #[serde(default)]
+    pub since_restore: crate::after_restore::Return,
 }
 
 impl Replica {

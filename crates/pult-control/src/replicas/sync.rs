@@ -13,6 +13,7 @@ use tokio::time::{Instant, timeout_at};
 
 use super::Replica;
 use super::replica::ReplicaSpec;
+use crate::after_restore;
 use crate::auth::Right;
 use crate::error::{Error, Findings, Result};
 use crate::http::{Endpoint, Request};
@@ -80,8 +81,15 @@ async fn check_in(plane: &Plane, call: &SyncRequest) -> Result<bool> {
     let applied = call.applied.filter(|&applied| head.includes(applied));
     let is_current =
         applied.zip(replica.private.offered).is_some_and(|(applied, offered)| applied.includes(offered));
+    // One that comes from another epoch serves under a lease that the records here know nothing of.
+    let brings_lease = call.applied.is_some_and(|applied| applied.epoch != head.epoch)
+        && replica.private.offered.is_none_or(|offered| offered.epoch != head.epoch);
+    let received = match tx.restored().await? {
+        Some(restored) => after_restore::receive(&restored, head, call, &mut replica.private.since_restore),
+        None => Ok(()),
+    };
     let contact = &mut replica.private.contact;
-    if is_current {
+    if is_current || brings_lease {
         let start = if plane.store.is_shared() { now + CLOCK_MARGIN } else { now };
         contact.lease_expires_at =
             contact.lease_expires_at.max(Some(lease_end(start, call.max_staleness_ms)));
@@ -97,7 +105,7 @@ async fn check_in(plane: &Plane, call: &SyncRequest) -> Result<bool> {
         tx.touch(&untyped::<Replica>(&replica)?).await?;
     }
     tx.commit().await?;
-    Ok(is_current)
+    received.map(|()| is_current)
 }
 
 /// A little later than the replica's own count ends, since two clocks never run at quite one speed.
@@ -111,6 +119,7 @@ async fn next_page(plane: &Plane, call: &SyncRequest, leased: bool) -> Result<Sy
     let head = reader.snapshot_head().await?;
     let start = call.cursor.or(call.applied).filter(|&start| head.includes(start));
     let rows = reader.snapshot_since(start.map_or(0, |start| start.sequence), PAGE).await?;
+    let ancestors = reader.restored().await?.unwrap_or_default().ancestors;
     drop(reader);
     let reached = match rows.last() {
         Some(&(sequence, _)) => SnapshotNumber { sequence, ..head },
@@ -119,7 +128,7 @@ async fn next_page(plane: &Plane, call: &SyncRequest, leased: bool) -> Result<Sy
     let more = reached != head;
     let rows = rows.into_iter().map(|(_, row)| row).filter(|row| row.id.table.reaches(call.role));
     let changes = rows.map(|row| change_for(call, &plane.vault, row)).collect::<Result<_>>()?;
-    Ok(SyncResponse { reset: start.is_none(), changes, reached, more, leased: leased && !more })
+    Ok(SyncResponse { reset: start.is_none(), changes, reached, ancestors, more, leased: leased && !more })
 }
 
 fn change_for(call: &SyncRequest, vault: &Vault, row: SnapshotRow) -> Result<EntryChange> {

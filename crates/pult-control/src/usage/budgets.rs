@@ -98,6 +98,24 @@ pub async fn charge(tx: &mut Transaction, key: &Typed<Key>, row: &UsageRow) -> R
     Ok(())
 }
 
+/// Takes over a total that was counted before a restore, where that is the higher one.
+pub async fn raise(tx: &mut Transaction, known: &SpendEntry) -> Result<()> {
+    let id = EntryId { table: Table::Spend, id: known.payer.to_string() };
+    let mut windows = match tx.snapshot_entry(&id).await? {
+        Some(Entry::Spend(entry)) => entry.windows,
+        _ => Vec::new(),
+    };
+    for &spent in known.windows.iter().filter(|spent| spent.since == spent.period.window(Time::now()).start) {
+        match windows.iter_mut().find(|own| own.period == spent.period) {
+            Some(own) if (own.since, own.amount) < (spent.since, spent.amount) => *own = spent,
+            Some(_) => {}
+            None => windows.push(spent),
+        }
+    }
+    let entry = (!windows.is_empty()).then_some(Entry::Spend(SpendEntry { payer: known.payer, windows }));
+    Ok(tx.publish(&SnapshotRow { id, entry, secret: None }).await.map(drop)?)
+}
+
 /// Publishes what a key's payer had spent before this budget applied. Returns the entry, if any is needed.
 async fn catch_up(tx: &mut Transaction, key: &Typed<Key>, budget: Budget) -> Result<Option<EntryId>> {
     let account = Account { key, scope: budget.scope };

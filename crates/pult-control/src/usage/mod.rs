@@ -6,6 +6,6 @@ mod holder;
 pub mod parameters;
 mod routes;
 
-pub use fold::keep_folding;
+pub use fold::{fold, keep_folding};
 pub use holder::holder_of;
 pub use routes::endpoints;

@@ -10,7 +10,7 @@ use http::{HeaderMap, HeaderValue};
 use parking_lot::Mutex;
 use pult_api::budget::Payer;
 use pult_api::secret::{KEY_PREFIX, Sha256, TOKEN_PREFIX, bearer};
-use pult_api::snapshot::{EntryId, Table};
+use pult_api::snapshot::{AcceptedSecret, Entry, EntryId, KeyEntry, Table, TokenEntry};
 use pult_api::time::Time;
 
 use crate::limits::Spending;
@@ -171,6 +171,29 @@ impl Credentials {
 
     pub fn account(&self, entry: &EntryId) -> Option<Arc<Account>> {
         self.any_of(entry).map(|credential| Arc::clone(&credential.account))
+    }
+
+    /// A key's entry, or as much of a token's as tells which one it is.
+    pub fn entry(&self, id: &EntryId) -> Option<Entry> {
+        let hash = hash_of(id.id.as_str());
+        let all: Vec<_> = self.by_id.shard(hash).iter_hash(hash).filter(|it| it.belongs_to(id)).collect();
+        // Only a replaced secret ends before its key does.
+        let last = all.iter().max_by_key(|credential| credential.until)?;
+        let before = |end: Time, until: Time| (until < end).then_some(until);
+        let expires_at = before(Time::NEVER, last.until);
+        let Grant::Key(grant) = &*last.grant else {
+            return Some(Entry::Token(TokenEntry { hash: last.secret, namespace: None, expires_at }));
+        };
+        let secrets =
+            all.iter().map(|it| AcceptedSecret { hash: it.secret, until: before(last.until, it.until) });
+        Some(Entry::Key(KeyEntry {
+            owner: last.account.owner,
+            secrets: secrets.collect(),
+            tier_id: grant.tier_id.clone(),
+            model_ids: grant.model_ids.to_vec(),
+            agent_ids: grant.agent_ids.to_vec(),
+            expires_at,
+        }))
     }
 
     pub fn insert(&mut self, credential: Credential) {

@@ -32,6 +32,20 @@ impl Snapshot {
         &self.catalog
     }
 
+    /// For comparing with an earlier snapshot, in the tables where that can show a withdrawal.
+    pub fn entry(&self, id: &EntryId) -> Option<Entry> {
+        let (name, catalog) = (id.id.as_str(), &self.catalog);
+        match id.table {
+            Table::Key | Table::Token => self.credentials.entry(id),
+            Table::Provider => catalog.providers.get(name).map(|it| Entry::Provider(it.entry.clone())),
+            Table::Model => catalog.models.get(name).map(|it| Entry::Model(ModelEntry::clone(it))),
+            Table::Route => catalog.routes.get(name).map(|it| Entry::Route(RouteEntry::clone(it))),
+            Table::Agent => catalog.agents.get(name).map(|it| Entry::Agent(it.entry.clone())),
+            Table::Invoker => catalog.invoker_ids.get(name).cloned().map(Entry::Invoker),
+            Table::Tier | Table::Spend | Table::AgentPolicy => None,
+        }
+    }
+
     /// Whether the key that this account was opened for is still here.
     pub fn credential(&self, secret: &Sha256, now: Time) -> Option<&Credential> {
         self.credentials.find(secret).filter(|credential| now < credential.until)

@@ -18,6 +18,7 @@ pub use self::ledger::{Ended, Ledger};
 use self::queue::Parcel;
 pub use self::queue::Queue;
 use crate::Replica;
+use crate::follow::Contact;
 use crate::retry::Retry;
 
 /// Also the most usage that a crash can lose.
@@ -42,7 +43,10 @@ impl Replica {
         let mut parcel = None;
         let delivering = stop.run_until_cancelled(async {
             let mut retry = Retry::new("deliver usage");
+            let mut contact = self.contact.subscribe();
             loop {
+                // A restored control plane must learn the totals that it lost before it adds to them.
+                let _ = contact.wait_for(|contact| *contact == Contact::InStep).await;
                 match self.deliver_usage(client, &mut parcel).await {
                     Ok(()) => {
                         retry.succeeded();

@@ -91,6 +91,7 @@ pub async fn run(session: &Session, command: Command) -> anyhow::Result<()> {
                     ));
                     "is being withdrawn".into()
                 }
+                Some([]) => "is being withdrawn, which is not confirmed yet".into(),
                 _ if grace.as_secs() == 0 => "is refused".into(),
                 _ => format!("works for another {}", humantime::format_duration(grace)),
             };

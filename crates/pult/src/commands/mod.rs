@@ -26,6 +26,7 @@ mod options;
 mod provider;
 mod recover;
 mod recover_token;
+mod replica;
 mod reports;
 mod restore;
 pub mod secret;
@@ -69,6 +70,8 @@ pub enum Command {
     Agent(Group<agent::Command>),
     /// Compare the routes, keys and workloads of agents with their records, and repair what you confirm
     Recover(Connected<recover::Args>),
+    /// After a restore, see which replicas have reported, and confirm their list
+    Replica(Group<replica::Command>),
     /// Ask a provider which models it offers
     Provider(Group<provider::Command>),
     /// Sum requests, tokens and cost
@@ -134,6 +137,7 @@ pub fn run(command: Command) -> anyhow::Result<ExitCode> {
             }
             Command::Agent(it) => agent::run(&Session::open(it.options)?, it.command).await?,
             Command::Recover(it) => return recover::run(&Session::open(it.options)?, it.args).await,
+            Command::Replica(it) => replica::run(&Session::open(it.options)?, it.command).await?,
             Command::Provider(it) => provider::run(&Session::open(it.options)?, it.command).await?,
             Command::Activity(it) => activity::run(&Session::open_for_usage(it.options)?, it.args).await?,
             Command::Usage(it) => usage::run(&Session::open_for_usage(it.options)?, it.args).await?,

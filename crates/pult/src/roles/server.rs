@@ -175,6 +175,8 @@ impl Server {
         }
         stop.run_until_cancelled(async {
             futures_util::future::join_all(replicas.iter().map(|replica| replica.wait_until_serving())).await;
+            // After a restore, what they know to be revoked must not work when the port opens.
+            futures_util::future::join_all(replicas.iter().map(|replica| replica.wait_until_heard())).await;
             if args.has(Role::Worker) {
                 control.restore_agents().await;
             }

@@ -3,6 +3,7 @@
 
 mod access;
 mod activity;
+mod after_restore;
 mod agents;
 mod audit;
 mod backup;
@@ -24,6 +25,7 @@ mod replicas;
 mod resources;
 mod rights;
 mod routes;
+mod schedules;
 mod search;
 mod secrets;
 mod sign_in;

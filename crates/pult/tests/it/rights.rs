@@ -34,6 +34,7 @@ const RIGHTS: &[(&str, &[&str])] = &[
             "GET /namespaces/{id}/dependents", "GET /offboardings/{id}/dependents", "GET /replicas/{id}/dependents",
             "GET /recovery-previews/{id}/dependents",
             "GET /backups", "POST /backups", "GET /backups/{id}", "GET /backups:download",
+            "GET /restore", "POST /restore/confirmation",
             "POST /recovery/previews", "POST /recovery/previews/{id}:execute",
         ],
     ),
@@ -76,6 +77,10 @@ const RIGHTS: &[(&str, &[&str])] = &[
     ("user", &["GET /tokens/{id}", "GET /tokens/{id}/dependents", "DELETE /tokens/{id}", "POST /tokens/{id}:revoke"]),
     ("only user", &["GET /me/keys/{id}", "POST /me/keys/{id}:rotate", "POST /me/keys/{id}:revoke"]),
     ("local_admin", &["GET /health"]),
+    (
+        "local_admin",
+        &["GET /schedules", "POST /schedules", "GET /schedules/{id}", "PATCH /schedules/{id}", "DELETE /schedules/{id}", "GET /schedules/{id}/dependents"],
+    ),
     ("local_admin usage_reader", &["GET /usage"]),
     ("local_admin activity_reader", &["GET /activity"]),
     ("local_admin auditor", &["GET /audit"]),
@@ -131,7 +136,7 @@ fn set_up() -> Stage {
     actors.extend(["user", "owner", "invoker"].map(|name| (name, server.user(name, &[]))));
     let ids = json!({
         "tiers": "t", "providers": "p", "models": "m", "routes": "r", "namespaces": "team", "secrets": "s",
-        "agents": "a", "keys": "k", "me": "k", "offboardings": "o",
+        "agents": "a", "keys": "k", "me": "k", "offboardings": "o", "schedules": "pult.retention",
         "relationships": invoker["resourceId"],
         "operations": secret["operationId"],
         "tokens": actors.iter().find(|(name, _)| *name == "user").unwrap().1.read("me")["tokenId"],

@@ -3,14 +3,14 @@
 use pult_api::resource::{Phase, VerifiedState};
 use pult_api::secret::random_id;
 use pult_api::time::Time;
-use pult_store::Address;
+use pult_store::{Address, Reader};
 use secrecy::SecretString;
 
 use super::{Token, TokenPrivate, TokenSpec};
 use crate::access::key::KnownSecret;
-use crate::auth::{Audience, Caller, Role, Subject, SubjectType};
+use crate::auth::{Audience, Caller, Credential, Role, Subject, SubjectType};
 use crate::error::{Error, Result};
-use crate::model::{Kind as _, Started, Typed, Writer, blank, programs, typed, untyped};
+use crate::model::{Kind as _, Started, Typed, Writer, blank, fetch, programs, typed, untyped};
 use crate::plane::Plane;
 
 const MOST_OWN: usize = 100;
@@ -51,6 +51,23 @@ impl Token {
             .start("sign_in", (None, &untyped::<Self>(&token)?), &programs::confirm_only(), (), false)
             .await
             .map(drop)
+    }
+
+    /// For a session, the token or the sign-in that opened it. Any other credential stands for itself.
+    pub async fn behind_session(reader: &mut Reader, mut credential: Credential) -> Result<Credential> {
+        while let Credential::Token { id, .. } = &credential {
+            let token = fetch::<Self>(reader, &Address::new(Self::ABOUT.collection, "", id)).await?;
+            credential = match (token.private.origin, token.parent) {
+                (None, _) => break,
+                (Some(_), None) => Credential::SignIn,
+                (Some(_), Some(parent)) => {
+                    let secret = fetch::<Self>(reader, &parent).await?.private.secret;
+                    let secret = secret.ok_or_else(|| Error::internal("a token has no secret"))?;
+                    Credential::Token { id: parent.id, hash: secret.hash }
+                }
+            };
+        }
+        Ok(credential)
     }
 
     pub async fn was_seeded(plane: &Plane) -> Result<bool> {

@@ -3,6 +3,7 @@
 mod backups;
 mod database;
 mod files;
+mod restore;
 mod spicedb;
 mod temporal;
 mod valkey;
@@ -38,6 +39,7 @@ fn parts(args: &ServeArgs) -> Vec<(&'static str, LocalBoxFuture<'_, Vec<Finding>
         ("temporal", temporal::check(args).boxed_local()),
         ("spicedb", spicedb::check(args).boxed_local()),
         ("backups", backups::check(args).boxed_local()),
+        ("restore", restore::check(args).boxed_local()),
         // Each further part has a file and a line here.
     ]
 }

@@ -113,6 +113,19 @@ impl Server {
         self.api = Api::new(&self.process.url, &self.api.credential, None);
     }
 
+    /// Kills it, and leaves it an empty database for its next start.
+    pub fn lose_database(&mut self) {
+        self.process.kill();
+        for ending in ["", "-wal", "-shm"] {
+            let _ = fs::remove_file(self.data.join(format!("pult.db{ending}")));
+        }
+        if let Some(postgres) = &mut self.postgres {
+            *postgres = TestDatabase::create();
+            self.args.retain(|arg| !arg.starts_with("--database="));
+            self.args.push(format!("--database={}", postgres.url));
+        }
+    }
+
     /// For the starts from now on.
     pub fn add_arguments(&mut self, args: &[&str]) {
         self.args.extend(args.iter().map(ToString::to_string));

@@ -1,0 +1,12 @@
+//! Commands that run by the clock, and pult's own periodic work.
+
+mod calendar;
+mod own;
+mod run;
+mod schedule;
+
+pub use own::{BULK_PREVIEWS, FORGETTING, Own, PRUNING_AUDIT, RETENTION, seed_chores};
+pub use run::keep_running;
+pub use schedule::Schedule;
+
+pub use crate::http::Action;
