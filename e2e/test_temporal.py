@@ -172,6 +172,16 @@ def test_an_operation_outlives_its_workflow_and_its_engine(temporal, tmp_path):
             expect_state(server, operation, "succeeded")
 
 
+def test_a_secret_cannot_wait_for_it_and_is_undone(tmp_path):
+    with serving(
+        tmp_path, "--temporal", f"127.0.0.1:{free_port()}", "--verification-timeout", "1s"
+    ) as server:
+        refusal = command(server, "/tokens", {"id": "unshown", "role": "replica"})
+        assert refusal.status_code == 504 and "no worker started it in time" in refusal.text
+        expect_state(server, refusal.json()["operationLink"].rpartition("/")[2], "failed")
+        assert "unshown" not in server.run("get", "tokens", "-o", "json")
+
+
 def test_a_workflow_on_a_queue_that_nobody_polls_is_replaced(temporal, tmp_path):
     with serving(tmp_path, "--temporal", f"127.0.0.1:{free_port()}") as server:
         operation = start_tier(server, "waiting")
