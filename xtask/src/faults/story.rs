@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use futures_util::future::join_all;
+use tokio::sync::OwnedSemaphorePermit;
 use tokio::task::JoinSet;
 use tokio::time::sleep;
 
@@ -27,11 +28,12 @@ impl Story {
         Self { clients: Arc::clone(clients), rng, manner: None, calls: JoinSet::new() }
     }
 
-    pub async fn tell_any(mut self, number: u64) {
+    /// It gives up its turn once all that is left is to withdraw something.
+    pub async fn tell_any(mut self, number: u64, turn: OwnedSemaphorePermit) {
         match self.rng.u8(..10) {
-            0..6 => self.life_of_key(&format!("keys/k{number}")).await,
-            6 => self.life_of(&format!("tiers/t{number}")).await,
-            7 => self.life_of(&format!("models/m{number}")).await,
+            0..6 => self.life_of_key(&format!("keys/k{number}"), turn).await,
+            6 => self.life_of(&format!("tiers/t{number}"), turn).await,
+            7 => self.life_of(&format!("models/m{number}"), turn).await,
             _ => self.race().await,
         }
         self.finish().await;
@@ -62,7 +64,7 @@ impl Story {
         while self.calls.join_next().await.is_some() {}
     }
 
-    async fn life_of_key(&mut self, key: &str) {
+    async fn life_of_key(&mut self, key: &str, turn: OwnedSemaphorePermit) {
         if !self.send(Verb::Create, key, None).await.is_confirmation() {
             return;
         }
@@ -75,6 +77,7 @@ impl Story {
             }
         }
         self.pause().await;
+        drop(turn);
         // Some keys stay, and must work at the end.
         let ending = self.rng.u8(..10);
         if ending < 7 {
@@ -85,12 +88,13 @@ impl Story {
         }
     }
 
-    async fn life_of(&mut self, resource: &str) {
+    async fn life_of(&mut self, resource: &str, turn: OwnedSemaphorePermit) {
         self.send(Verb::Create, resource, None).await;
         for _ in 0..self.rng.u8(..3) {
             self.pause().await;
             self.change(resource).await;
         }
+        drop(turn);
         if self.rng.bool() {
             self.delete(resource).await;
         }

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use reqwest::Method;
+use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
@@ -14,7 +15,9 @@ use super::history::Fact;
 use super::story::Story;
 
 const STORY_EVERY: Duration = Duration::from_millis(400);
-const MOST_STORIES: usize = 6;
+const MOST_STORIES: usize = 16;
+/// The others only wait for a withdrawal, which may take the whole round.
+const MOST_BUSY: usize = 5;
 /// At each gateway.
 const CALL_EVERY: Duration = Duration::from_millis(100);
 /// Most calls bring one of so many latest secrets, around which the races are.
@@ -23,13 +26,14 @@ const WATCH_SILENCE: Duration = Duration::from_secs(3);
 
 /// Starts stories for as long as it is polled.
 pub async fn tell_stories(clients: &Arc<Clients>, seed: u64, open: &mut JoinSet<()>) {
-    let mut rng = Rng::with_seed(seed);
+    let (mut rng, turns) = (Rng::with_seed(seed), Arc::new(Semaphore::new(MOST_BUSY)));
     for number in 1.. {
         while open.try_join_next().is_some() {}
         if open.len() >= MOST_STORIES {
             open.join_next().await;
         }
-        open.spawn(Story::new(clients, rng.fork()).tell_any(number));
+        let Ok(turn) = Arc::clone(&turns).acquire_owned().await else { return };
+        open.spawn(Story::new(clients, rng.fork()).tell_any(number, turn));
         sleep(STORY_EVERY).await;
     }
 }
