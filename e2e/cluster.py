@@ -97,6 +97,7 @@ class Cluster:
 @contextlib.contextmanager
 def cluster_on(database: str, folder: Path, **variables: str) -> Iterator[Cluster]:
     shared = {"PULT_DATABASE": database, "PULT_MASTER_KEY_FILE": str(folder / "master.key")}
+    shared["PULT_BLOBS"] = str(folder / "blobs")
     cluster = Cluster(folder, shared | variables)
     try:
         yield cluster

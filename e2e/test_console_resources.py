@@ -106,7 +106,7 @@ def test_every_kind_has_its_list_detail_and_forms(fresh, api, visit):
             walk(f"edit/{one}")
             visitor.press("Save")
             visitor.sees("You changed nothing")
-    assert without_any == ["sources", "agent-versions"]
+    assert without_any == ["sources", "agent-versions", "backups"]
 
     visitor.open("/console/sources")
     visitor.check("list-empty")

@@ -120,7 +120,7 @@ fn check_replaceable(path: &Path) -> anyhow::Result<()> {
 
 pub fn describe(contents: &Contents) -> String {
     let Contents { taken_at, size, rows, blobs, .. } = contents;
-    format!("{}, with {rows} rows and {blobs} blobs, as of {taken_at}", HumanBytes(*size))
+    format!("{} as of {taken_at} (rows: {rows}, blobs: {blobs})", HumanBytes(*size))
 }
 
 pub fn warn_of_lost_blobs(contents: &Contents) {

@@ -218,7 +218,7 @@ fn tell_next_steps(args: &Args, folder: &Path, database: &Database) {
     let blobs = args.blobs.blobs.as_ref().map(|place| format!(" --blobs {place}")).unwrap_or_default();
     ui::note("next:");
     for step in [
-        "1. See that no server of the old installation still runs.".into(),
+        format!("1. Stop the old server for good. If its gateway/ and registry/ folders have survived, move them into {}.", folder.display()),
         format!("2. Start `pult serve {flags}{blobs}` where the replicas look for it. Earlier tokens still work."),
         "3. Once the replicas are back, run `pult replica confirm`. Until then no revocation is reported done.".into(),
         "4. Do again what was done after the backup; docs/after-restore.md says what replicas bring back.".into(),

@@ -157,7 +157,7 @@ fn a_restore_refuses_what_is_wrong_overwrites_nothing_and_can_be_tried_again() {
     }
     fs::write(&bad, run(&old, &["master-key", "generate"]).ok()).unwrap();
     restore(&file, &data, &bad, to.as_slice()).exits(1).says("master key is not the one");
-    restore(&file, &data, &key, &["--verify-only"]).exits(0).says("1 blobs");
+    restore(&file, &data, &key, &["--verify-only"]).exits(0).says("blobs: 1");
     assert!(!data.exists());
 
     let in_use = format!("--database={}", old.database_url());

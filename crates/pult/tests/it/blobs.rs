@@ -8,7 +8,7 @@ use serde_json::json;
 use crate::harness::{Answer, Api, Server, text};
 
 /// Of `abc`, as FIPS 180-2 gives it.
-const ABC: &str = "sha256:ba7816bf8f01cfea414140de5dae2223b00361a396177a9cb410ff61f20015ad";
+pub const ABC: &str = "sha256:ba7816bf8f01cfea414140de5dae2223b00361a396177a9cb410ff61f20015ad";
 
 pub fn upload(api: &Api, bytes: impl Into<Body>) -> Answer {
     Answer::of(api.command("POST", "blobs").body(bytes))

@@ -2,10 +2,13 @@
 
 use std::fs;
 
+use pult_store::testing::TestDatabase;
 use serde_json::json;
 use sqlx::Connection as _;
 
-use crate::harness::{Server, text, wait_until};
+use crate::blobs::{ABC, download};
+use crate::cli::shell::Run;
+use crate::harness::{Api, Server, pult, text, wait_until};
 
 const MASTER_KEY: &str = "ZHklMjffl3SZQDlLzaIqKBKlhTpG2yBj4fBl5QOCxp4=";
 const ADMIN: &str = "cpt_made-up-for-the-admin-of-schema-1";
@@ -50,4 +53,25 @@ fn the_first_schema_keeps_its_keys_rights_history_and_usage() {
     let offboarding = server.create("offboardings", json!({"subject": {"type": "human", "id": "ada"}}));
     assert_eq!(server.read(text(&offboarding["resourceLink"]))["state"]["agentsToTransfer"][0]["id"], "a");
     assert_eq!([key.chat("chat").status, ada.get("me").status], [401, 401]);
+}
+
+/// The file is never written afresh: it stands for the backups that people have.
+#[test]
+fn a_backup_in_the_first_format_restores() {
+    let file = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/it/stored/schema-6.pult-backup");
+    let postgres = TestDatabase::is_postgres().then(TestDatabase::create);
+    let database = postgres.as_ref().map(|postgres| format!("--database={}", postgres.url));
+    let server = Server::launch(&[], "", postgres, |data| {
+        fs::create_dir(data).unwrap();
+        fs::write(data.join("master.key"), MASTER_KEY).unwrap();
+        fs::write(data.join("admin.token"), ADMIN).unwrap();
+        let mut restore = pult(&["restore", file, "--data"]);
+        Run::of(restore.arg(data).arg("--master-key").arg(data.join("master.key")).args(database), "")
+            .exits(0);
+    });
+    assert_eq!(server.ids("keys"), ["k"]);
+    assert_eq!(download(&server, ABC).unwrap(), b"abc");
+    let key = Api::key_body("new", json!({"tierId": "standard", "modelIds": ["chat"]}));
+    server.issue("keys", key).chat("chat").is(200);
+    Run::of(&mut server.cli(&["audit", "verify"]), "").exits(0);
 }
