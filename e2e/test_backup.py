@@ -11,6 +11,7 @@ from pathlib import Path
 
 import httpx
 import pytest
+import trustme
 
 import backing
 from services import PULT, ROOT, free_port, run_pult, running, serving
@@ -119,7 +120,7 @@ def test_the_blob_store_gives_back_the_same_bytes_or_says_that_it_cannot(place, 
 
 def test_the_destination_keeps_the_latest_backups_and_whatever_else_it_holds(place, s3, tmp_path):
     place.put("notes", b"mine")
-    flags = "--backup-to", place.location, "--backup-keep", "2"
+    flags = "--backup-to", place.location, "--backup-keep", "2", "--backup-schedule", "off"
     with serving(tmp_path, *flags, **s3.s3_variables()) as server:
         files = [server.json("backup")["state"]["file"] for _ in range(3)]
         assert place.names() == [*files[1:], "notes"]
@@ -160,7 +161,8 @@ def test_a_fault_of_s3_is_named_without_its_address(fault, cause, s3, bucket, tm
             "port": {"AWS_ENDPOINT_URL": f"http://127.0.0.1:{free_port()}"},
         }[fault]
     )
-    flags = "--backup-to", "s3://no-such-bucket" if fault == "bucket" else f"{bucket}/faulty"
+    destination = "s3://no-such-bucket" if fault == "bucket" else f"{bucket}/faulty"
+    flags = "--backup-to", destination, "--backup-schedule", "off"
     with serving(tmp_path, *flags, **aws) as server:
         backup, doctor = server.attempt("backup"), server.attempt("doctor", *flags, **aws)
         health = json.dumps(Admin(server).send("GET", "health").json()["concerns"])
@@ -169,6 +171,18 @@ def test_a_fault_of_s3_is_named_without_its_address(fault, cause, s3, bucket, tm
         assert cause in told
         assert aws["AWS_ENDPOINT_URL"].removeprefix("http://") not in told
         assert aws["AWS_SECRET_ACCESS_KEY"] not in told
+
+
+def test_s3_over_tls_must_prove_its_name(tmp_path):
+    authority, port = trustme.CA(), free_port()
+    authority.cert_pem.write_to_path(tmp_path / "ca.pem")
+    authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(tmp_path / "s3.pem")
+    options = f"-s3.port.https={port}", *(f"-s3.{it}.file={tmp_path / 's3.pem'}" for it in ("cert", "key"))
+    with backing.started("s3", tmp_path, *options) as s3, serving(tmp_path) as server:
+        file = f"{s3.new_bucket()}/backup"
+        aws = s3.s3_variables() | {"AWS_ENDPOINT_URL": f"https://127.0.0.1:{port}", "AWS_CA_BUNDLE": ""}
+        assert "certificate of S3 is not trusted" in server.attempt("backup", file, **aws).stderr
+        server.run("backup", file, **aws | {"AWS_CA_BUNDLE": str(tmp_path / "ca.pem")})
 
 
 def test_an_installation_moves_to_postgres_under_a_running_gateway(postgres, tmp_path):

@@ -172,6 +172,7 @@ impl ControlPlane {
         agents::ownership::seed(&mut writer).await?;
         spicedb::switch(&plane, &mut writer.tx).await?;
         crate::schedules::seed_chores(&mut writer).await?;
+        crate::backup::seed(&mut writer).await?;
         if !plane.store.is_shared() {
             // Whoever holds a lease is dead.
             writer.tx.release_all_leases().await?;

@@ -7,6 +7,7 @@ mod kind;
 mod reading;
 mod restore;
 mod retention;
+mod schedule;
 mod writing;
 
 use std::time::Duration;
@@ -17,12 +18,15 @@ pub(crate) use kind::Backup;
 pub use reading::{Contents, is_backup, verify};
 pub use restore::{Restored, restore};
 pub use retention::Keep;
+pub use schedule::Timetable;
+pub(crate) use schedule::seed;
 use tokio_util::sync::CancellationToken;
 
 use crate::storage::{Storage, StorageError};
 
 pub struct BackupSettings {
     pub destination: Storage,
+    pub timetable: Timetable,
     pub keep: Keep,
     /// How old the last backup may get before it needs attention.
     pub overdue_after: Duration,

@@ -5,6 +5,7 @@ mod own;
 mod run;
 mod schedule;
 
+pub use calendar::{UTC, next};
 pub use own::{BULK_PREVIEWS, FORGETTING, Own, PRUNING_AUDIT, RETENTION, seed_chores};
 pub use run::keep_running;
 pub use schedule::Schedule;

@@ -20,12 +20,12 @@ pub(super) const PREFIX: &str = "pult.";
 const LABEL: &str = "pult.dev/own";
 const EACH_MINUTE: &str = "* * * * *";
 
-pub struct Own {
+pub struct Own<'a> {
     /// Without the prefix `pult.`.
     pub id: &'static str,
     pub description: &'static str,
     /// In UTC.
-    pub cron: &'static str,
+    pub cron: &'a str,
     /// It runs with every right. Without one, it is a chore that [`Own::repeat`] does.
     pub action: Option<Action>,
 }
@@ -71,7 +71,7 @@ pub(super) fn caller() -> Caller {
     Caller::new(Credential::Local, SYSTEM.into(), Role::Admin)
 }
 
-impl Own {
+impl Own<'_> {
     fn address(&self) -> Address {
         Address::new(Schedule::ABOUT.collection, DEFAULT_NAMESPACE, &format!("{PREFIX}{}", self.id))
     }

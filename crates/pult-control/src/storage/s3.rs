@@ -41,7 +41,8 @@ impl Bucket {
     pub fn open(bucket: &str, prefix: &str) -> Result<Self> {
         let builder = AmazonS3Builder::from_env();
         check_settings(&builder).map_err(|fault| StorageError(fault.into()))?;
-        let authorities = std::env::var_os("AWS_CA_BUNDLE").map(PathBuf::from);
+        let authorities =
+            std::env::var_os("AWS_CA_BUNDLE").filter(|file| !file.is_empty()).map(PathBuf::from);
         let tls =
             pult_net::client_tls(authorities.as_deref()).map_err(|error| StorageError(error.to_string()))?;
         let http = reqwest::Client::builder()

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::Context as _;
 use pult_control::BlobSettings;
-use pult_control::backup::{BackupSettings, Keep};
+use pult_control::backup::{BackupSettings, Keep, Timetable};
 use pult_control::storage::{Location, Storage};
 
 const HEADING: &str = "Blobs and backups";
@@ -27,6 +27,9 @@ pub struct StorageOptions {
     /// Write backups to this folder, or to s3://BUCKET/PREFIX
     #[arg(long, env = "PULT_BACKUP_TO", value_name = "PLACE", help_heading = HEADING)]
     backup_to: Option<Location>,
+    /// When to write them, as a cron pattern in UTC, or `off`
+    #[arg(long, env = "PULT_BACKUP_SCHEDULE", value_name = "CRON", default_value = Timetable::DEFAULT, help_heading = HEADING)]
+    backup_schedule: Timetable,
     /// Which backups stay there: the last ones, and one for each of so many hours and days
     #[arg(long, env = "PULT_BACKUP_KEEP", value_name = "COUNTS", default_value = "last=12,hourly=24,daily=30", help_heading = HEADING)]
     backup_keep: Keep,
@@ -50,6 +53,11 @@ impl StorageOptions {
     pub fn backups(&self, folder: &Path) -> anyhow::Result<Option<BackupSettings>> {
         let Some(place) = &self.backup_to else { return Ok(None) };
         let destination = Storage::open(place, folder).context("--backup-to cannot be used")?;
-        Ok(Some(BackupSettings { destination, keep: self.backup_keep, overdue_after: self.backup_overdue }))
+        Ok(Some(BackupSettings {
+            destination,
+            timetable: self.backup_schedule.clone(),
+            keep: self.backup_keep,
+            overdue_after: self.backup_overdue,
+        }))
     }
 }

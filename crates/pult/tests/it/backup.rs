@@ -53,7 +53,13 @@ fn postgres() -> Option<TestDatabase> {
 
 pub fn with_destination(args: &[&str], faults: &str) -> (Server, TempDir) {
     let folder = TempDir::new().unwrap();
-    (Server::with_settings(&[&["--backup-to", path(folder.path())], args].concat(), faults), folder)
+    (
+        Server::with_settings(
+            &[&["--backup-to", path(folder.path()), "--backup-schedule=off"], args].concat(),
+            faults,
+        ),
+        folder,
+    )
 }
 
 fn backup_concerns(server: &Server) -> Vec<String> {
@@ -93,6 +99,8 @@ fn a_restored_installation_has_all_that_the_old_one_had_and_goes_on_with_it() {
             assert!(download(&new, text(digest)).unwrap() == *bytes);
         }
         new.key("fresh", json!({})).chat("chat").is(200);
+        run(&new, &["replica", "confirm", "--delete-absent"]).exits(0);
+        new.post("keys/k:revoke", json!({})).is(200);
         run(&new, &["audit", "verify"]).exits(0);
         for action in ["backup.download", "backup.restore"] {
             assert_eq!(new.items(&format!("audit?action={action}")).len(), 1);
@@ -214,13 +222,33 @@ fn the_server_keeps_its_latest_backups_and_touches_no_others() {
 
     // The backup holds its own operation, which resumes. A restored copy must leave the original's backups alone.
     let (before, bytes) = (names(folder.path()), fs::read(&newest).unwrap());
-    let copy =
-        restored(&newest, &server, postgres(), &["--backup-to", path(folder.path()), "--backup-keep", "1"]);
+    let copy = restored(
+        &newest,
+        &server,
+        postgres(),
+        &["--backup-to", path(folder.path()), "--backup-keep=1", "--backup-schedule=off"],
+    );
     let own = format!("operations?resource=backups/{}", text(&backups[2]["id"]));
     wait_until("the operation to resume", || copy.items(&own)[0]["state"] == "succeeded");
     let after = names(folder.path());
     assert!(after.len() == 5 && before.iter().all(|name| after.contains(name)), "{after:?}");
     assert!(fs::read(&newest).unwrap() == bytes);
+}
+
+#[test]
+fn a_destination_comes_with_a_schedule() {
+    let folder = TempDir::new().unwrap();
+    let mut server = Server::with_settings(&["--backup-to", path(folder.path())], "");
+    let schedule = server.read("schedules/pult.backup");
+    assert_eq!([&schedule["cron"], &schedule["enabled"]], [&json!("*/5 * * * *"), &json!(true)]);
+    run(&server, &["doctor", "--backup-schedule=5m"]).exits(2).says("minute, hour, day");
+
+    server.add_arguments(&["--backup-schedule=* * * * * *"]);
+    server.restart("");
+    wait_until("two scheduled backups", || server.ids("backups?phase=ready").len() >= 2);
+    let first = server.items("backups?phase=ready").remove(0);
+    let new = restored(&folder.path().join(text(&first["state"]["file"])), &server, postgres(), &[]);
+    assert_eq!(new.read("schedules/pult.backup")["enabled"], false);
 }
 
 #[test]
