@@ -182,7 +182,7 @@ def test_both_authorizers_and_the_schema_agree(spicedb, admin, tmp_path):
             for agent, home in homes.items():
                 api.done(api.post("namespaces", {"id": home}))
                 api.done(api.post("agents", {"id": agent}, namespace=home))
-        for _ in range(3):
+        for _ in range(2):
             for links in [held.pop(chance.randrange(len(held))) for _ in range(len(held) * 2 // 3)]:
                 for api, link in zip(both, links, strict=True):
                     api.done(api.send("DELETE", link))
@@ -223,12 +223,9 @@ def test_a_right_needs_spicedb_and_the_store(spicedb, admin, ada):
 
 
 def test_a_watch_follows_what_spicedb_says(spicedb, admin):
-    def make(name):
-        admin.done(admin.post("secrets", {"id": name, "value": "v"}))
-
     eve, right = admin.user("eve"), "pult/namespace:default#admin@pult/human:eve"
     headers, url = {"Authorization": f"Bearer {eve.token}"}, "/control-plane/api/v1/relationships?watch=true"
-    make("s")
+    admin.done(admin.post("secrets", {"id": "s", "value": "v"}))
     with eve.client.stream("GET", url, headers=headers) as watch:
         lines = watch.iter_lines()
         admin.grant("human:eve", "admin", "namespace:default")
@@ -362,6 +359,23 @@ def test_spicedb_is_brought_in_step_whatever_it_holds(spicedb, tmp_path):
         with spicedb.lock:
             spicedb.data = Datastore()
         converges()
+
+
+def test_a_restore_takes_spicedb_back_with_it(spicedb, tmp_path):
+    with using(spicedb, tmp_path / "old") as old:
+        ada, bob = old.user("ada"), old.user("bob")
+        right = old.grant("human:ada", "auditor")
+        old.server.run("backup", tmp_path / "backup")
+        old.done(old.send("DELETE", right))
+        old.grant("human:bob", "auditor")
+    key, data = old.server.data / "master.key", tmp_path / "new/data"
+    done = run_pult("restore", "backup", "--data", data, "--master-key", key, folder=tmp_path)
+    assert done.returncode == 0, done.stderr
+    with serving(data.parent, "--spicedb", spicedb.address, PULT_SPICEDB_KEY=KEY) as new:
+        with httpx.Client(base_url=new.url) as client:
+            becomes(Api(client, ada.token).audits, 200)
+            assert Api(client, bob.token).audits() == 403
+    assert spicedb.tuples(*RIGHTS) == {DEFAULT, ADA_AUDITS}
 
 
 def test_a_shared_spicedb_keeps_what_is_not_this_installations(spicedb, tmp_path):

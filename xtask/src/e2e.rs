@@ -77,11 +77,14 @@ fn run_suites_on_services(root: &Path) -> anyhow::Result<()> {
     let on_postgres = ("PULT_TEST_POSTGRES", postgres.url());
     let (on_temporal, on_valkey) =
         (("PULT_TEST_TEMPORAL", temporal.url()), ("PULT_TEST_VALKEY", valkey.url()));
-    let suites: [(&[_], &[_], &[_]); 4] = [
+    let spicedb = Service::start(Kind::SpiceDb, &[])?;
+    let on_spicedb = ("PULT_TEST_SPICEDB", spicedb.url());
+    let suites: [(&[_], &[_], &[_]); 5] = [
         (&[&on_postgres], &["--package=pult-store", "--package=pult-engine", "--lib"], &[]),
         (&[&on_postgres, &on_temporal], &["--package=pult-engine", "--lib"], &[]),
         (&[&on_valkey], &["--package=pult-replica", "--lib"], &["limit_tests"]),
         (&[&on_postgres], &["--test=it"], &ONLY_ON_SQLITE),
+        (&[&on_spicedb], &["--test=it"], &["permissions::", "rights::"]),
     ];
     for (variables, selection, filters) in suites {
         let names: Vec<_> = variables.iter().map(|(name, _)| *name).collect();

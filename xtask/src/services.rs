@@ -19,6 +19,8 @@ pub enum Kind {
     Postgres,
     Temporal,
     Valkey,
+    /// A fake.
+    SpiceDb,
 }
 
 /// Ended when dropped.
@@ -58,7 +60,7 @@ impl Service {
     pub fn url(&self) -> String {
         match self.kind {
             Kind::Postgres => format!("postgres://pult@127.0.0.1:{}/postgres", self.port),
-            Kind::Temporal => format!("127.0.0.1:{}", self.port),
+            Kind::Temporal | Kind::SpiceDb => format!("127.0.0.1:{}", self.port),
             Kind::Valkey => format!("redis://127.0.0.1:{}", self.port),
         }
     }
@@ -78,6 +80,7 @@ impl Service {
             Kind::Postgres => "postgres",
             Kind::Temporal => "temporal",
             Kind::Valkey => "valkey",
+            Kind::SpiceDb => "spicedb",
         };
         let log = self.folder.path().join("log");
         let output = File::create(&log)?;
@@ -112,7 +115,7 @@ impl Service {
                 "temporal",
                 vec!["operator", "namespace", "describe", "-n", "control-plane", "--address", &url],
             ),
-            Kind::Valkey => return Ok(true),
+            Kind::Valkey | Kind::SpiceDb => return Ok(true),
         };
         Ok(program(name)?.args(arguments).output()?.status.success())
     }
