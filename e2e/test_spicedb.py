@@ -371,10 +371,12 @@ def test_a_restore_takes_spicedb_back_with_it(spicedb, tmp_path):
     key, data = old.server.data / "master.key", tmp_path / "new/data"
     done = run_pult("restore", "backup", "--data", data, "--master-key", key, folder=tmp_path)
     assert done.returncode == 0, done.stderr
-    with serving(data.parent, "--spicedb", spicedb.address, PULT_SPICEDB_KEY=KEY) as new:
-        with httpx.Client(base_url=new.url) as client:
-            becomes(Api(client, ada.token).audits, 200)
-            assert Api(client, bob.token).audits() == 403
+    with (
+        serving(data.parent, "--spicedb", spicedb.address, PULT_SPICEDB_KEY=KEY) as new,
+        httpx.Client(base_url=new.url) as client,
+    ):
+        becomes(Api(client, ada.token).audits, 200)
+        assert Api(client, bob.token).audits() == 403
     assert spicedb.tuples(*RIGHTS) == {DEFAULT, ADA_AUDITS}
 
 
