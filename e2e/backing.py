@@ -65,7 +65,16 @@ class Service:
             if self.name == "postgres":
                 tool("pg_isready", "-d", self.url)
             elif self.name == "temporal":
-                tool("temporal", "operator", "namespace", "describe", "-n", "control-plane", "--address", self.url)
+                tool(
+                    "temporal",
+                    "operator",
+                    "namespace",
+                    "describe",
+                    "-n",
+                    "control-plane",
+                    "--address",
+                    self.url,
+                )
 
         eventually(answers, seconds=120)
 

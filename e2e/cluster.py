@@ -13,6 +13,14 @@ import httpx
 
 from services import ENVIRONMENT, PULT, Server, eventually, free_port
 
+PLATFORM = """
+- {{kind: Tier, id: standard, requestsPerMinute: 600, tokensPerMinute: 200000}}
+- {{kind: Provider, id: llama, adapter: openai, endpoint: "{url}/v1", credentialFrom: {{env: LLAMA_KEY}}}}
+- {{kind: Model, id: chat, gatewayName: chat, providerId: llama, upstreamModel: smol}}
+- {{kind: AgentPublicationPolicy, desiredState: enabled, tierId: standard, modelIds: [chat]}}
+"""
+QUESTION = "What is the capital of France?"
+
 
 @dataclass
 class Member:

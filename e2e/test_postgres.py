@@ -10,17 +10,10 @@ import pytest
 import trustme
 
 import backing
-from cluster import cluster_on
+from cluster import PLATFORM, QUESTION, cluster_on
 from services import FLOWS, eventually, free_port, run_pult
 
 TIER = "{kind: Tier, id: %s, requestsPerMinute: 600, tokensPerMinute: 200000}"
-PLATFORM = """
-- {{kind: Tier, id: standard, requestsPerMinute: 600, tokensPerMinute: 200000}}
-- {{kind: Provider, id: llama, adapter: openai, endpoint: "{url}/v1", credentialFrom: {{env: LLAMA_KEY}}}}
-- {{kind: Model, id: chat, gatewayName: chat, providerId: llama, upstreamModel: smol}}
-- {{kind: AgentPublicationPolicy, desiredState: enabled, tierId: standard, modelIds: [chat]}}
-"""
-QUESTION = "What is the capital of France?"
 
 
 @pytest.fixture
@@ -66,7 +59,9 @@ def test_servers_that_start_together_make_one_installation(cluster, database):
     late = cluster.serve("late", "--role", "api")
     assert not (late.folder / "data/admin.token").exists()
 
-    keyless = run_pult("serve", "--data", "other", "--listen", "127.0.0.1:0", "--database", database, folder=cluster.folder)
+    keyless = run_pult(
+        "serve", "--data", "other", "--listen", "127.0.0.1:0", "--database", database, folder=cluster.folder
+    )
     assert keyless.returncode == 1 and "master.key is missing" in keyless.stderr
 
 
@@ -132,7 +127,9 @@ def test_tls_is_verified_and_no_error_shows_the_url(tmp_path):
             status, findings = doctor(tmp_path, "--database", mistaken)
             [failure] = [it for it in findings if it["verdict"] == "failed"]
             assert status == 1 and advice in failure["fix"], failure
-            said = run_pult("serve", "--data", "data", "--listen", "127.0.0.1:0", "--database", mistaken, folder=tmp_path).stderr
+            said = run_pult(
+                "serve", "--data", "data", "--listen", "127.0.0.1:0", "--database", mistaken, folder=tmp_path
+            ).stderr
             assert advice in said
             assert not any(word in said + str(failure) for word in ("hunter2", "localhost", "127.0.0.1"))
 
@@ -145,7 +142,14 @@ def test_tls_is_verified_and_no_error_shows_the_url(tmp_path):
 
 def test_text_that_postgresql_cannot_hold_is_the_callers_mistake(cluster):
     client = api(cluster, cluster.serve("server"))
-    for path in ["/tiers/a%00", "/operations/%00", "/tiers?labels=a=%00", "/audit?actor=%00", "/keys?q=%00", "/usage?key=%00"]:
+    for path in [
+        "/tiers/a%00",
+        "/operations/%00",
+        "/tiers?labels=a=%00",
+        "/audit?actor=%00",
+        "/keys?q=%00",
+        "/usage?key=%00",
+    ]:
         assert client.get(path).status_code in (200, 400, 404), path
 
 
