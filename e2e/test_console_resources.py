@@ -9,6 +9,7 @@ import pytest
 from playwright.sync_api import expect
 
 from browser import MARKUP
+from services import eventually
 
 LIMITS = {"requestsPerMinute": 600, "tokensPerMinute": 200000}
 ADA = {"type": "human", "id": "ada"}
@@ -256,3 +257,27 @@ def test_a_secret_keeps_its_lines_and_never_comes_back(fresh, visit):
         assert "7Hq2" not in visitor.page.content()
     same = "{kind: Secret, id: pem, valueFrom: {env: VALUE}}"
     assert fresh.run("apply", "-f", "-", stdin=same, VALUE=value).endswith("unchanged")
+
+
+def test_a_schedule_made_in_the_console_outlasts_the_session(fresh, api, visit):
+    visitor = visit(fresh).sign_in()
+    visitor.open("/console/new/schedules?id=night")
+    unfold(visitor, "Action")
+    action = {
+        "action.method": "PATCH",
+        "action.path": "/tiers/gold",
+        "action.body": '{"displayName": "Night"}',
+    }
+    fill(visitor, {"cron": "* * * * * *"} | action)
+    visitor.press("Create")
+    visitor.sees("service:admin")
+    for token in api("tokens")["items"]:
+        if token["parent"]:
+            api(f"tokens/{token['id']}:revoke", "POST")
+    api("tiers/gold", "PATCH", displayName="Day")
+
+    def has_run_again():
+        assert api("tiers/gold")["displayName"] == "Night"
+
+    eventually(has_run_again)
+    assert api("schedules/night")["enabled"]
