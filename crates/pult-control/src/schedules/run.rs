@@ -149,3 +149,37 @@ async fn note_run(mut writer: Writer, mut schedule: Typed<Schedule>, run: Run) -
     save::<Schedule>(&mut writer.tx, &schedule).await?;
     Ok(writer.tx.commit().await?)
 }
+
+#[cfg(test)]
+mod tests {
+    use futures_util::future::join_all;
+    use pult_store::Address;
+    use pult_store::testing::TestDatabase;
+
+    use super::*;
+    use crate::model::fetch;
+    use crate::schedules::Own;
+    use crate::{ControlPlane, MasterKey, Settings};
+
+    #[tokio::test]
+    async fn workers_that_see_the_same_due_time_run_it_once() {
+        let test = TestDatabase::new().await;
+        let settings = Settings { database: test.database.clone(), ..Settings::default() };
+        let control = ControlPlane::open(settings, &MasterKey::generate()).await.unwrap();
+        let (plane, action) = (control.plane(), Some(Action::post("/agents")));
+        let mut writer = Writer::for_system(plane).await.unwrap();
+        Own { id: "s", description: "", cron: "@yearly", action }.seed(&mut writer, true).await.unwrap();
+        let address = Address::new("schedules", "default", "pult.s");
+        let mut seen = fetch::<Schedule>(&mut writer.tx, &address).await.unwrap();
+        seen.state.next_run_at = Some(Time::default());
+        save::<Schedule>(&mut writer.tx, &seen).await.unwrap();
+        writer.tx.commit().await.unwrap();
+
+        let outcomes = join_all((0..4).map(|_| Box::pin(tend(plane, &seen)))).await;
+        assert!(outcomes.iter().all(Result::is_ok));
+        let mut reader = plane.store.read().await.unwrap();
+        assert_eq!(reader.list(&Filter::collection("agents"), None, 10).await.unwrap().len(), 1);
+        drop(reader);
+        control.close().await;
+    }
+}

@@ -11,6 +11,9 @@ use serde_json::{Value, json};
 use crate::cli::shell::Run;
 use crate::harness::{Answer, Api, Process, Server, Upstream, text, wait_for, wait_until};
 
+/// The end of its name, whose start depends on the database.
+const LOCAL_GATEWAY: &str = "gateway";
+
 fn start() -> Server {
     let server = Server::start();
     server.set_up_models();
@@ -38,8 +41,9 @@ fn restore(server: &mut Server, backup: &str, survivors: &[&str]) {
 /// Returns its line of the list, once it serves the restored snapshot.
 fn returned(server: &Server, name: &str) -> Value {
     wait_for("the replica to return", || {
-        let has_taken_it =
-            |it: &&Value| it["name"] == name && it["state"] == "current" && it["changesBehind"] == 0;
+        let has_taken_it = |it: &&Value| {
+            text(&it["name"]).ends_with(name) && it["state"] == "current" && it["changesBehind"] == 0
+        };
         let id = server.read("health")["replicas"].as_array()?.iter().find(has_taken_it)?["id"].clone();
         server.read("restore")["replicas"].as_array()?.iter().find(|it| it["id"] == id).cloned()
     })
@@ -100,7 +104,7 @@ fn what_a_replica_knew_to_be_withdrawn_stays_so_everywhere() {
     assert_eq!((&line["report"], &line["withdrawals"]), (&json!("reported"), &json!(9)));
     confirm(&server);
     wait_until("the revocations to be confirmed", || server.live_keys().len() == 5);
-    returned(&server, "local-gateway");
+    returned(&server, LOCAL_GATEWAY);
     for url in [&edge.url, server.url()] {
         let keys = [&kept, &graceful, &revoked, &deleted, &rotated, &younger, &narrowed];
         assert_eq!(statuses(keys, url), [200, 200, 401, 401, 401, 401, 404]);
@@ -206,7 +210,7 @@ fn the_servers_own_replicas_carry_revocations_through_several_restores() {
 
     let again = |server: &mut Server, backup: &str| {
         restore(server, backup, &["gateway", "registry"]);
-        returned(server, "local-gateway");
+        returned(server, LOCAL_GATEWAY);
         statuses([&kept, &first, &second, &third, &between], server.url())
     };
     assert_eq!(again(&mut server, &newer), [200, 401, 401, 200, 200]);
