@@ -64,7 +64,7 @@ def test_the_main_job_and_a_restore(postgres, temporal, valkey, s3, upstream, tm
             "doctor", "--data", "data", "-o", "json", folder=apis[0].folder, **cluster.variables
         )
         findings = json.loads(doctor.stdout)["items"]
-        assert {it["verdict"] for it in findings} == {"ok"}, findings
+        assert [it for it in findings if it["verdict"] != "ok"] == []
         assert {"database", "temporal", "valkey"} <= {it["part"] for it in findings}
 
         admin.run("backup", f"{bucket}/by-hand", **s3.s3_variables())

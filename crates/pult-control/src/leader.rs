@@ -42,25 +42,28 @@ impl Leadership {
 
 /// Runs `duties` whenever this process leads. It never returns.
 pub async fn take_turns<F: Future<Output = ()>>(plane: &Plane, duties: impl Fn() -> F) {
-    if !plane.store.is_shared() {
-        return duties().await;
-    }
     loop {
         while !(plane.leadership.is_held() || campaign(plane).await) {
             let _ = home::stop_strays(plane).await;
             sleep(CAMPAIGN).await;
         }
-        // While the database is away, nobody else can have taken over.
-        let deposed = async {
-            while claim(plane).await.unwrap_or(true) {
-                sleep(RENEWAL).await;
-            }
-        };
-        tokio::select! {
-            () = duties() => {}
-            () = deposed => tracing::info!("another worker leads now"),
+        while_leading(plane, duties()).await;
+    }
+}
+
+/// Renews the term until `work` ends, or drops `work` when another worker has taken over.
+pub async fn while_leading(plane: &Plane, work: impl Future<Output = ()>) {
+    let deposed = async {
+        // Without the database it cannot know, and cannot store anything either.
+        while !plane.store.is_shared() || claim(plane).await.unwrap_or(true) {
+            sleep(RENEWAL).await;
         }
+        tracing::info!("another worker leads now");
         plane.leadership.is_held.store(false, Ordering::SeqCst);
+    };
+    tokio::select! {
+        () = work => {}
+        () = deposed => {}
     }
 }
 

@@ -242,7 +242,7 @@ impl ControlPlane {
     /// Brings back the workloads of published agents, unless another worker leads. It needs the local replicas to be serving.
     pub async fn restore_agents(&self) {
         if self.0.leadership.is_held() || leader::campaign(&self.0).await {
-            agents::restore(&self.0).await;
+            leader::while_leading(&self.0, agents::restore(&self.0)).await;
         }
     }
 

@@ -54,9 +54,15 @@ async fn expire(plane: &Arc<Plane>) -> Result<()> {
 }
 
 async fn forget(plane: &Plane) -> Result<()> {
-    let mut tx = plane.store.write().await?;
-    tx.forget_answers_before(Time::now() - ANSWERS_KEPT).await?;
-    tx.forget_changes_before(Time::now() - CHANGES_KEPT).await?;
-    crate::replicas::Replica::forget_gone_internal(&mut tx).await?;
-    Ok(tx.commit().await?)
+    const ROWS: usize = 2_000;
+    loop {
+        let mut tx = plane.store.write().await?;
+        let has_more = tx.forget_answers_before(Time::now() - ANSWERS_KEPT, ROWS).await?
+            | tx.forget_changes_before(Time::now() - CHANGES_KEPT, ROWS).await?;
+        if !has_more {
+            crate::replicas::Replica::forget_gone_internal(&mut tx).await?;
+            return Ok(tx.commit().await?);
+        }
+        tx.commit().await?;
+    }
 }

@@ -72,7 +72,7 @@ impl Hold {
     }
 
     async fn write(&self) -> StepResult<(Transaction, Journal)> {
-        let mut tx = self.store.write().await?;
+        let mut tx = self.store.write_after_others().await?;
         match self.standing(&mut tx).await? {
             Standing::Held(journal) => Ok((tx, journal)),
             Standing::Moved(_) | Standing::Lost => {

@@ -300,7 +300,7 @@ fn log_end(Journal { id, request, state, error, .. }: &Journal) {
 
 /// Applies a change unless the operation has moved on, and returns the journal if it is still ours.
 async fn transition(hold: &Hold, change: impl Fn(&mut Journal)) -> Result<Option<Journal>> {
-    let mut tx = hold.store.write().await?;
+    let mut tx = hold.store.write_after_others().await?;
     match hold.standing(&mut tx).await? {
         Standing::Lost => Ok(None),
         Standing::Moved(journal) => Ok(Some(journal)),

@@ -74,16 +74,15 @@ impl Transaction {
         .await?)
     }
 
-    /// Drops the oldest changes, never the newest: that one says where the sequence stands.
-    pub async fn forget_changes_before(&mut self, time: Time) -> Result<()> {
-        sqlx::query(
+    /// Drops up to `limit` of the oldest changes, and says whether there were any. The newest stays: that one
+    /// says where the sequence stands.
+    pub async fn forget_changes_before(&mut self, time: Time, limit: usize) -> Result<bool> {
+        let (oldest, newest) = self.change_range().await?;
+        let query = sqlx::query(
             "DELETE FROM changes WHERE sequence < COALESCE(
-                 (SELECT sequence FROM changes WHERE at >= $1 ORDER BY sequence LIMIT 1),
-                 (SELECT MAX(sequence) FROM changes))",
-        )
-        .bind(time.millis())
-        .execute(self.sql())
-        .await?;
-        Ok(())
+                 (SELECT sequence FROM changes WHERE sequence < $2 AND at >= $1 ORDER BY sequence LIMIT 1), $2)",
+        );
+        let query = query.bind(time.millis()).bind(newest.min(oldest + signed(limit)));
+        Ok(query.execute(self.sql()).await?.rows_affected() > 0)
     }
 }

@@ -4,7 +4,7 @@ use std::ops::{Deref, DerefMut};
 use std::path::Path;
 use std::sync::Arc;
 
-use tokio::sync::broadcast;
+use tokio::sync::{Semaphore, broadcast};
 
 use crate::lane::{Lane, Lanes, Open, Sql};
 use crate::peers::Peers;
@@ -13,6 +13,7 @@ use crate::{Database, Result, Subscription, Wake, postgres, sqlite};
 #[derive(Clone)]
 pub struct Store {
     pub(crate) lanes: Arc<Lanes>,
+    backlog: Arc<Semaphore>,
     wakes: broadcast::Sender<Wake>,
     /// Only on PostgreSQL.
     peers: Option<Arc<Peers>>,
@@ -55,7 +56,7 @@ impl Store {
                 (postgres::connect(url).await?, Some(Arc::new(Peers::join(url.clone(), wakes.clone()))))
             }
         };
-        Ok(Self { lanes: Arc::new(lanes), wakes, peers })
+        Ok(Self { lanes: Arc::new(lanes), backlog: Arc::new(Semaphore::new(16)), wakes, peers })
     }
 
     /// Whether other servers may be using it too.
@@ -75,6 +76,13 @@ impl Store {
     /// Wait for nothing else while it is open: PostgreSQL ends it after 3 s of idling.
     pub async fn write(&self) -> Result<Transaction> {
         self.begin_writing(&self.lanes.writer).await
+    }
+
+    /// For work that comes by the thousand. Few of those stand in the writers' queue at once, so leases and
+    /// commands do not wait behind them all.
+    pub async fn write_after_others(&self) -> Result<Transaction> {
+        let _place = self.backlog.acquire().await;
+        self.write().await
     }
 
     /// For a migration or a load, which every other writer waits for.

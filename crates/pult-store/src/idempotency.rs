@@ -2,7 +2,7 @@
 
 use pult_api::time::Time;
 
-use crate::{Reader, Result, Transaction};
+use crate::{Reader, Result, Transaction, signed};
 
 pub struct Remembered {
     /// A digest of the request.
@@ -34,8 +34,12 @@ impl Transaction {
         Ok(())
     }
 
-    pub async fn forget_answers_before(&mut self, time: Time) -> Result<()> {
-        sqlx::query("DELETE FROM idempotency WHERE at < $1").bind(time.millis()).execute(self.sql()).await?;
-        Ok(())
+    /// Removes up to `limit` answers, and says whether there were any.
+    pub async fn forget_answers_before(&mut self, time: Time, limit: usize) -> Result<bool> {
+        let query = sqlx::query(
+            "DELETE FROM idempotency WHERE (caller, name) IN (
+                 SELECT caller, name FROM idempotency WHERE at < $1 ORDER BY at LIMIT $2)",
+        );
+        Ok(query.bind(time.millis()).bind(signed(limit)).execute(self.sql()).await?.rows_affected() > 0)
     }
 }

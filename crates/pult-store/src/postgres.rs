@@ -33,7 +33,7 @@ const LONG_READ: &str = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY;
 /// and numbers follow commit order. A process that freezes while it holds the lock loses its connection.
 const WRITE: &str =
     "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL idle_in_transaction_session_timeout = '3s';
-    SET LOCAL lock_timeout = '9s'; SELECT pg_advisory_xact_lock(1886743668)";
+    SET LOCAL statement_timeout = '9s'; SELECT pg_advisory_xact_lock(1886743668)";
 const LONG_WRITE: &str = "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL statement_timeout = 0;
     SELECT pg_advisory_xact_lock(1886743668)";
 

@@ -146,8 +146,11 @@ async fn indexes_follow_the_record() {
     assert_eq!(sides, [(false, true), (true, true), (true, false)]);
     assert_eq!(changes[0].1.after.as_ref(), Some(&key));
 
-    tx.forget_changes_before(Time::NEVER).await.unwrap();
-    assert_eq!(tx.change_range().await.unwrap(), (3, 3));
+    assert!(!tx.forget_changes_before(Time::default(), 9).await.unwrap());
+    for (is_gone, range) in [(true, (2, 3)), (true, (3, 3)), (false, (3, 3))] {
+        assert_eq!(tx.forget_changes_before(Time::NEVER, 1).await.unwrap(), is_gone);
+        assert_eq!(tx.change_range().await.unwrap(), range);
+    }
 }
 
 #[tokio::test]
@@ -300,4 +303,37 @@ async fn a_commit_after_a_failed_statement_tells_the_truth() {
     assert!(sqlx::raw_sql("NONSENSE").execute(tx.sql()).await.is_err());
     let is_committed = tx.commit().await.is_ok();
     assert_eq!(store.read().await.unwrap().setting("kept").await.unwrap().is_some(), is_committed);
+}
+
+#[tokio::test]
+async fn old_answers_go_a_few_at_a_time() {
+    let (_place, store) = open().await;
+    let mut tx = store.write().await.unwrap();
+    for key in ["a", "b", "c"] {
+        tx.remember("caller", key, &Remembered { request: String::new(), answer: String::new() })
+            .await
+            .unwrap();
+    }
+    for (before, is_gone) in
+        [(Time::default(), false), (Time::NEVER, true), (Time::NEVER, true), (Time::NEVER, false)]
+    {
+        assert_eq!(tx.forget_answers_before(before, 2).await.unwrap(), is_gone);
+    }
+}
+
+#[tokio::test]
+async fn a_write_passes_a_backlog() {
+    let (_place, store) = open().await;
+    let (first, served) = (store.write().await.unwrap(), std::cell::Cell::new(0));
+    let backlog = futures_util::future::join_all((0..200).map(|_| async {
+        let _tx = store.write_after_others().await.unwrap();
+        served.set(served.get() + 1);
+    }));
+    let urgent = async {
+        drop(first);
+        let _tx = store.write().await.unwrap();
+        served.get()
+    };
+    let (_, ahead) = tokio::join!(backlog, urgent);
+    assert!(ahead < 100, "{ahead} went first");
 }

@@ -51,11 +51,19 @@ pub async fn answer(
     holds_secret: bool,
 ) -> Result<Confirmed> {
     let deadline = Instant::now() + plane.settings.verification_timeout;
-    if holds_secret {
-        let journal = wait(plane, receipt, deadline, |journal| journal.is_running(HANDOVER)).await?;
-        let _ = pult_engine::inject_fault(&plane.store, &journal, "by_handler").await;
-        hand_over(plane, confirmation, receipt).await?;
+    if !holds_secret {
+        return outcome(plane, receipt, deadline).await;
     }
+    let journal = wait(plane, receipt, deadline, |journal| journal.is_running(HANDOVER)).await?;
+    let _ = pult_engine::inject_fault(&plane.store, &journal, "by_handler").await;
+    let at_handover = hand_over(plane, confirmation, receipt).await?;
+    // Nobody can show the secret later, so a database that fails now must not swallow it.
+    outcome(plane, receipt, deadline)
+        .await
+        .or_else(|error| if error.0.status == 503 { Ok(at_handover) } else { Err(error) })
+}
+
+async fn outcome(plane: &Plane, receipt: &Receipt, deadline: Instant) -> Result<Confirmed> {
     let journal = wait(plane, receipt, deadline, |_| false).await?;
     let mut reader = plane.store.read().await?;
     let mut unconfirmed_replicas = None;
@@ -79,8 +87,16 @@ pub async fn answer(
     // By the time of a replay, the id may be another resource's.
     let record = reader.get(&receipt.address).await?.filter(|record| record.created_at <= journal.created_at);
     let record = record.ok_or_else(|| Error::not_found(&receipt.address))?;
+    confirmed(&record, &journal, unconfirmed_replicas)
+}
+
+fn confirmed(
+    record: &Record,
+    journal: &Journal,
+    unconfirmed_replicas: Option<Vec<String>>,
+) -> Result<Confirmed> {
     Ok(Confirmed {
-        resource: view::resource(&record)?,
+        resource: view::resource(record)?,
         operation_link: view::operation_link(&journal.id),
         one_time_secret: None,
         unconfirmed_replicas,
@@ -106,13 +122,18 @@ fn lost() -> Error {
 }
 
 /// Either completes the handover step or turns the operation back, in one transaction.
-async fn hand_over(plane: &Plane, confirmation: Confirmation, receipt: &Receipt) -> Result<()> {
+async fn hand_over(plane: &Plane, confirmation: Confirmation, receipt: &Receipt) -> Result<Confirmed> {
     let mut tx = plane.store.write().await?;
     let mut journal = pult_engine::load(&mut tx, &receipt.operation_id).await?.ok_or_else(lost)?;
-    let refusal = match tx.get(&receipt.address).await? {
+    let answer = match tx.get(&receipt.address).await? {
         Some(record) if journal.complete(HANDOVER) => {
             put(&mut tx, (confirmation.on_handover)(record, &journal)?).await?;
-            None
+            let record = tx.get(&receipt.address).await?.ok_or_else(lost)?;
+            let behind = match journal.state {
+                OperationState::Succeeded => None,
+                _ => Some(unconfirmed(&mut tx, &receipt.address, Demand::Withdrawal).await?),
+            };
+            Ok(confirmed(&record, &journal, behind)?)
         }
         _ => {
             let behind = unconfirmed(&mut tx, &receipt.address, Demand::grant()).await?;
@@ -126,14 +147,15 @@ async fn hand_over(plane: &Plane, confirmation: Confirmation, receipt: &Receipt)
                 _ => describe(&behind),
             };
             journal.abort(Failure::new(TIMEOUT_CODE, format!("{cause}, so the change is undone")));
-            Some(failure(&journal, behind))
+            Err(failure(&journal, behind))
         }
     };
     pult_engine::save(&mut tx, &journal).await?;
     tx.commit().await?;
-    let Some(refusal) = refusal else { return Ok(()) };
-    wait(plane, receipt, Instant::now() + UNDO_WAIT, |_| false).await?;
-    Err(refusal)
+    if answer.is_err() {
+        wait(plane, receipt, Instant::now() + UNDO_WAIT, |_| false).await?;
+    }
+    answer
 }
 
 fn describe(behind: &[String]) -> String {

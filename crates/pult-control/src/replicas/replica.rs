@@ -40,6 +40,8 @@ pub struct Contact {
 pub struct ReplicaPrivate {
     /// Of the process that synced last.
     pub incarnation: String,
+    #[serde(default)]
+    former_incarnation: String,
     pub troubles: Vec<Trouble>,
     pub contact: Contact,
     /// The newest snapshot at its last sync. To be current, it must have applied that by the next.
@@ -48,6 +50,15 @@ pub struct ReplicaPrivate {
     pub behind_since: Option<Time>,
     #[serde(default)]
     pub since_restore: crate::after_restore::Return,
+}
+
+impl ReplicaPrivate {
+    /// A frozen API process can bring an ended process's sync and leave late. They must not end its successor's lease.
+    pub fn note_incarnation(&mut self, incarnation: &str) {
+        if incarnation != self.incarnation && incarnation != self.former_incarnation {
+            self.former_incarnation = std::mem::replace(&mut self.incarnation, incarnation.into());
+        }
+    }
 }
 
 impl Replica {
@@ -106,5 +117,21 @@ impl Kind for Replica {
 
     fn endpoints() -> Vec<Endpoint> {
         super::sync::endpoints()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_late_sync_does_not_bring_back_an_ended_process() {
+        let mut private = ReplicaPrivate::default();
+        for (syncs, counts) in
+            [("old", "old"), ("new", "new"), ("new", "new"), ("old", "new"), ("next", "next")]
+        {
+            private.note_incarnation(syncs);
+            assert_eq!(private.incarnation, counts);
+        }
     }
 }

@@ -97,7 +97,7 @@ async fn check_in(plane: &Plane, call: &SyncRequest) -> Result<bool> {
     (contact.applied_snapshot, contact.last_contact_at) = (applied, now);
     (replica.spec, replica.private.offered) = (spec, Some(head));
     replica.private.behind_since = (!is_current).then(|| replica.private.behind_since.unwrap_or(now));
-    replica.private.incarnation.clone_from(&call.incarnation);
+    replica.private.note_incarnation(&call.incarnation);
     replica.private.troubles.clone_from(&call.troubles);
     if is_news {
         save::<Replica>(&mut tx, &replica).await?;

@@ -109,6 +109,7 @@ async fn file(tx: &mut Transaction, rows: &[UsageRow]) -> Result<()> {
                 tx.touch(&untyped::<Key>(&key)?).await?;
                 Some(key)
             }
+            None if id.starts_with("token:") => None,
             // Its owner still pays for the last calls of a key that has been deleted since.
             None => tx.last_seen(&address).await?.as_ref().map(typed::<Key>).transpose()?,
             unchanged => unchanged,

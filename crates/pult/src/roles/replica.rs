@@ -64,6 +64,7 @@ fn run(
             router,
             Vitals {
                 replicas: vec![Arc::clone(&replica)],
+                serves_applications: true,
                 control: None,
                 metrics: process.telemetry.metrics(),
             },

@@ -27,6 +27,8 @@ const LAST_WORDS: Duration = Duration::from_millis(250);
 #[derive(Clone)]
 pub struct Vitals {
     pub replicas: Vec<Arc<Replica>>,
+    /// Otherwise the process is ready without its replicas, whose short leases any long write can end.
+    pub serves_applications: bool,
     pub control: Option<ControlPlane>,
     pub metrics: Metrics,
 }
@@ -130,7 +132,7 @@ fn problem(status: StatusCode, code: &str, detail: &str) -> Response {
 }
 
 async fn readiness(State(vitals): State<Arc<Vitals>>) -> Response {
-    if !vitals.replicas.iter().all(|replica| replica.is_serving()) {
+    if vitals.serves_applications && !vitals.replicas.iter().all(|replica| replica.is_serving()) {
         return problem(
             StatusCode::SERVICE_UNAVAILABLE,
             "no_lease",

@@ -147,6 +147,7 @@ impl Server {
         let router = router.merge(console.router());
         let vitals = Vitals {
             replicas: replicas.to_vec(),
+            serves_applications: !has_one_role,
             control: Some(control.clone()),
             metrics: telemetry.metrics(),
         };
