@@ -469,3 +469,18 @@ def test_another_worker_takes_over_from_a_frozen_one(spicedb, postgres, tmp_path
             first.grant("human:cy", "auditor")
             auditors = {ADA_AUDITS.replace("ada", name) for name in ["ada", "bob", "cy"]}
             assert spicedb.tuples(*RIGHTS) == auditors | {DEFAULT}
+
+
+def test_a_server_without_the_flag_turns_it_off_and_strands_nothing(spicedb, postgres, tmp_path):
+    database = "--database", postgres.new_database()
+    with using(spicedb, tmp_path / "first", *database) as first:
+        first.grant("human:ada", "auditor")
+        (tmp_path / "second").mkdir()
+        with serving(tmp_path / "second", *database, "--master-key-file", first.server.data / "master.key"):
+
+            def has_noticed():
+                assert "which turns it off" in (first.server.data.parent / "output.log").read_text()
+
+            eventually(has_noticed)
+            first.grant("human:bob", "auditor")
+            assert spicedb.tuples(*RIGHTS) == {ADA_AUDITS, DEFAULT}

@@ -253,7 +253,7 @@ async fn a_reader_that_follows_two_writers_skips_no_number() {
             let id = format!("{name}{number}");
             let mut tx = store.write().await.unwrap();
             tx.put(&record("tiers", "", &id, &[]), &Index::default()).await.unwrap();
-            let (id, entry) = (EntryId { table: Table::Tier, id }, Some(Entry::Tier(tier.clone())));
+            let (id, entry) = (EntryId { table: Table::Tier, id }, Some(Entry::Tier(tier)));
             tx.publish(&SnapshotRow { id, entry, secret: None }).await.unwrap();
             if number % 2 == 0 {
                 tx.commit().await.unwrap();

@@ -47,7 +47,10 @@ pub async fn queue_record(tx: &mut Transaction, record: &Record) -> Result<()> {
 
 /// The store neither lists nor offers the operation while this waits. A withdrawal never queues.
 pub async fn queue_requester(writer: &mut Writer, journal: &Journal) -> Result<()> {
-    let is_gated = writer.plane.spicedb.is_some() && !journal.request.is_withdrawal;
+    // Without a ledger another server has turned SpiceDB off, and nobody would open the gate.
+    let is_gated = writer.plane.spicedb.is_some()
+        && !journal.request.is_withdrawal
+        && Ledger::load(&mut writer.tx).await?.is_some();
     match is_gated.then(|| Tuple::of_operation(&journal.id, &journal.request.requester)).flatten() {
         Some(tuple) => queue(&mut writer.tx, &journal.id, tuple.touch()).await,
         None => Ok(()),

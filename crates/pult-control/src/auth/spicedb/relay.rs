@@ -12,7 +12,7 @@ use tokio::time::{Instant, sleep};
 use super::ledger::{self, Ledger};
 use super::tuple::{COLLECTIONS, OPERATION, Tuple, Update};
 use super::{BATCH, Fault, SpiceDb, schema};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::plane::Plane;
 
 /// How soon it is noticed that SpiceDB has lost the schema or the data.
@@ -21,9 +21,9 @@ const PAUSE: Duration = Duration::from_millis(500);
 
 pub async fn keep_in_step(plane: &Plane) {
     let Some(spicedb) = &plane.spicedb else { return };
-    let mut reported = None;
+    let (mut reported, mut reconcile_at) = (None, Instant::now());
     loop {
-        let Err(error) = follow(plane, spicedb, &mut reported).await;
+        let Err(error) = follow(plane, spicedb, &mut reported, &mut reconcile_at).await;
         if reported.as_ref() != Some(&error.0.detail) {
             tracing::warn!("relationships are waiting: {}", error.0.detail);
             reported = Some(error.0.detail);
@@ -36,16 +36,17 @@ async fn follow(
     plane: &Plane,
     spicedb: &SpiceDb,
     reported: &mut Option<String>,
+    reconcile_at: &mut Instant,
 ) -> Result<std::convert::Infallible> {
-    let (mut wakes, mut reconcile_at) = (plane.store.subscribe(), Instant::now());
+    let mut wakes = plane.store.subscribe();
     loop {
         let mut relay = Relay::inspect(plane, spicedb).await?;
         let inspect_at = Instant::now() + INSPECT_EVERY;
-        if Instant::now() >= reconcile_at || !relay.ledger.is_complete {
+        if Instant::now() >= *reconcile_at || !relay.ledger.is_complete {
             relay.reconcile().await?;
-            reconcile_at = Instant::now() + spicedb.reconcile_every;
+            *reconcile_at = Instant::now() + spicedb.reconcile_every;
         }
-        while Instant::now() < inspect_at.min(reconcile_at) {
+        while Instant::now() < inspect_at.min(*reconcile_at) {
             if !relay.deliver().await? {
                 if reported.take().is_some() {
                     tracing::info!("SpiceDB has all relationships again");
@@ -61,6 +62,8 @@ struct Relay<'a> {
     spicedb: &'a SpiceDb,
     /// As it is stored, for all that this relay knows.
     ledger: Ledger,
+    /// What the outbox has touched since the last reconcile began.
+    delivered: HashSet<Tuple>,
 }
 
 impl<'a> Relay<'a> {
@@ -69,7 +72,9 @@ impl<'a> Relay<'a> {
         let mut reader = plane.store.read().await?;
         let (ledger, epoch) = (Ledger::load(&mut reader).await?, reader.snapshot_head().await?.epoch);
         drop(reader);
-        let mut relay = Self { plane, spicedb, ledger: ledger.unwrap_or_else(|| Ledger::blank(plane)) };
+        let turned_off = "a server has started without --spicedb, which turns it off; restart this one too";
+        let ledger = ledger.ok_or_else(|| Error::new(503, "authorizer_unavailable", turned_off))?;
+        let mut relay = Self { plane, spicedb, ledger, delivered: HashSet::new() };
         let client = &spicedb.client;
         if let Some(merged) = schema::merge(&client.read_schema().await?, &spicedb.prefix)? {
             client.write_schema(merged).await?;
@@ -105,7 +110,7 @@ impl<'a> Relay<'a> {
     /// Moves the ledger on, and drops the outbox up to `delivered`.
     async fn store(&mut self, next: Ledger, delivered: Option<i64>) -> Result<()> {
         let mut tx = self.plane.store.write().await?;
-        if Ledger::load(&mut tx).await?.unwrap_or_else(|| Ledger::blank(self.plane)) != self.ledger {
+        if Ledger::load(&mut tx).await?.as_ref() != Some(&self.ledger) {
             return Err(Fault::Overtaken.into());
         }
         next.save(&mut tx).await?;
@@ -135,6 +140,7 @@ impl<'a> Relay<'a> {
         let Some(&(delivered, _)) = queued.last() else { return Ok(false) };
         // SpiceDB takes one update for a relationship in a write.
         let latest: HashMap<_, _> = queued.into_iter().map(|(_, it)| (it.tuple, it.is_present)).collect();
+        self.delivered.extend(latest.keys().cloned());
         let updates = latest.into_iter().map(|(tuple, is_present)| Update { tuple, is_present }).collect();
         self.write(updates, Some(delivered)).await?;
         Ok(true)
@@ -144,9 +150,13 @@ impl<'a> Relay<'a> {
     async fn reconcile(&mut self) -> Result<()> {
         // So that what is merely on its way does not count as drift.
         self.deliver().await?;
+        self.delivered.clear();
         let (actual, wanted) = (self.held_by_spicedb().await?, self.held_by_store().await?);
         let surplus = actual.difference(&wanted).cloned().map(Tuple::delete);
-        let updates: Vec<_> = surplus.chain(wanted.difference(&actual).cloned().map(Tuple::touch)).collect();
+        let mut updates: Vec<_> =
+            surplus.chain(wanted.difference(&actual).cloned().map(Tuple::touch)).collect();
+        // These may have been read before they were written.
+        updates.retain(|update| !self.delivered.contains(&update.tuple));
         for batch in updates.chunks(BATCH) {
             self.write(batch.to_vec(), None).await?;
         }
@@ -162,7 +172,8 @@ impl<'a> Relay<'a> {
         self.sweep_operations().await
     }
 
-    async fn held_by_spicedb(&self) -> Result<HashSet<Tuple>> {
+    /// The outbox goes on between pages, since operations wait for it.
+    async fn held_by_spicedb(&mut self) -> Result<HashSet<Tuple>> {
         let mut found = HashSet::new();
         for (definition, relations) in schema::relations() {
             if relations.is_empty() || [OPERATION, ledger::DEFINITION].contains(&definition.as_str()) {
@@ -172,6 +183,7 @@ impl<'a> Relay<'a> {
             loop {
                 let page = self.spicedb.client.read(&definition, cursor).await?;
                 found.extend(page.tuples.into_iter().filter(|it| relations.contains(&it.relation.as_str())));
+                self.deliver().await?;
                 let Some(next) = page.next else { break };
                 cursor = Some(next);
             }

@@ -98,7 +98,7 @@ fn judge(facts: &PostgresFacts, is_verified: bool) -> Vec<Finding> {
             );
             Finding::warning(saw, "raise max_connections")
         }),
-        (round_trip > Duration::from_millis(10)).then(|| {
+        (!facts.is_local && round_trip > Duration::from_millis(10)).then(|| {
             let saw = "writes take turns, and each waits for many round trips";
             Finding::warning(saw, "run the API and the workers beside the database")
         }),
