@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import re
+import secrets
 import signal
 import socket
 import subprocess
@@ -216,6 +217,42 @@ def test_no_call_hangs_on_a_frozen_valkey(fleet):
         assert served([second], key, 5) == 3
         fleet.expect("connected", 0)
     fleet.expect("connected", 1)
+
+
+@pytest.mark.parametrize("kind", ["Model", "Provider"])
+def test_a_call_that_waited_does_not_start_on_what_was_withdrawn_meanwhile(fleet, kind):
+    gateway, server = fleet.gateways[0], fleet.server
+    resource = f"{server.url}/control-plane/api/v1/{kind.lower()}s/echo"
+
+    def set_state(state):
+        headers = {"authorization": f"Bearer {gateway.admin}"}
+        etag = httpx.get(resource, headers=headers).headers["etag"]
+        headers |= {"if-match": etag, "idempotency-key": secrets.token_hex(16)}
+        change = httpx.patch(resource, json={"desiredState": state}, headers=headers).raise_for_status()
+
+        def is_confirmed():
+            assert httpx.get(resource, headers=headers).json()["verifiedState"] == state, change.text
+
+        eventually(is_confirmed)
+
+    def is_refused():
+        """It is repeated if the call's wait of 500 ms ended before the withdrawal came."""
+        fleet.expect("connected", 1)
+        key, waits = fleet.key("plenty"), gateway.metric("waits_total")
+
+        def is_waiting():
+            assert gateway.metric("waits_total") > waits
+
+        try:
+            with frozen(fleet.valkey.process.pid), ThreadPoolExecutor() as pool:
+                answer = pool.submit(gateway.call, key)
+                eventually(is_waiting, seconds=2)
+                set_state("disabled")
+                assert answer.result().status_code == 404
+        finally:
+            set_state("enabled")
+
+    eventually(is_refused)
 
 
 def test_registries_share_a_limit_and_an_embedded_gateway_counts_once_it_is_called(fleet, tmp_path):

@@ -46,14 +46,12 @@ impl Gateway {
         };
         let request = request.inspect_err(note)?;
         let Admission { admitted, offer, caller } = self.admit(secret, &request, ticket)?;
-        let mut permit = match admitted {
-            Admitted::Now(permit) => permit,
-            Admitted::Later(waiting) => {
-                let permit = waiting.await?;
-                self.with_key(secret, |_, _, _| Ok(permit))?
-            }
+        let (mut permit, offer) = match admitted {
+            Admitted::Now(permit) => (permit, Ok(offer)),
+            Admitted::Later(waiting) => (waiting.await?, self.offer_after_wait(secret, &request, &offer)),
         };
-        let (mut attempts, attempt, mut outgoing) = match first_attempt(&offer, caller, &request) {
+        let first = offer.and_then(|offer| Ok((first_attempt(&offer, caller, &request)?, offer)));
+        let ((mut attempts, attempt, mut outgoing), offer) = match first {
             Ok(first) => first,
             Err(fault) => {
                 permit.settle(Counts { errors: 1, ..Counts::default() }, fault.ending(None));
@@ -82,6 +80,21 @@ impl Gateway {
             let standing = tab.settle_with(&fault);
             return Err(fault.with_standing(standing));
         }
+    }
+
+    /// The key, the model or one of its targets may have been withdrawn while the call waited.
+    fn offer_after_wait(
+        &self,
+        secret: Option<Sha256>,
+        request: &Request<'_>,
+        admitted: &Offer,
+    ) -> Result<Arc<Offer>, Fault> {
+        self.with_key(secret, |view, _, key| {
+            let offers = self.directory.offers(view.catalog());
+            let offer =
+                offers.named(&request.model).filter(|it| it.id == admitted.id && key.has_model(&it.id));
+            offer.map(Arc::clone).ok_or_else(|| Fault::model_not_found(&request.model))
+        })
     }
 
     /// The try before may have taken minutes, so nothing goes to a target that has been withdrawn since.

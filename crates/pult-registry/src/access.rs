@@ -4,18 +4,10 @@ use std::sync::Arc;
 
 use axum::http::HeaderMap;
 use pult_api::snapshot::{AgentEntry, InvokerEntry, PROBE_HEADER, TierEntry};
-use pult_replica::{Admitted, Credential, Grant, Permit, Replica, Ticket, View, WithSecret};
+use pult_replica::{Admitted, Credential, Grant, Permit, Replica, Ticket, UNLIMITED, View, WithSecret};
 
 use crate::activity;
 use crate::rejection::Rejection;
-
-/// For tokens, while the publication policy names no tier.
-const UNLIMITED: TierEntry = TierEntry {
-    requests_per_minute: u64::MAX,
-    tokens_per_minute: u64::MAX,
-    max_concurrent_requests: None,
-    budget: None,
-};
 
 pub enum Caller<'a> {
     /// A key or a token.
@@ -120,9 +112,10 @@ impl Destination {
         let (destination, caller) = Self::resolve(&view, headers, id)?;
         let Caller::Holder(credential) = &caller else { return Ok((destination, None)) };
         let subject = activity::subject(credential, &destination.id, &destination.agent.entry.namespace);
+        // A token has no limits while the publication policy names no tier.
+        let tier = caller.tier(&view).unwrap_or(&UNLIMITED);
         // An agent's tokens are counted at the gateway, under the agent's own key.
-        let admitted =
-            view.admit(credential, caller.tier(&view).unwrap_or(&UNLIMITED), 0, Some(subject), ticket)?;
+        let admitted = view.admit(credential, tier, 0, Some(subject), ticket)?;
         Ok((destination, Some(admitted)))
     }
 

@@ -44,7 +44,7 @@ pub use crate::folder::OpenError;
 use crate::follow::Contact;
 use crate::keeper::{Keeper, Served};
 use crate::lease::Moment;
-pub use crate::limits::{Gauge, Limit, Refusal, Standing};
+pub use crate::limits::{Gauge, Limit, Refusal, Standing, UNLIMITED};
 use crate::meters::Meters;
 pub use crate::permit::{Admitted, Permit, Subject};
 use crate::shared::SharedLimits;

@@ -122,6 +122,27 @@ async fn one_replica_gets_all_that_the_others_do_not_use() {
 }
 
 #[tokio::test]
+async fn a_large_call_gets_in_while_another_replica_is_busy_with_small_ones() {
+    let fleet = Fleet::start(tier(PLENTY, 10_000)).await;
+    let small_calls = async {
+        loop {
+            drop(fleet.open_at(1, "a", 1).await.unwrap());
+            tokio::task::yield_now().await;
+        }
+    };
+    let large_calls = async {
+        for _ in 0..10 {
+            drop(fleet.open_at(1, "a", 1).await.unwrap());
+            drop(fleet.open_at(0, "a", 9900).await.unwrap());
+        }
+    };
+    tokio::select! {
+        () = small_calls => {}
+        () = large_calls => {}
+    }
+}
+
+#[tokio::test]
 async fn a_caller_who_waits_as_told_gets_in() {
     let fleet = Fleet::start(tier(PLENTY, 60_000)).await;
     end(fleet.open("a", 60_000).await.unwrap(), 60_000);
@@ -185,7 +206,7 @@ async fn a_changed_tier_applies_at_once_and_forgives_nothing() {
 
 #[tokio::test]
 async fn the_largest_and_the_smallest_limits_work() {
-    let fleet = Fleet::start(tier(u64::MAX, u64::MAX)).await;
+    let fleet = Fleet::start(tier(u64::MAX - 1, u64::MAX)).await;
     assert_eq!(fleet.served("a", 10).await, 10);
     end(fleet.open("a", u64::MAX).await.unwrap(), u64::MAX);
     fleet.set(Table::Tier, "tier", Entry::Tier(tier(0, 1))).await;

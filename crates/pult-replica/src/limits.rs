@@ -7,6 +7,14 @@ use std::time::Duration;
 
 use pult_api::snapshot::TierEntry;
 
+/// It refuses nothing, so replicas need not share a count of it.
+pub const UNLIMITED: TierEntry = TierEntry {
+    requests_per_minute: u64::MAX,
+    tokens_per_minute: u64::MAX,
+    max_concurrent_requests: None,
+    budget: None,
+};
+
 /// Longer than any period that ends.
 const NO_END: Duration = Duration::from_secs(100 * 366 * 24 * 3600);
 pub const MINUTE_MS: u64 = 60_000;

@@ -13,7 +13,7 @@ use pult_api::usage::Counts;
 use tokio::sync::oneshot;
 
 use crate::lease::Moment;
-use crate::limits::{Limit, Refusal, Standing};
+use crate::limits::{Limit, Refusal, Standing, UNLIMITED};
 use crate::shared::Holds;
 use crate::snapshot::{Account, Credential};
 use crate::usage::Ended;
@@ -32,7 +32,7 @@ pub enum Subject {
 pub enum Admitted {
     Now(Permit),
     /// With shared limits. It seldom waits, and never for long. Drop the view first, and afterwards
-    /// check the caller again.
+    /// check again the caller and what it calls.
     Later(Pin<Box<dyn Future<Output = Result<Permit, Refusal>> + Send>>),
 }
 
@@ -63,7 +63,7 @@ impl View<'_> {
             first_byte: None,
             meter: meter.map(|(payer, budget)| (payer, budget.period)),
         };
-        if let Some(shared) = replica.shared.clone() {
+        if let Some(shared) = replica.shared.as_ref().filter(|_| *tier != UNLIMITED).cloned() {
             return Ok(Admitted::Later(Box::pin(async move {
                 let opened = shared.open(&call.account, &call.tier, tokens, meter, now).await;
                 let verdict = opened.map(|(holds, standing)| {

@@ -31,6 +31,9 @@ const GRACE_MS: u64 = 25;
 pub const PATIENCE_MS: u64 = 500;
 /// An unused spare goes back after this time, and open calls are stated anew.
 pub const IDLE_MS: u64 = 30_000;
+/// An owner's keys may differ in their amounts, and a part of a large one would crowd out a small one.
+/// So a budget's batch covers at most this many calls.
+const BUDGET_BATCH_CALLS: f64 = 64.0;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 pub struct Terms {
@@ -83,6 +86,8 @@ pub struct Ask {
     pub need: Amounts,
     pub least: Amounts,
     pub wants_batch: bool,
+    /// Only for a budget.
+    pub largest_batch: f64,
     pub leaves: bool,
 }
 
@@ -185,8 +190,16 @@ impl<W> Allowance<W> {
     /// A refusal spends nothing. Without a verdict, the call must [`Self::wait`].
     pub fn open(&mut self, call: &Call) -> Option<Verdict> {
         if self.terms != call.terms {
-            // The spare was cut from other limits.
-            (self.terms, self.spare) = (call.terms, NOTHING);
+            // The spare was cut from other limits. An owner's keys can take turns with different amounts,
+            // so a budget's stays if it fits, and a key whose amount is spent disturbs nothing.
+            let left = call.terms.limits[VOLUME] - self.taken(VOLUME);
+            if call.terms.is_budget && left <= 0.0 {
+                return Some(Err(self.refusal(call)));
+            }
+            if !call.terms.is_budget || self.spare[VOLUME] > left - self.last.others_spare[VOLUME] {
+                self.spare = NOTHING;
+            }
+            self.terms = call.terms;
         }
         self.try_open(call)
     }
@@ -253,6 +266,12 @@ impl<W> Allowance<W> {
 
     /// `metered` is what this replica knows a budget's payer to have spent, from all sources.
     pub fn ask(&mut self, metered: Option<f64>) -> Ask {
+        if self.terms.is_budget {
+            // The latest call's amount may be spent, while a call with a larger one waits.
+            let waiting = self.waiters.iter().map(|waiter| waiter.call.terms);
+            let smallest = waiting.min_by(|a, b| a.limits[VOLUME].total_cmp(&b.limits[VOLUME]));
+            self.terms = smallest.unwrap_or(self.terms);
+        }
         let wants_batch = !self.is_recalled && !self.is_idle();
         let batch = if wants_batch { self.last.batch } else { NOTHING };
         let keep: Amounts = from_fn(|part| self.spare[part].clamp(0.0, batch[part]));
@@ -276,6 +295,7 @@ impl<W> Allowance<W> {
             need,
             least: least.unwrap_or(NOTHING),
             wants_batch,
+            largest_batch: self.dearest * BUDGET_BATCH_CALLS,
             leaves: self.is_unused(),
         };
         self.level = from_fn(|part| self.level[part] + self.alone[part]);

@@ -133,7 +133,10 @@ impl Courier<'_> {
             {
                 pools.push(pool);
             }
-            pools.iter().for_each(|pool| pool.leave_queue());
+            // Each answer may come in time while the queue, and so the calls' wait, grows without end.
+            if pools.iter().map(|pool| pool.leave_queue()).max().is_some_and(|waited| waited > TIMEOUT) {
+                return Err(ValkeyError::Slow);
+            }
 
             let now = Instant::now();
             if now >= sweep_at && self.due.is_empty() {
@@ -141,9 +144,7 @@ impl Courier<'_> {
                 sweep_at = now + REPORT_EVERY;
             }
             if now >= retry_at {
-                self.waiting.sort_unstable_by_key(|pool| pool.name);
-                self.waiting.dedup_by_key(|pool| pool.name);
-                self.due.append(&mut self.waiting);
+                self.waiting.drain(..).for_each(|pool| pool.join_queue());
                 retry_at = now + ASK_AGAIN_AFTER;
             }
             pools.extend(self.due.drain(self.due.len().saturating_sub(MOST_POOLS)..));

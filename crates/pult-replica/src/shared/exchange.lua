@@ -11,6 +11,8 @@ local BUDGET_MS = 600000
 local LONGEST_MS = 86400000
 -- A batch is this part of what nobody holds, so batches shrink to nothing as a limit comes near.
 local BATCH = 1 / 8
+-- A replica that is short asks again well within this time.
+local SHORT_MS = 250
 local SLACK = 1e-6
 
 local living, sharers, recalls = KEYS[1], KEYS[2], KEYS[3]
@@ -50,10 +52,13 @@ local function exchange(key, ask)
   pool.at = now
 
   local others_open, others_spare = { 0, 0, 0 }, { 0, 0, 0 }
+  -- What a recall brings back must not be leased again before the replica that is short returns for it.
+  local gives_batch = ask.wants_batch
   for replica, held in pairs(holders) do
     if not is_alive[replica] then
       holders[replica] = nil
     elseif replica ~= me then
+      gives_batch = gives_batch and (held.short_until or 0) <= now
       for i = 1, 3 do
         others_open[i] = others_open[i] + held.open[i]
         others_spare[i] = others_spare[i] + held.spare[i]
@@ -69,12 +74,14 @@ local function exchange(key, ask)
     fits = fits and math.max(room[i], 0) >= ask.least[i]
   end
 
-  local spare, batch = {}, {}
+  local spare, batch, short_until = {}, {}, nil
   for i = 1, 3 do
-    batch[i] = fits and ask.wants_batch and math.max(math.floor((room[i] - ask.need[i]) * BATCH), 0) or 0
+    batch[i] = fits and gives_batch and math.max(math.floor((room[i] - ask.need[i]) * BATCH), 0) or 0
+    if ask.is_budget then batch[i] = math.min(batch[i], ask.largest_batch) end
     -- A part of what a call needs is of no use, and could keep another replica's call waiting too.
     spare[i] = math.max(ask.keep[i], fits and math.min(room[i], ask.need[i] + batch[i]) or 0)
     if room[i] < ask.need[i] then
+      if ask.need[i] > 0 then short_until = now + SHORT_MS end
       for replica, held in pairs(holders) do
         if replica ~= me and held.spare[i] > 0 then
           redis.call('ZADD', recalls, 0, replica .. ' ' .. key)
@@ -83,7 +90,7 @@ local function exchange(key, ask)
       end
     end
   end
-  holders[me] = not ask.leaves and { open = ask.open, spare = spare } or nil
+  holders[me] = not ask.leaves and { open = ask.open, spare = spare, short_until = short_until } or nil
 
   local life = ask.is_budget and BUDGET_MS or next(holders) and HELD_MS or 1
   if not ask.is_budget then

@@ -7,6 +7,8 @@ mod courier;
 mod pool;
 #[cfg(test)]
 mod simulation;
+#[cfg(test)]
+mod slow_tests;
 mod valkey;
 
 use std::sync::Arc;

@@ -1,8 +1,8 @@
 //! An allowance behind its lock, where calls meet the task that talks to Valkey.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
-use std::time::Instant;
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering};
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use pult_api::budget::{Payer, Period};
@@ -51,6 +51,7 @@ pub struct Pool {
     pub meter: Option<(Payer, Period)>,
     link: Arc<Link>,
     is_queued: AtomicBool,
+    queued_at: AtomicU64,
     allowance: Mutex<State>,
 }
 
@@ -63,7 +64,8 @@ impl Pool {
         spent: f64,
     ) -> Self {
         let allowance = Mutex::new(Allowance::new(call.terms, spent, link.now()));
-        Self { name, meter, link: Arc::clone(link), is_queued: AtomicBool::new(false), allowance }
+        let (is_queued, queued_at) = (AtomicBool::new(false), AtomicU64::new(0));
+        Self { name, meter, link: Arc::clone(link), is_queued, queued_at, allowance }
     }
 
     /// Afterwards the pool is queued for an exchange, if it needs one at once.
@@ -73,14 +75,24 @@ impl Pool {
         // Read under the lock, so that no call starts to wait after an outage has released those that did.
         allowance.advance(self.link.mode(), now);
         let result = visit(&mut allowance);
-        if allowance.is_urgent() && !self.is_queued.swap(true, Ordering::AcqRel) {
-            let _ = self.link.urgent.send(Arc::clone(self));
+        if allowance.is_urgent() {
+            self.join_queue();
         }
         result
     }
 
-    pub fn leave_queue(&self) {
+    pub fn join_queue(self: &Arc<Self>) {
+        if !self.is_queued.swap(true, Ordering::AcqRel) {
+            self.queued_at.store(self.link.now(), Ordering::Relaxed);
+            let _ = self.link.urgent.send(Arc::clone(self));
+        }
+    }
+
+    /// Says how long it was there.
+    pub fn leave_queue(&self) -> Duration {
+        let waited = self.link.now().saturating_sub(self.queued_at.load(Ordering::Relaxed));
         self.is_queued.store(false, Ordering::Release);
+        Duration::from_millis(waited)
     }
 
     /// It is ready at once, unless the spare does not cover the call.

@@ -12,6 +12,7 @@ use super::allowance::{
 use crate::limits::{MINUTE_MS, Refusal};
 
 const REPLICAS: usize = 3;
+const SHORT_MS: u64 = 250;
 
 #[derive(Default)]
 struct Valkey {
@@ -20,6 +21,7 @@ struct Valkey {
     /// Open and spare.
     holders: [Option<[Amounts; 2]>; REPLICAS],
     recalls: [bool; REPLICAS],
+    short_until: [u64; REPLICAS],
     asks: usize,
 }
 
@@ -30,7 +32,9 @@ impl Valkey {
         let takes_floor = ask.rejoins || self.holders.iter().all(Option::is_none);
         let floor = if takes_floor { ask.floor } else { [0.0; 3] };
         let level: Amounts = from_fn(|i| (self.level[i] - limits[i] * minutes).max(floor[i]) + ask.spent[i]);
-        self.holders[me] = None;
+        (self.holders[me], self.short_until[me]) = (None, 0);
+        let gives_batch = ask.wants_batch && self.short_until.iter().all(|until| *until <= now);
+        let largest = if ask.terms.is_budget { ask.largest_batch } else { f64::MAX };
         let [others_open, others_spare]: [Amounts; 2] =
             from_fn(|kind| from_fn(|i| self.holders.iter().flatten().map(|held| held[kind][i]).sum()));
         let room: Amounts = from_fn(|i| {
@@ -38,12 +42,19 @@ impl Valkey {
         });
         let fits = (0..3).all(|i| room[i].max(0.0) >= ask.least[i]);
         let batch: Amounts = from_fn(|i| {
-            if fits && ask.wants_batch { ((room[i] - ask.need[i]) / 8.0).floor().max(0.0) } else { 0.0 }
+            if fits && gives_batch {
+                ((room[i] - ask.need[i]) / 8.0).floor().clamp(0.0, largest)
+            } else {
+                0.0
+            }
         });
         let spare =
             from_fn(|i| ask.keep[i].max(if fits { room[i].min(ask.need[i] + batch[i]) } else { 0.0 }));
         for (recall, held) in self.recalls.iter_mut().zip(self.holders) {
             *recall |= held.is_some_and(|[_, spare]| (0..3).any(|i| room[i] < ask.need[i] && spare[i] > 0.0));
+        }
+        if (0..3).any(|i| room[i] < ask.need[i] && ask.need[i] > 0.0) {
+            self.short_until[me] = now + SHORT_MS;
         }
         self.holders[me] = (!ask.leaves).then_some([ask.open, spare]);
         (self.at, self.level, self.asks) = (now, level, self.asks + 1);
@@ -326,4 +337,64 @@ fn open_calls_are_stated_again_to_a_valkey_that_lost_them() {
     let [open, _] = world.valkey.holders[0].unwrap();
     assert_eq!([open[REQUESTS], open[VOLUME], open[SLOTS]], [0.0, 7.0, 1.0]);
     assert!(!world.call(2, call, 0.0));
+}
+
+#[test]
+fn what_a_recall_brings_back_is_kept_for_the_call_that_needs_it() {
+    let [small, large] = [1, 950].map(|tokens| Call::within(&tier(1_000_000, 1000, 100), tokens));
+    let mut world = World::new(&small);
+    assert!(world.call(1, small, 0.0));
+    world.arrive(0, large);
+    while world.replicas[0].has_waiters() {
+        (0..3).for_each(|_| world.carry(0));
+        // Between two of its asks, the other replica obeys the recall and then has a call of its own.
+        (0..3).for_each(|_| world.carry(1));
+        world.arrive(1, small);
+        (0..3).for_each(|_| world.carry(1));
+        world.end(world.open.len() - 1, 0.0);
+        world.pass(10);
+    }
+    assert_eq!((world.refusals.len(), world.open.len()), (0, 1));
+
+    world.end(0, 0.0);
+    assert!(world.call(1, small, 0.0));
+    let waits = world.waits;
+    assert!(world.call(1, small, 0.0));
+    assert_eq!(world.waits, waits, "batches are back once nobody is short");
+}
+
+fn budget(amount: u64) -> Call {
+    Call::against(Amount::from_trillionths(amount.into()))
+}
+
+#[test]
+fn an_owners_keys_with_different_amounts_do_not_make_each_other_wait() {
+    let (small, large) = (budget(10_000), budget(1_000_000_000));
+    let mut world = World::new(&large);
+    for (turn, call) in [large, small].into_iter().cycle().take(600).enumerate() {
+        assert!(world.call(turn % REPLICAS, call, 10.0));
+    }
+    assert_eq!(world.waits, REPLICAS as u64);
+
+    while world.call(0, small, 10.0) {}
+    assert_eq!(world.admitted, 1000);
+    (0..REPLICAS).for_each(|at| assert!(world.call(at, large, 10.0)));
+    world.pass(SHORT_MS);
+    assert!(world.call(0, large, 10.0));
+    let waits = world.waits;
+    for _ in 0..100 {
+        assert!(!world.call(0, small, 10.0) && world.call(0, large, 10.0));
+    }
+    assert_eq!(world.waits, waits);
+}
+
+#[test]
+fn a_spent_amount_does_not_hold_up_a_call_with_a_larger_one() {
+    let (small, large) = (budget(10), budget(1000));
+    let mut world = World::new(&large);
+    assert!(world.call(1, large, 10.0));
+    world.arrive(0, large);
+    world.arrive(0, small);
+    (0..6).for_each(|_| world.carry(0));
+    assert_eq!((world.admitted, world.refusals.len()), (2, 1));
 }
