@@ -74,11 +74,11 @@ impl Args {
     }
 }
 
-/// One round of faults, and then every sabotage.
+/// Two rounds of faults, and then every sabotage.
 pub fn run_briefly(pult: &Path) -> Result<()> {
     run(&Args {
         seed: 1,
-        faults: plan::ROUND as u16,
+        faults: 2 * plan::ROUND as u16,
         pult: Some(pult.into()),
         engine: Engine::Temporal,
         sabotage: Some(Vec::new()),

@@ -1,5 +1,6 @@
 //! Which fault strikes what, and when. It follows from the seed alone.
 
+use std::ops::Range;
 use std::time::Duration;
 
 use fastrand::Rng;
@@ -8,9 +9,19 @@ use serde::{Deserialize, Serialize};
 /// A withdrawal needs every replica at once, so faults come in rounds, with a recovery after each.
 pub const ROUND: usize = 20;
 /// In milliseconds. Longer than a worker's lease, and than that of two of the gateways.
-const LONG: std::ops::Range<u64> = 7_000..9_000;
-const SHORT: std::ops::Range<u64> = 20..1_200;
-const GAP: std::ops::Range<u64> = 0..700;
+const LONG: Range<u64> = 7_000..9_000;
+const SHORT: Range<u64> = 20..1_200;
+const GAP: Range<u64> = 0..700;
+/// Each round opens with a long fault, on so many neighbours in a group. Two links cut a gateway off from both APIs.
+const OPENINGS: [(Group, Fault, usize); 7] = [
+    (Group::Worker, Fault::Freeze, 1),
+    (Group::ReplicaLink, Fault::BlackHole, 2),
+    (Group::Api, Fault::Freeze, 1),
+    (Group::Gateway, Fault::Freeze, 1),
+    (Group::DatabaseLink, Fault::BlackHole, 1),
+    (Group::ReplicaLink, Fault::Cut, 2),
+    (Group::DatabaseLink, Fault::LoseAnswers, 1),
+];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -82,7 +93,8 @@ impl Group {
         match self {
             Self::ClientLink => 100,
             Self::Temporal => 25,
-            Self::Postgres | Self::CallLink => 40,
+            Self::CallLink => 40,
+            Self::Api | Self::Worker => 80,
             _ => 60,
         }
     }
@@ -106,42 +118,39 @@ pub fn rounds(seed: u64, faults: usize, targets: &[Group]) -> Vec<Vec<Strike>> {
 
 fn round(rng: &mut Rng, number: usize, size: usize, targets: &[Group]) -> Vec<Strike> {
     let millis = |rng: &mut Rng, range| Duration::from_millis(rng.u64(range));
+    let (opened, fault, at_once) = OPENINGS[number % OPENINGS.len()];
     let mut groups = Group::ALL.to_vec();
     // The first round has them all, so that a short run does.
     groups.retain(|group| number == 0 || rng.u8(..100) < group.share());
-    rng.shuffle(&mut groups);
-    let (mut strikes, mut free_at) = (Vec::new(), vec![Duration::ZERO; targets.len()]);
-    let mut add = |rng: &mut Rng, after: Duration, group: Group, fault: Fault, length: Duration| {
-        let free: Vec<_> =
-            (0..targets.len()).filter(|&index| targets[index] == group && free_at[index] <= after).collect();
-        let target = rng.choice(free)?;
-        free_at[target] = after + length + group.rest();
-        Some(Strike { after, target, fault, length })
-    };
-    // Most rounds open with a long fault, which the short ones then overlap.
-    let long = [
-        (Group::Worker, Fault::Freeze),
-        (Group::Gateway, Fault::Freeze),
-        (Group::Api, Fault::Freeze),
-        (Group::DatabaseLink, Fault::BlackHole),
-    ];
-    if let Some(&(group, fault)) = long.get(number % (long.len() + 1)) {
-        let length = millis(rng, LONG);
-        strikes.extend(add(rng, Duration::ZERO, group, fault, length));
+    // A withdrawal that wrongly passes over an absent gateway shows only if nothing else holds it up.
+    if matches!(opened, Group::Gateway | Group::ReplicaLink) {
+        groups.retain(|group| !matches!(group, Group::Api | Group::Worker | Group::Postgres));
     }
+    rng.shuffle(&mut groups);
+
+    let members = |group| (0..targets.len()).filter(move |&index| targets[index] == group);
+    let rested_at = |strike: &Strike| strike.after + strike.length + targets[strike.target].rest();
+    // The members of a group take turns at its long faults.
+    let earlier = (0..number).filter(|earlier| OPENINGS[earlier % OPENINGS.len()].0 == opened).count();
+    let first = members(opened).cycle().skip(earlier * at_once).take(at_once.min(size));
+    let length = millis(rng, LONG);
+    let mut strikes: Vec<_> =
+        first.map(|target| Strike { after: Duration::ZERO, target, fault, length }).collect();
+
     let mut after = millis(rng, GAP);
     for &group in groups.iter().cycle() {
         if strikes.len() == size {
             break;
         }
-        let (fault, length) = (group.faults()[rng.usize(..group.faults().len())], millis(rng, SHORT));
-        match add(rng, after, group, fault, length) {
-            Some(strike) => {
-                strikes.push(strike);
-                after += millis(rng, GAP);
-            }
-            None => after += Duration::from_millis(10),
-        }
+        let is_free =
+            |&target: &usize| strikes.iter().all(|it| it.target != target || rested_at(it) <= after);
+        let Some(target) = rng.choice(members(group).filter(is_free).collect::<Vec<_>>()) else {
+            after += Duration::from_millis(10);
+            continue;
+        };
+        let fault = group.faults()[rng.usize(..group.faults().len())];
+        strikes.push(Strike { after, target, fault, length: millis(rng, SHORT) });
+        after += millis(rng, GAP);
     }
     strikes
 }
@@ -166,6 +175,14 @@ mod tests {
                 }
             }
         }
+    }
+
+    #[test]
+    fn each_gateway_in_turn_is_cut_off_from_both_apis() {
+        let targets = [&[Group::ReplicaLink; 6][..], &[Group::ClientLink]].concat();
+        let is_long = |strike: &Strike| strike.length > Duration::from_secs(6);
+        let long = rounds(1, 9 * ROUND, &targets).concat().into_iter().filter(is_long);
+        assert_eq!(long.map(|strike| strike.target).collect::<Vec<_>>(), [0, 1, 2, 3, 4, 5]);
     }
 
     #[test]
