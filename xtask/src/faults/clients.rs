@@ -15,6 +15,7 @@ use pult_api::secret::random_id;
 use pult_client::Client;
 use reqwest::{Method, RequestBuilder};
 use serde_json::{Value, json};
+use tokio::sync::Notify;
 use tokio::time::sleep;
 
 use super::cluster::{Cluster, client};
@@ -42,6 +43,8 @@ pub struct Clients {
     pub gateways: Vec<(String, Client)>,
     /// Oldest first.
     pub secrets: Mutex<Vec<Secret>>,
+    /// Told of each 2xx to a command, the moment that it comes.
+    pub successes: Notify,
     token: String,
     commands: AtomicU64,
 }
@@ -65,6 +68,7 @@ impl Clients {
             apis: reach("clients>api")?,
             gateways: reach("clients>gateway")?,
             secrets: Mutex::default(),
+            successes: Notify::new(),
             token: token.into(),
             commands: AtomicU64::new(1),
         })
@@ -171,6 +175,9 @@ impl Clients {
                 ..answer
             };
             self.secrets.lock().extend(secret);
+            if (200..300).contains(&status) {
+                self.successes.notify_waiters();
+            }
         }
         self.history.record(Fact::Answered(answer.clone()));
         answer

@@ -10,12 +10,13 @@ use std::{env, fs};
 use anyhow::{Context as _, Result, ensure};
 use pult_client::Client;
 use tokio::process::Command;
+use tokio::sync::Notify;
 use tokio::time::{sleep, timeout};
 
 use super::history::{Fact, History};
 use super::link::Link;
 use super::node::Node;
-use super::plan::{Group, Strike};
+use super::plan::{Fault, Group, Strike};
 use super::{Engine, PATIENCE};
 use crate::e2e::output_of;
 
@@ -168,8 +169,12 @@ impl Cluster {
     }
 
     /// Returns once the fault is over.
-    pub async fn strike(&self, &Strike { after, target, fault, length }: &Strike) {
+    pub async fn strike(&self, &Strike { after, target, fault, length }: &Strike, successes: &Notify) {
         sleep(after).await;
+        // What was answered for but is not yet on disk is lost only by a kill that comes right after.
+        if fault == Fault::Kill {
+            let _ = timeout(Duration::from_secs(1), successes.notified()).await;
+        }
         let name = if let Some(node) = self.nodes.get(target) {
             node.suffer(fault, length).await;
             &node.name

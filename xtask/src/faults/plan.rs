@@ -73,7 +73,7 @@ impl Group {
             Self::Api | Self::Worker | Self::Gateway => {
                 &[Fault::Kill, Fault::Kill, Fault::Freeze, Fault::Freeze, Fault::Restart]
             }
-            Self::Postgres | Self::Temporal => &[Fault::Kill, Fault::Restart],
+            Self::Postgres | Self::Temporal => &[Fault::Kill, Fault::Kill, Fault::Restart],
             _ => &[Fault::Cut, Fault::BlackHole, Fault::LoseAnswers],
         }
     }
@@ -94,7 +94,7 @@ impl Group {
             Self::ClientLink => 100,
             Self::Temporal => 25,
             Self::CallLink => 40,
-            Self::Api | Self::Worker => 80,
+            Self::Api | Self::Worker | Self::Postgres | Self::DatabaseLink => 80,
             _ => 60,
         }
     }
@@ -124,7 +124,9 @@ fn round(rng: &mut Rng, number: usize, size: usize, targets: &[Group]) -> Vec<St
     groups.retain(|group| number == 0 || rng.u8(..100) < group.share());
     // A withdrawal that wrongly passes over an absent gateway shows only if nothing else holds it up.
     if matches!(opened, Group::Gateway | Group::ReplicaLink) {
-        groups.retain(|group| !matches!(group, Group::Api | Group::Worker | Group::Postgres));
+        groups.retain(|group| {
+            !matches!(group, Group::Api | Group::Worker | Group::Postgres | Group::DatabaseLink)
+        });
     }
     rng.shuffle(&mut groups);
 

@@ -2,15 +2,15 @@
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicI64;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context as _, Result, bail, ensure};
 use fastrand::Rng;
-use futures_util::future::join_all;
+use futures_util::future::{join, join_all};
 use reqwest::Method;
 use serde_json::json;
 use tokio::task::JoinSet;
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 
 use super::check::{Report, check};
 use super::clients::Clients;
@@ -94,22 +94,37 @@ async fn set_up(cluster: &mut Cluster, mock: &Mock, history: &Arc<History>) -> R
 
 /// Its error says what did not happen in time.
 async fn strike_under_load(args: &Args, cluster: &Cluster, clients: &Arc<Clients>) -> Result<()> {
+    let story = || Story::new(clients, Rng::with_seed(args.seed));
+    // It issues a key and revokes it, which takes every part. Gives the time, and a second key that stands.
     let recover = async |name: String| {
-        let began = Instant::now();
+        let (began, spare) = (Instant::now(), format!("{name}-spare"));
         cluster.wait_until_up().await?;
-        let proof =
-            timeout(PATIENCE, Story::new(clients, Rng::with_seed(args.seed)).prove_progress(&name)).await;
-        proof
+        let proof = async { story().revoke(&story().issue_key(&name).await).await };
+        let both = timeout(PATIENCE, join(proof, async { story().issue_key(&spare).await })).await;
+        let ((), spare) = both
             .ok()
             .with_context(|| format!("waited {PATIENCE:?} for the key {name} to be issued and revoked"))?;
-        anyhow::Ok(began.elapsed())
+        anyhow::Ok((began.elapsed(), spare))
     };
     let striking = async {
         let rounds = plan::rounds(args.seed, args.faults.into(), &cluster.targets());
-        recover("first".into()).await?;
+        let (_, mut spare) = recover("first".into()).await?;
         for (round, number) in rounds.iter().zip(1..) {
-            join_all(round.iter().map(|strike| cluster.strike(strike))).await;
-            let took = recover(format!("round{number}")).await?;
+            // So a withdrawal is open through all of the long fault, and answers as early as pult lets it.
+            let revoking = async {
+                sleep(Duration::from_millis(100)).await;
+                timeout(2 * PATIENCE, story().revoke(&spare))
+                    .await
+                    .ok()
+                    .context("a revocation was not confirmed")
+            };
+            let suffering = async {
+                join_all(round.iter().map(|strike| cluster.strike(strike, &clients.successes))).await;
+                recover(format!("round{number}")).await
+            };
+            let (revoked, recovered) = join(revoking, suffering).await;
+            let took;
+            (took, spare) = revoked.and(recovered)?;
             clients.history.record(Fact::Recovered { millis: took.as_millis() as u64 });
             eprintln!("round {number} of {}: recovered in {took:.1?}", rounds.len());
         }

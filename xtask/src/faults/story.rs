@@ -39,10 +39,8 @@ impl Story {
         self.finish().await;
     }
 
-    /// Issues a key and revokes it, which takes every part of the installation.
-    pub async fn prove_progress(mut self, name: &str) {
-        let key = self.issue_key(name).await;
-        self.send(Verb::Revoke, &key, None).await;
+    pub async fn revoke(mut self, key: &str) {
+        self.send(Verb::Revoke, key, None).await;
         self.finish().await;
     }
 

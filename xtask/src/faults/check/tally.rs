@@ -7,9 +7,9 @@ use super::{Broken, Findings, Run};
 use crate::faults::history::Fact;
 use crate::faults::plan::{Fault, ROUND};
 
-/// For each round of faults. The key that proves a recovery brings 2 and 1, and the clients the rest.
+/// For each round of faults. The round's own two keys bring 4 and 2, and the clients the rest.
 const LEAST_SUCCESSES: usize = 10;
-const LEAST_WITHDRAWALS: usize = 2;
+const LEAST_WITHDRAWALS: usize = 3;
 
 #[derive(Default)]
 pub struct Tally {
