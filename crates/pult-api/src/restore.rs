@@ -11,6 +11,8 @@ use crate::time::Time;
 
 /// The code of the refusal by which a sync asks for a report.
 pub const REPORT_FIRST: &str = "report_first";
+/// Stands among the names of unconfirmed replicas while their list is not confirmed.
+pub const UNKNOWN_REPLICAS: &str = "(any replica unknown since the restore)";
 /// A report holds no more withdrawals, and no more totals of spending.
 pub const MOST_IN_A_REPORT: usize = 64;
 
@@ -188,6 +190,20 @@ pub struct RestoreStatus {
     pub confirmed_by: Option<String>,
     /// Those of the backup, and those that have called since.
     pub replicas: Vec<ReplicaReturn>,
+    /// Each is listed until its resource is changed or deleted.
+    #[serde(default)]
+    pub misses: Vec<Miss>,
+}
+
+/// A withdrawal that a replica has reported, and that the control plane had to refuse.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[schemars(rename = "MissedWithdrawal")]
+pub struct Miss {
+    /// What is in force again.
+    pub resource_link: String,
+    pub reason: String,
+    pub at: Time,
 }
 
 impl RestoreStatus {
@@ -216,7 +232,7 @@ pub enum ReportState {
     Absent,
     Reporting,
     Reported,
-    /// It knows no more than the backup, or than a replica that has reported.
+    /// It knows no more than the backup; or it cannot report, and another has reported for it.
     NothingNew,
     /// It knows more, and is of a release that cannot report.
     TooOld,

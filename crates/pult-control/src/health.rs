@@ -15,7 +15,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::access::{Model, Provider};
-use crate::after_restore::{UNCONFIRMED, unconfirmed_since};
+use crate::after_restore::{UNCONFIRMED, misses, unconfirmed_since};
 use crate::agents::Agent;
 use crate::auth::{Place, Right};
 use crate::backup::{self, Backup};
@@ -48,7 +48,8 @@ pub struct Concern {
     pub name: String,
     pub resource_link: String,
     /// `degraded`, `suspended`, `silent`, `behind`, `create_failed`, `delete_failed`, `stopped`, `failed`
-    /// for an operation or a schedule, or `unconfirmed` for the list of replicas after a restore.
+    /// for an operation or a schedule, or after a restore `unconfirmed` for the list of replicas and `missed`
+    /// for a withdrawal that could not be made again.
     pub state: String,
     pub reason: String,
     /// When that was last seen to change.
@@ -92,10 +93,16 @@ async fn answer(request: Request) -> Result<Response> {
     let (mut reader, mut health) = (request.plane.store.read().await?, Health::default());
 
     if let Some(at) = unconfirmed_since(&mut reader).await? {
-        let reason = format!("no withdrawal is reported done: {UNCONFIRMED}");
+        let reason = format!("no withdrawal is reported done, and users' schedules wait: {UNCONFIRMED}");
         let concern = Concern::new(&Replica::address("list"), "unconfirmed".into(), reason, at);
         let resource_link = format!("{}/{}", pult_api::API_ROOT, Replica::ABOUT.collection);
         health.concerns.push(Concern { resource_link, ..concern });
+    }
+    for (address, miss) in misses(&mut reader).await? {
+        if namespace.as_ref().is_none_or(|own| *own == address.namespace) {
+            let reason = format!("it was withdrawn after the backup, and is in force again: {}", miss.reason);
+            health.concerns.push(Concern::new(&address, "missed".into(), reason, miss.at));
+        }
     }
     for collection in [Provider::ABOUT.collection, Model::ABOUT.collection, Agent::ABOUT.collection] {
         let namespace = namespace.clone().filter(|_| collection == Agent::ABOUT.collection);
@@ -133,7 +140,10 @@ async fn answer(request: Request) -> Result<Response> {
 }
 
 async fn backup_concerns(request: &Request, reader: &mut Reader) -> Result<Vec<Concern>> {
-    let Some(settings) = &request.plane.settings.backups else { return Ok(Vec::new()) };
+    let settings = &request.plane.settings.backups;
+    if settings.destination.is_none() && !backup::is_scheduled(reader).await? {
+        return Ok(Vec::new());
+    }
     let troubles = backup::troubles(reader, settings.overdue_after).await?.into_iter();
     Ok(troubles.map(|it| Concern::new(&it.address, it.state.into(), it.reason, it.at)).collect())
 }

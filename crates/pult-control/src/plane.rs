@@ -46,7 +46,7 @@ pub struct Settings {
     pub session_lifetime: Duration,
     pub limits: Limits,
     pub blobs: crate::BlobSettings,
-    pub backups: Option<crate::backup::BackupSettings>,
+    pub backups: crate::backup::BackupSettings,
     pub oidc: Option<OidcSettings>,
     /// Without it, workers take operations straight from the store.
     pub temporal: Option<pult_engine::TemporalSettings>,
@@ -136,16 +136,17 @@ async fn unlock(store: &Store, master_key: &MasterKey) -> Result<Vault, OpenErro
 
 /// What one process at a time does. Two overlap only until a deposed leader learns of it.
 async fn chores(plane: &Arc<Plane>) {
+    // Unboxed, they add up to a future whose copies overflow the stack of a debug build.
     tokio::join!(
-        agents::watch_over(plane),
-        usage::keep_folding(plane),
-        crate::retention::keep_pruning(plane),
-        upkeep::run(plane),
-        crate::model::search::catch_up(plane),
-        crate::audit::keep(plane),
-        crate::bulk::keep_tidy(plane),
-        spicedb::keep_in_step(plane),
-        crate::schedules::keep_running(plane),
+        Box::pin(agents::watch_over(plane)),
+        Box::pin(usage::keep_folding(plane)),
+        Box::pin(crate::retention::keep_pruning(plane)),
+        Box::pin(upkeep::run(plane)),
+        Box::pin(crate::model::search::catch_up(plane)),
+        Box::pin(crate::audit::keep(plane)),
+        Box::pin(crate::bulk::keep_tidy(plane)),
+        Box::pin(spicedb::keep_in_step(plane)),
+        Box::pin(crate::schedules::keep_running(plane)),
     );
 }
 
@@ -200,6 +201,14 @@ impl ControlPlane {
     /// For a database whose schema is current. It needs no master key.
     pub async fn restore_status(store: &Store) -> Result<pult_api::restore::RestoreStatus, OpenError> {
         Ok(crate::after_restore::status(&mut store.read().await?).await?)
+    }
+
+    /// The present snapshot epoch, and those that restores have ended.
+    pub async fn epochs(&self) -> Result<Vec<u64>, OpenError> {
+        let mut reader = self.0.store.read().await?;
+        let mut numbers = reader.restored().await?.unwrap_or_default().ancestors;
+        numbers.push(reader.snapshot_head().await?);
+        Ok(numbers.iter().map(|number| number.epoch).collect())
     }
 
     pub async fn has_had_admin(&self) -> Result<bool, OpenError> {

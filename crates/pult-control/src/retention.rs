@@ -1,4 +1,4 @@
-//! Removing old activity, usage and operations.
+//! Removing old activity, usage, operations and snapshot entries.
 //!
 //! Each transaction removes little, and writers take turns in order, so a revocation waits for one at most.
 
@@ -17,6 +17,8 @@ use crate::schedules::RETENTION;
 
 const CHUNKS_A_TRANSACTION: usize = 32;
 const ROWS_A_TRANSACTION: usize = 256;
+/// How long replaced entries are kept, for a replica whose history has parted from ours before a backup.
+const SNAPSHOT_PAST: Duration = Duration::from_secs(90 * 24 * 3600);
 
 /// How long each is kept. `None` is for ever.
 #[derive(Clone, Copy, Default)]
@@ -33,7 +35,28 @@ pub async fn keep_pruning(plane: &Plane) {
     let round = || async move {
         prune_activity(plane).await.and(prune_usage(plane).await).and(prune_operations(plane).await)
     };
-    RETENTION.repeat(plane, round).await;
+    // Seldom, since each round passes over all that a restore still needs.
+    let pruning_past = async {
+        loop {
+            // An error has been logged where it arose.
+            let _ = prune_snapshot_past(plane).await;
+            sleep(Duration::from_secs(3600)).await;
+        }
+    };
+    tokio::join!(Box::pin(RETENTION.repeat(plane, round)), Box::pin(pruning_past));
+}
+
+async fn prune_snapshot_past(plane: &Plane) -> Result<()> {
+    let (before, mut after) = (Time::now() - SNAPSHOT_PAST, 0);
+    loop {
+        let (mut tx, began) = (plane.store.write().await?, Instant::now());
+        let Some(reached) = tx.forget_past_before(before, after, ROWS_A_TRANSACTION / 8).await? else {
+            return Ok(());
+        };
+        tx.commit().await?;
+        after = reached;
+        rest_after(began).await;
+    }
 }
 
 fn horizon(kept: Option<Duration>) -> Option<Time> {

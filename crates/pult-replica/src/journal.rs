@@ -78,6 +78,12 @@ impl Log {
     }
 }
 
+/// Of the snapshot in a replica's folder, if that has one that can be read.
+pub fn lineage_in(folder: &Path) -> Option<Lineage> {
+    let head: Head = record::decode(&mut File::open(folder.join(FILE)).ok()?).ok()?;
+    Some(head.lineage())
+}
+
 pub struct Journal {
     path: PathBuf,
     committed: Option<(Log, Head)>,

@@ -42,6 +42,7 @@ use tokio::sync::{Notify, watch};
 use crate::folder::Folder;
 pub use crate::folder::OpenError;
 use crate::follow::Contact;
+pub use crate::journal::lineage_in;
 use crate::keeper::{Keeper, Served};
 use crate::lease::Moment;
 pub use crate::limits::{Gauge, Limit, Refusal, Standing, UNLIMITED};

@@ -2,13 +2,13 @@
 //!
 //! The database says which tables and columns there are, so a new migration needs no code here.
 
-use futures_util::stream::{BoxStream, Fuse};
+use futures_util::stream::{self, BoxStream, Fuse};
 use futures_util::{StreamExt as _, TryStreamExt as _};
 use serde::{Deserialize, Serialize};
 use sqlx::any::AnyRow;
 use sqlx::{AssertSqlSafe, Row as _};
 
-use crate::{Error, Reader, Result};
+use crate::{Error, KNOWN_SCHEMA, Reader, Result, migrate};
 
 /// A batch ends with the row that takes it past this.
 const BATCH_BYTES: usize = 1 << 20;
@@ -16,7 +16,7 @@ const BATCH_BYTES: usize = 1 << 20;
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Table {
     pub name: String,
-    /// In the order of their names.
+    /// In the order of their names. None for a table that is not pult's.
     pub columns: Vec<Column>,
     /// The last number that the database gave to a row, which may be gone by now.
     pub counter: Option<i64>,
@@ -63,6 +63,11 @@ pub(crate) fn quoted(name: &str) -> String {
 }
 
 impl Table {
+    /// Somebody else has put it beside pult's. Only its name is read.
+    pub const fn is_foreign(&self) -> bool {
+        self.columns.is_empty()
+    }
+
     pub(crate) fn column_list(&self) -> String {
         self.columns.iter().map(|column| quoted(&column.name)).collect::<Vec<_>>().join(", ")
     }
@@ -79,15 +84,27 @@ impl Reader {
         let mut names: Vec<String> = sqlx::query_scalar(query).fetch_all(self.sql()).await?;
         names.retain(|name| name != "migrations");
         names.sort();
-        let mut tables = Vec::new();
+        // A later version has tables that this one cannot tell from a stranger's, but by their types.
+        let (has_later_tables, mut tables) = (self.schema_number().await? > KNOWN_SCHEMA, Vec::new());
         for name in names {
-            let (columns, counter) = (self.columns(&name).await?, self.counter(&name).await?);
+            let columns = match (migrate::makes_table(&name), has_later_tables) {
+                (true, _) => self.columns(&name).await?,
+                (false, true) => match self.columns(&name).await {
+                    Err(Error::Foreign(_)) => Vec::new(),
+                    columns => columns?,
+                },
+                (false, false) => Vec::new(),
+            };
+            let counter = if columns.is_empty() { None } else { self.counter(&name).await? };
             tables.push(Table { name, columns, counter });
         }
         Ok(tables)
     }
 
     pub fn rows_of(&mut self, table: &Table) -> Batches<'_> {
+        if table.is_foreign() {
+            return Batches { rows: stream::empty().boxed().fuse(), columns: Vec::new() };
+        }
         let query = format!("SELECT {} FROM {}", table.column_list(), quoted(&table.name));
         Batches {
             rows: sqlx::query(AssertSqlSafe(query)).persistent(false).fetch(self.sql()).fuse(),

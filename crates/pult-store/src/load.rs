@@ -41,7 +41,8 @@ impl Store {
             "PRAGMA cache_size = -262144"
         };
         sqlx::raw_sql(tuning).execute(tx.sql()).await?;
-        let tables = tx.tables().await?;
+        let mut tables = tx.tables().await?;
+        tables.retain(|table| !table.is_foreign());
         Ok(Load { tx, tables, filling: None, filled: Vec::new(), dropped_indexes: Vec::new() })
     }
 }

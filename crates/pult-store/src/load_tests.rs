@@ -123,7 +123,7 @@ async fn a_move_compares_what_arrived_and_closes_the_old_database() {
     let (_folder, source) = empty_sqlite().await;
     source.migrate().await.unwrap();
     fill(&source).await;
-    run(&source, "CREATE TABLE not_ours (x TEXT); INSERT INTO not_ours VALUES ('x')").await;
+    run(&source, "CREATE TABLE not_ours (x TIMESTAMP); INSERT INTO not_ours VALUES ('x')").await;
 
     let (_faulty, faulty) = empty_sqlite().await;
     faulty.migrate().await.unwrap();

@@ -47,6 +47,9 @@ pub(crate) const MIGRATIONS: &[Migration] = &[
 /// In the place of a migration, it marks a database that was moved away from. So earlier versions refuse it too.
 pub(crate) const MOVED: i64 = 1_000_000_000;
 
+/// The migration of the first version that knows what must follow a restore.
+const KNOWS_RESTORES: usize = 7;
+
 /// The number of the last migration that this version knows.
 pub const KNOWN_SCHEMA: i64 = MIGRATIONS.len() as i64;
 
@@ -81,6 +84,21 @@ impl Reader {
     pub async fn schema_number(&mut self) -> Result<i64> {
         applied(self, KNOWN_SCHEMA).await
     }
+}
+
+impl Transaction {
+    /// They would report withdrawals done without a list of replicas, and reset those that have yet to report.
+    pub(crate) async fn shut_out_versions_before_restores(&mut self, is_shut: bool) -> Result<()> {
+        let (number, usual) = (signed(KNOWS_RESTORES), MIGRATIONS[KNOWS_RESTORES - 1].readable_from);
+        let query = sqlx::query("UPDATE migrations SET readable_from = $2 WHERE number = $1").bind(number);
+        Ok(query.bind(if is_shut { number } else { usual }).execute(self.sql()).await.map(drop)?)
+    }
+}
+
+/// Whether one of this version's migrations makes the table.
+pub(crate) fn makes_table(name: &str) -> bool {
+    let statement = format!("CREATE TABLE {name} (");
+    MIGRATIONS.iter().any(|migration| migration.sqlite.contains(&statement))
 }
 
 async fn applied(reader: &mut Reader, known: i64) -> Result<i64> {

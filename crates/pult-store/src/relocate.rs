@@ -67,6 +67,10 @@ impl Store {
                 return Err(Error::Altered(table.name.clone()));
             }
         }
+        // Part of it is kept in `migrations`, which is not copied.
+        if let Some(restored) = target.restored().await? {
+            target.put_restored(&restored).await?;
+        }
         target.release_all_leases().await?;
         Ok(Move { source, target, rows: sent.iter().map(|(_, tally)| tally.rows).sum(), left_behind })
     }

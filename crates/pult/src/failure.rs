@@ -4,6 +4,7 @@ use std::fmt;
 
 use console::style;
 use pult_api::problem::Problem;
+use pult_api::restore::UNKNOWN_REPLICAS;
 use pult_client::Link;
 
 use crate::ui;
@@ -85,7 +86,7 @@ impl From<&pult_client::Error> for Failure {
 
 /// The server says what is wrong in the API's terms; this adds the command that helps.
 fn hint_for(problem: &Problem) -> Option<String> {
-    if problem.unconfirmed_replicas.as_ref().is_some_and(|names| !names.is_empty()) {
+    if problem.unconfirmed_replicas.iter().flatten().any(|name| name != UNKNOWN_REPLICAS) {
         return Some(DEAD_REPLICA_HINT.into());
     }
     if let Some(link) = &problem.operation_link {

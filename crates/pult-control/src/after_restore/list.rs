@@ -9,11 +9,12 @@ use std::collections::BTreeSet;
 use axum::Json;
 use axum::response::{IntoResponse as _, Response};
 use pult_api::resource::Phase;
-use pult_api::restore::{ReplicaList, ReplicaReturn, RestoreStatus};
+use pult_api::restore::{Miss, ReplicaList, ReplicaReturn, RestoreStatus};
 use pult_api::time::Time;
-use pult_store::Reader;
+use pult_store::{Address, Reader};
 use serde_json::json;
 
+use super::withdraw::record_of;
 use crate::auth::Right;
 use crate::error::{Error, Result};
 use crate::http::{Endpoint, Previewing, Request};
@@ -63,7 +64,19 @@ pub async fn status(reader: &mut Reader) -> Result<RestoreStatus> {
     }
     replicas.sort_by(|one, other| one.name.cmp(&other.name));
     let (confirmed_at, confirmed_by) = restored.confirmed.unzip();
-    Ok(RestoreStatus { restored_at: Some(restored.at), confirmed_at, confirmed_by, replicas })
+    let misses = misses(reader).await?.into_iter().map(|(_, miss)| miss).collect();
+    Ok(RestoreStatus { restored_at: Some(restored.at), confirmed_at, confirmed_by, replicas, misses })
+}
+
+/// The withdrawals that had to be refused, and whose resources nobody has changed since.
+pub async fn misses(reader: &mut Reader) -> Result<Vec<(Address, Miss)>> {
+    let mut open = Vec::new();
+    for (miss, id, sequence) in reader.restored().await?.unwrap_or_default().missed {
+        if reader.last_change_of(&id).await?.sequence == sequence {
+            open.extend(record_of(reader, &id).await?.map(|record| (record.address, miss)));
+        }
+    }
+    Ok(open)
 }
 
 async fn show(request: Request) -> Result<Response> {

@@ -8,7 +8,7 @@ mod report;
 mod tests;
 mod withdraw;
 
-pub use list::{UNCONFIRMED, status, unconfirmed_since};
+pub use list::{UNCONFIRMED, misses, status, unconfirmed_since};
 pub use reception::{Return, receive};
 
 use crate::http::Endpoint;

@@ -14,6 +14,9 @@ pub struct Return {
     epoch: u64,
     pub state: ReportState,
     pub withdrawals: u64,
+    /// The snapshot that it has reported on in full.
+    #[serde(default)]
+    pub(super) reported: Option<SnapshotNumber>,
 }
 
 impl Return {
@@ -27,7 +30,8 @@ pub(super) fn fork(restored: &Restored, head: SnapshotNumber, theirs: &Lineage) 
     Lineage { ancestors: restored.ancestors.clone(), number: head }.fork_with(theirs)
 }
 
-/// A later snapshot of the same history says all that an earlier one does.
+/// A later snapshot of the same history says all that an earlier one does. That is only its reporter's
+/// word, so it excuses no replica that can report for itself.
 pub(super) fn is_covered(restored: &Restored, role: ReplicaRole, number: SnapshotNumber) -> bool {
     restored.reported.iter().any(|&(reporter, reported)| reporter == role && reported.includes(number))
 }
@@ -40,11 +44,14 @@ pub fn receive(
     noted: &mut Return,
 ) -> Result<()> {
     let bare = call.applied.map(|number| Lineage { ancestors: Vec::new(), number });
-    let knows_more = call.lineage.as_ref().or(bare.as_ref()).is_some_and(|theirs| {
-        fork(restored, head, theirs).is_some() && !is_covered(restored, call.role, theirs.number)
-    });
-    let has_taken_it = call.applied.is_some_and(|applied| head.includes(applied));
     *noted = noted.within(head.epoch);
+    let is_told = |number| match call.lineage {
+        Some(_) => noted.reported == Some(number),
+        None => is_covered(restored, call.role, number),
+    };
+    let theirs = call.lineage.as_ref().or(bare.as_ref());
+    let knows_more = theirs.is_some_and(|it| fork(restored, head, it).is_some() && !is_told(it.number));
+    let has_taken_it = call.applied.is_some_and(|applied| head.includes(applied));
     noted.state = match noted.state {
         _ if knows_more && call.lineage.is_some() => ReportState::Reporting,
         _ if knows_more => ReportState::TooOld,

@@ -7,8 +7,10 @@ use axum::http::StatusCode;
 use axum::response::{IntoResponse as _, Response};
 use pult_api::replica::SnapshotNumber;
 use pult_api::restore::{
-    BaselinePage, BaselineRequest, Lineage, MOST_IN_A_REPORT, Report, ReportState, Withdrawn,
+    BaselinePage, BaselineRequest, Lineage, MOST_IN_A_REPORT, Miss, Report, ReportState, Withdrawn,
 };
+use pult_api::snapshot::EntryId;
+use pult_api::time::Time;
 use pult_store::Reader;
 use serde_json::json;
 
@@ -16,7 +18,7 @@ use super::{reception, withdraw};
 use crate::auth::{Caller, Right};
 use crate::error::{Error, Result};
 use crate::http::{Endpoint, Request};
-use crate::model::{Writer, fetch, untyped};
+use crate::model::{Writer, fetch, untyped, view};
 use crate::plane::Plane;
 use crate::replicas::Replica;
 use crate::usage::{budgets, fold};
@@ -106,10 +108,7 @@ pub(super) async fn take_in(plane: &Arc<Plane>, caller: &Caller, report: &Report
             // No later try would fare better, and the replica must not be held up for good.
             Err(error) => {
                 drop(writer);
-                let mut writer = Writer::for_caller(plane, &reporter).await?;
-                tracing::error!("{} was withdrawn after the backup, and is back: {}", id.id, error.0.detail);
-                writer.audit_event("restore.miss", json!({"entry": id, "reason": error.0.detail})).await?;
-                writer.tx.commit().await?;
+                note_miss(Writer::for_caller(plane, &reporter).await?, id, error.0.detail).await?;
             }
         }
     }
@@ -133,7 +132,8 @@ pub(super) async fn take_in(plane: &Arc<Plane>, caller: &Caller, report: &Report
             writer.tx.put_restored(&restored).await?;
         }
         let noted = &mut replica.private.since_restore;
-        noted.state = ReportState::Reported;
+        *noted = noted.within(fork.epoch);
+        (noted.state, noted.reported) = (ReportState::Reported, Some(number));
         let details =
             json!({"replicaId": replica.address.id, "snapshot": number, "withdrawals": noted.withdrawals});
         writer.audit_event("restore.report", details).await?;
@@ -141,4 +141,18 @@ pub(super) async fn take_in(plane: &Arc<Plane>, caller: &Caller, report: &Report
         writer.tx.commit().await?;
     }
     Ok(())
+}
+
+async fn note_miss(mut writer: Writer, id: &EntryId, reason: String) -> Result<()> {
+    let mut restored = writer.tx.restored().await?.unwrap_or_default();
+    let sequence = writer.tx.last_change_of(id).await?.sequence;
+    // Each replica that knew of it says so.
+    restored.missed.retain(|(_, known, _)| known != id);
+    tracing::error!("{} was withdrawn after the backup, and is back: {reason}", id.id);
+    writer.audit_event("restore.miss", json!({"entry": id, "reason": reason})).await?;
+    let resource = withdraw::record_of(&mut writer.tx, id).await?.map(|record| view::link(&record.address));
+    let miss = Miss { resource_link: resource.unwrap_or_default(), reason, at: Time::now() };
+    restored.missed.push((miss, id.clone(), sequence));
+    writer.tx.put_restored(&restored).await?;
+    Ok(writer.tx.commit().await?)
 }

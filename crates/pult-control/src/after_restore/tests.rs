@@ -12,7 +12,7 @@ use pult_api::snapshot::{Entry, EntryId, ReplicaRole};
 use pult_store::{Database, Record, Store};
 use serde_json::json;
 
-use super::{Return, receive, report};
+use super::{receive, report};
 use crate::access::{Ending, Key};
 use crate::auth::{Caller, Credential, Role, SYSTEM};
 use crate::model::{Kind as _, Typed, blank, find, put, save};
@@ -30,6 +30,8 @@ enum Event {
     Rotate(usize),
     Narrow(usize),
     Sync(usize),
+    /// It says that it is far ahead, and that nothing was withdrawn.
+    Boast(usize),
     Backup,
     Restore(usize),
 }
@@ -144,7 +146,10 @@ impl World {
         .unwrap();
         let head = self.lineage().await.number;
         let restored = self.control.plane().store.read().await.unwrap().restored().await.unwrap();
-        let refusal = restored.and_then(|it| receive(&it, head, &call, &mut Return::default()).err());
+        let address = Replica::address(&recipient(replica).replica_id());
+        let known = find::<Replica>(&mut self.control.plane().store.read().await.unwrap(), &address).await;
+        let mut noted = known.unwrap().unwrap().private.since_restore;
+        let refusal = restored.and_then(|it| receive(&it, head, &call, &mut noted).err());
         refusal.inspect(|refusal| assert_eq!(refusal.0.code, REPORT_FIRST)).is_some()
     }
 
@@ -173,6 +178,17 @@ impl World {
         }
     }
 
+    async fn boast(&self, replica: usize) {
+        let Some(mut lineage) = self.replicas[replica].0.clone() else { return };
+        lineage.number.sequence += 1 << 40;
+        let (recipient, epoch) = (recipient(replica), self.lineage().await.number.epoch);
+        let empty = Report { recipient, lineage, epoch, withdrawn: vec![], spent: vec![], is_last: true };
+        let caller = Caller::new(Credential::Local, SYSTEM.into(), Role::Replica);
+        if let Err(refusal) = report::take_in(self.control.plane(), &caller, &empty).await {
+            assert_eq!(refusal.0.code, "nothing_to_report");
+        }
+    }
+
     async fn sync(&mut self, replica: usize) {
         let (before, known) = (self.history.live(), self.replicas[replica].1.withdrawn());
         if self.owes_report(replica).await {
@@ -198,6 +214,7 @@ impl World {
             }
             Event::Narrow(key) => self.change(key, Some(|key| drop(key.spec.model_ids.pop()))).await,
             Event::Sync(replica) => self.sync(replica).await,
+            Event::Boast(replica) => self.boast(replica).await,
             Event::Backup => {
                 self.control.close().await;
                 self.backups.push((std::fs::read(&self.file).unwrap(), self.history.clone()));
@@ -227,6 +244,7 @@ fn any_event() -> impl Strategy<Value = Event> {
         2 => (0..KEYS).prop_map(Event::Rotate),
         2 => (0..KEYS).prop_map(Event::Narrow),
         6 => (0..REPLICAS).prop_map(Event::Sync),
+        2 => (0..REPLICAS).prop_map(Event::Boast),
         1 => Just(Event::Backup),
         2 => (0..12usize).prop_map(Event::Restore),
     ]

@@ -45,7 +45,10 @@ pub async fn apply(writer: &mut Writer, fork: u64, id: &EntryId, reported: &[Wit
     Ok(true)
 }
 
-async fn record_of(reader: &mut Reader, EntryId { table, id }: &EntryId) -> Result<Option<Record>> {
+pub(super) async fn record_of(
+    reader: &mut Reader,
+    EntryId { table, id }: &EntryId,
+) -> Result<Option<Record>> {
     let collection = match table {
         Table::Agent => return Ok(reader.claimant(&Agent::id_claim(id).value).await?),
         Table::Key => Key::ABOUT.collection,

@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use super::reading::Reading;
 use super::retention::FileName;
-use super::{BackupError, BackupSettings, Contents, apart, writing};
+use super::{BackupError, Contents, apart, writing};
 use crate::auth::Right;
 use crate::error::{Error, Result};
 use crate::http::{Command, Endpoint};
@@ -22,7 +22,7 @@ use crate::model::{
     About, Creation, Kind, Nothing, Scope, Started, Typed, blank, fetch, find, save, typed, untyped,
 };
 use crate::plane::Plane;
-use crate::storage::StorageError;
+use crate::storage::{Storage, StorageError};
 
 const NO_DESTINATION: &str = "no_backup_destination";
 
@@ -90,11 +90,11 @@ fn program() -> Program<Plane> {
     Program { name: "backup", version: 1, steps }
 }
 
-fn settings(plane: &Plane) -> Result<&BackupSettings> {
-    plane.settings.backups.as_ref().ok_or_else(|| {
+fn destination(plane: &Plane) -> Result<&Storage> {
+    plane.settings.backups.destination.as_ref().ok_or_else(|| {
         Error::conflict(
             NO_DESTINATION,
-            "this process has nowhere to write backups; start each with --backup-to",
+            "this process has nowhere to write backups; start each with --backup-to, or with --backup-schedule off",
         )
     })
 }
@@ -113,7 +113,7 @@ impl From<StorageError> for StepError {
 
 async fn create(Command { request, writer }: &mut Command) -> Result<Started> {
     request.body_as::<Nothing>()?;
-    settings(&request.plane)?;
+    destination(&request.plane)?;
     for other in Backup::all(&mut writer.tx).await? {
         if !writer.tx.open_operations(&other.address).await?.is_empty() {
             return Err(Error::conflict(
@@ -129,7 +129,7 @@ async fn create(Command { request, writer }: &mut Command) -> Result<Started> {
 }
 
 async fn write(attempt: Attempt) -> StepResult {
-    let destination = &settings(&attempt.app)?.destination;
+    let destination = destination(&attempt.app)?;
     let (name, epoch) = {
         let mut reader = attempt.app.store.read().await?;
         let file = fetch::<Backup>(&mut reader, attempt.resource()).await?.state.file;
@@ -155,7 +155,7 @@ async fn write(attempt: Attempt) -> StepResult {
 }
 
 async fn read_back(attempt: Attempt) -> StepResult {
-    let (destination, name) = (&settings(&attempt.app)?.destination, file_of(&attempt).await?);
+    let (destination, name) = (destination(&attempt.app)?, file_of(&attempt).await?);
     let chunks = destination.read(&name).await?;
     let chunks = chunks.ok_or_else(|| {
         StepError::retry(
@@ -178,13 +178,17 @@ async fn read_back(attempt: Attempt) -> StepResult {
 }
 
 async fn apply_retention(attempt: Attempt) -> StepResult {
-    let BackupSettings { destination, keep, .. } = settings(&attempt.app)?;
+    let (destination, keep) = (destination(&attempt.app)?, attempt.app.settings.backups.keep);
     let epoch = attempt.app.store.read().await?.snapshot_head().await?.epoch;
     let verified = FileName::parse(&file_of(&attempt).await?);
     let Some(verified) = verified.filter(|name| name.epoch == epoch) else { return Ok(()) };
     let mut files = destination.names().await?;
-    for surplus in keep.surplus(&files, verified) {
-        let surplus = surplus.to_string();
+    // It may hold the only copy of a blob that all later ones lack.
+    let all = Backup::all(&mut attempt.app.store.read().await?).await?;
+    let complete = all.iter().filter(|it| it.state.contents.as_ref().is_some_and(|it| it.lost_blobs == 0));
+    let complete = complete.filter_map(|it| it.state.file.clone()).rfind(|file| files.contains(file));
+    let surplus = keep.surplus(&files, verified).into_iter().map(|name| name.to_string());
+    for surplus in surplus.filter(|file| Some(file) != complete.as_ref()) {
         destination.remove(&surplus).await?;
         files.retain(|file| *file != surplus);
     }

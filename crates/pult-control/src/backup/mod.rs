@@ -19,13 +19,14 @@ pub use reading::{Contents, is_backup, verify};
 pub use restore::{Restored, restore};
 pub use retention::Keep;
 pub use schedule::Timetable;
-pub(crate) use schedule::seed;
+pub(crate) use schedule::{is_scheduled, seed};
 use tokio_util::sync::CancellationToken;
 
 use crate::storage::{Storage, StorageError};
 
+#[derive(Default)]
 pub struct BackupSettings {
-    pub destination: Storage,
+    pub destination: Option<Storage>,
     pub timetable: Timetable,
     pub keep: Keep,
     /// How old the last backup may get before it needs attention.

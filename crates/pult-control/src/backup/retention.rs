@@ -42,12 +42,18 @@ pub struct Keep {
     daily: usize,
 }
 
+impl Default for Keep {
+    fn default() -> Self {
+        Self { last: 1, hourly: 0, daily: 0 }
+    }
+}
+
 impl FromStr for Keep {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, &'static str> {
         const RULE: &str = "expected a count of at least 1, or counts such as last=12,hourly=24,daily=30";
-        let mut keep = Self { last: 1, hourly: 0, daily: 0 };
+        let mut keep = Self::default();
         for term in text.split(',') {
             let (name, count) = term.split_once('=').unwrap_or(("last", term));
             let place = match name.trim() {

@@ -3,6 +3,7 @@
 use std::str::FromStr;
 
 use pult_api::time::Time;
+use pult_store::Reader;
 
 use crate::error::Result;
 use crate::model::Writer;
@@ -14,6 +15,12 @@ pub struct Timetable(Option<String>);
 
 impl Timetable {
     pub const DEFAULT: &'static str = "*/5 * * * *";
+}
+
+impl Default for Timetable {
+    fn default() -> Self {
+        Self(Some(Self::DEFAULT.into()))
+    }
 }
 
 impl FromStr for Timetable {
@@ -28,13 +35,25 @@ impl FromStr for Timetable {
     }
 }
 
-pub async fn seed(writer: &mut Writer) -> Result<()> {
-    let cron = writer.plane.settings.backups.as_ref().and_then(|backups| backups.timetable.0.clone());
-    let schedule = Own {
+fn own(cron: Option<&str>) -> Own<'_> {
+    Own {
         id: "backup",
         description: "Writes a backup to the server's destination",
-        cron: cron.as_deref().unwrap_or(Timetable::DEFAULT),
+        cron: cron.unwrap_or(Timetable::DEFAULT),
         action: Some(Action::post("/backups")),
-    };
-    schedule.seed(writer, cron.is_some()).await
+    }
+}
+
+pub async fn seed(writer: &mut Writer) -> Result<()> {
+    let settings = &writer.plane.settings.backups;
+    let (cron, has_destination) = (settings.timetable.0.clone(), settings.destination.is_some());
+    // One process among several that lacks the flag must not end the backups of all.
+    if writer.plane.store.is_shared() && cron.is_some() && !has_destination {
+        return Ok(());
+    }
+    own(cron.as_deref()).seed(writer, cron.is_some() && has_destination).await
+}
+
+pub async fn is_scheduled(reader: &mut Reader) -> Result<bool> {
+    own(None).is_enabled(reader).await
 }

@@ -73,6 +73,9 @@ async fn write_tables(plane: &Plane, output: &mut Output) -> Result<()> {
     };
     output.send(Part::Header(header)).await?;
     for table in reader.tables().await? {
+        if table.is_foreign() {
+            tracing::warn!("the table {} is not pult's, so the backup holds only its name", table.name);
+        }
         let mut batches = reader.rows_of(&table);
         output.send(Part::Table(table)).await?;
         while let Some(rows) = batches.next_batch().await? {

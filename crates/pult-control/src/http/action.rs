@@ -19,8 +19,9 @@ use super::{Command, ENDPOINTS, Endpoint, Request, body, dispatch};
 use crate::auth::Caller;
 use crate::error::{Error, Result};
 use crate::model::document::Fields;
-use crate::model::{Started, Writer};
+use crate::model::{Kind as _, Started, Writer};
 use crate::plane::Plane;
+use crate::schedules::Schedule;
 
 const LONGEST_PATH: usize = 512;
 const LARGEST_BODY: usize = 64 << 10;
@@ -89,6 +90,11 @@ impl Action {
         if endpoint.confirmation.is_some_and(|confirmation| confirmation.shows_secret) {
             return Err(refuse(SHOWS_SECRET));
         }
+        // It would lend this editor's rights to whatever action somebody else has put there by then.
+        let is_on_schedules = endpoint.kind.is_some_and(|kind| kind.about().kind == Schedule::ABOUT.kind);
+        if is_on_schedules && self.method != ActionMethod::Delete {
+            return Err(refuse("creates or changes a schedule, which no action may"));
+        }
         let query: Vec<_> = form_urlencoded::parse(query.as_bytes()).into_owned().collect();
         dispatch::check_query(endpoint, &query).map_err(|error| refuse(&error.0.detail))?;
         if endpoint.takes_secret {
@@ -105,10 +111,9 @@ impl Action {
             return Err(Error::invalid("action.body", "must be at most 64 KiB"));
         }
         let about = endpoint.kind.map(|kind| kind.about());
-        let hidden =
+        let mut hidden =
             about.into_iter().flat_map(|about| about.confidential.iter().copied().chain(about.write_only));
-        // An action within an action would escape these checks until it ran.
-        match hidden.chain(["action"]).find(|name| fields.contains_key(*name)) {
+        match hidden.find(|name| fields.contains_key(*name)) {
             Some(name) => Err(Error::invalid(
                 &format!("action.body.{name}"),
                 "cannot be set by an action, since it may hold what others must not read",

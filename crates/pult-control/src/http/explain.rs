@@ -33,7 +33,8 @@ async fn can(request: Request) -> Result<Response> {
     let method = request.parameter("method").unwrap_or("GET").to_uppercase();
     let path = request.parameter("path").ok_or_else(|| Error::invalid("path", "is required"))?;
     let (plane, caller) = (&request.plane, asked_about(&request)?);
-    let question = Question { method: &method, path, namespace: &request.namespace };
+    let is_namespace_named = request.parameter("namespace").is_some();
+    let question = Question { method: &method, path, namespace: &request.namespace, is_namespace_named };
     let stored = caller.as_of(&mut plane.store.read().await?).await;
     let decision = match stored {
         Ok(caller) => {
@@ -85,11 +86,12 @@ struct Question<'a> {
     method: &'a str,
     path: &'a str,
     namespace: &'a str,
+    is_namespace_named: bool,
 }
 
 impl Question<'_> {
     async fn decide(&self, reader: &mut Reader, caller: &Caller, asker: &Caller) -> Result<String> {
-        let Self { method, path, namespace } = *self;
+        let Self { method, path, namespace, is_namespace_named } = *self;
         if let Some(id) = path.strip_prefix("/agents/").filter(|id| method == "CALL" && is_id(id)) {
             let address = Address::new(Agent::ABOUT.collection, namespace, id);
             asker.reveal(&address, reader.get(&address).await?)?;
@@ -102,6 +104,12 @@ impl Question<'_> {
             .ok_or_else(|| {
                 Error::invalid("path", "is no route for this method; /control-plane/docs lists them")
             })?;
+        // As in `Request::reach`, a log spans all namespaces unless one is named. Its chain always does.
+        if matches!(endpoint.right, Right::ReadActivity | Right::ReadAudit) {
+            let named = is_namespace_named.then_some(namespace).or(caller.namespace.as_deref());
+            let named = named.filter(|_| !path.ends_with(":verify"));
+            return caller.decide(endpoint.right, named.map_or(Place::Installation, Place::Namespace), None);
+        }
         let namespace = if endpoint.in_namespace { namespace } else { "" };
         let reason = endpoint.admit(caller, namespace, values.first().copied())?;
         let Some(kind) = endpoint.kind else { return Ok(reason) };

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use pult_api::replica::SnapshotNumber;
-use pult_api::restore::ReportState;
+use pult_api::restore::{ReportState, UNKNOWN_REPLICAS};
 use pult_api::snapshot::{EntryId, ReplicaRole, Table};
 use pult_api::time::Time;
 use pult_engine::{StepError, StepResult};
@@ -121,7 +121,9 @@ pub async fn is_withdrawn(reader: &mut Reader, address: &Address) -> Result<bool
 pub async fn unconfirmed(reader: &mut Reader, address: &Address, demand: Demand) -> Result<Vec<String>> {
     let Some(id) = entry_id(address)? else { return Ok(Vec::new()) };
     let change = reader.last_change_of(&id).await?;
-    Ok(standing(reader, id.table, change, demand).await?.unwrap_or_default())
+    let mut behind = standing(reader, id.table, change, demand).await?.unwrap_or_default();
+    behind.extend(lacks_list(reader, demand).await?.then(|| UNKNOWN_REPLICAS.into()));
+    Ok(behind)
 }
 
 /// Every replica that a withdrawal waits for, and whether it has confirmed the resource as it is now.
@@ -130,6 +132,10 @@ pub async fn confirmations(reader: &mut Reader, address: &Address) -> Result<Vec
     let change = reader.last_change_of(&id).await?;
     let mut all = roll_call(&Replica::all(reader).await?, id.table, change, Demand::Withdrawal, Time::now());
     all.sort_by(|one, other| one.name.cmp(&other.name));
+    if lacks_list(reader, Demand::Withdrawal).await? {
+        let name = UNKNOWN_REPLICAS.into();
+        all.push(ReplicaConfirmation { name, role: ReplicaRole::Gateway, confirmed: false });
+    }
     Ok(all)
 }
 

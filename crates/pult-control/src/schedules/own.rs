@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use pult_api::resource::{DEFAULT_NAMESPACE, Labels, Phase};
 use pult_api::time::Time;
-use pult_store::Address;
+use pult_store::{Address, Reader};
 use tokio::time::sleep;
 
 use super::calendar::{self, UTC};
@@ -74,6 +74,10 @@ pub(super) fn caller() -> Caller {
 impl Own<'_> {
     fn address(&self) -> Address {
         Address::new(Schedule::ABOUT.collection, DEFAULT_NAMESPACE, &format!("{PREFIX}{}", self.id))
+    }
+
+    pub async fn is_enabled(&self, reader: &mut Reader) -> Result<bool> {
+        Ok(find::<Schedule>(reader, &self.address()).await?.is_some_and(|schedule| schedule.spec.enabled))
     }
 
     /// Call it at every start. One that has never been enabled is not listed.

@@ -14,7 +14,8 @@ use serde_json::json;
 use tokio::time::sleep;
 
 use super::schedule::{Outcome, Run};
-use super::{Action, Schedule, calendar};
+use super::{Action, Schedule, calendar, own};
+use crate::after_restore::unconfirmed_since;
 use crate::error::{Error, Result};
 use crate::model::{Kind as _, Typed, Writer, find, save, typed, untyped};
 use crate::plane::Plane;
@@ -47,6 +48,10 @@ async fn tend(plane: &Arc<Plane>, seen: &Typed<Schedule>) -> Result<()> {
         return Ok(());
     }
     let Some(due_at) = seen.state.next_run_at.filter(|&due_at| due_at <= Time::now()) else { return Ok(()) };
+    // A replica may yet report that the editor was revoked, and an admin must first look the schedules over.
+    if !own::is_own(seen) && unconfirmed_since(&mut plane.store.read().await?).await?.is_some() {
+        return Ok(());
+    }
     match fire(plane, seen, action, due_at).await {
         // While the store is away, the run stays due.
         Err(error) if !is_passing(&error) => note_refusal(plane, seen, due_at, error).await,

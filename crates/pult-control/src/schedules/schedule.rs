@@ -83,6 +83,9 @@ pub enum Outcome {
 pub struct SchedulePrivate {
     /// A change clears it, and its own transaction fills it in again.
     editor: Option<Author>,
+    /// Likewise only within the transaction of a change.
+    #[serde(default)]
+    has_new_action: bool,
 }
 
 #[derive(Default, Serialize, JsonSchema)]
@@ -172,7 +175,9 @@ impl Kind for Schedule {
             error.0.errors.iter().for_each(|error| findings.add(&error.field, &error.message));
         }
         schedule.state.next_run_at = next.ok().filter(|_| spec.enabled);
-        (schedule.state.stopped_because, schedule.private.editor) = (None, None);
+        let has_new_action = before.is_none_or(|before| before.spec.action != spec.action);
+        schedule.state.stopped_because = None;
+        schedule.private = SchedulePrivate { editor: None, has_new_action };
     }
 
     fn guard_change(schedule: &Typed<Self>) -> Result<()> {
@@ -216,10 +221,12 @@ async fn note_editor(writer: &mut Writer, schedule: &Typed<Schedule>, is_new: bo
         return Err(Error::conflict("schedule_limit_reached", detail));
     }
     // An admin may switch off a schedule whose action they could not run.
-    if let Some(action) = schedule.spec.action.as_ref().filter(|_| is_new || schedule.spec.enabled) {
+    let needs_right = schedule.private.has_new_action || schedule.spec.enabled;
+    if let Some(action) = schedule.spec.action.as_ref().filter(|_| needs_right) {
         action.call_by(&writer.plane, &caller, namespace)?;
     }
     let mut schedule = fetch::<Schedule>(&mut writer.tx, &schedule.address).await?;
-    schedule.private.editor = Some(Author::of(&mut writer.tx, &caller).await?);
+    let editor = Some(Author::of(&mut writer.tx, &caller).await?);
+    schedule.private = SchedulePrivate { editor, has_new_action: false };
     save::<Schedule>(&mut writer.tx, &schedule).await
 }

@@ -33,7 +33,9 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
             let failure = Failure::new(format!("there is no database {}", file.display()));
             return Err(failure.hint("name the server's folder with --data, or its --database").into());
         }
-        if roles::is_served(&folder) {
+        // A server of the previous release locks only its folder, which is usually the file's.
+        let beside = file.parent().filter(|_| file.ends_with("pult.db"));
+        if let Some(folder) = [folder.as_path()].into_iter().chain(beside).find(|it| roles::is_served(it)) {
             let failure = Failure::new(format!("a server is using the data folder {}", folder.display()));
             let is_moving = args.to.is_some() || args.undo_move;
             let hint = if is_moving {
@@ -44,6 +46,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
             return Err(failure.hint(hint).into());
         }
     }
+    let _no_server = roles::lock_database(&files.database)?;
     if let Some(url) = &args.to {
         return move_to(&folder, &files, url).await;
     }
@@ -73,7 +76,7 @@ async fn move_to(folder: &Path, files: &DataFiles, url: &str) -> anyhow::Result<
         !files.database.is_shared(),
         "--database names the SQLite file to move from, and --to the new database"
     );
-    let _no_server = DataFolder::lock(folder)?;
+    let _no_server = folder.exists().then(|| DataFolder::lock(folder)).transpose()?;
     let failed = |what: &str, error: pult_store::Error| {
         let failure = Failure::new(format!("{what}: {error}"));
         error.advice().into_iter().fold(failure, Failure::hint)

@@ -38,10 +38,19 @@ fn show(session: &Session, status: &RestoreStatus) -> anyhow::Result<()> {
         return session.conclude(status, summary);
     };
     print(session, status)?;
+    if !status.misses.is_empty() {
+        ui::warn(&format!("withdrawals that could not be made again: {}; repeat them", status.misses.len()));
+    }
+    for miss in &status.misses {
+        ui::note(format!("  {}", ui::line(&format!("{}: {}", miss.resource_link, miss.reason))));
+    }
     match status.confirmed_at.zip(status.confirmed_by.as_ref()) {
         Some((at, by)) => ui::done(&format!("{by} confirmed the list {}", ui::ago(at))),
         None => {
-            ui::warn(&format!("restored {}; no withdrawal is reported done yet", ui::ago(restored_at)));
+            ui::warn(&format!(
+                "restored {}; no withdrawal is reported done yet, and users' schedules wait",
+                ui::ago(restored_at)
+            ));
             ui::hint("once every replica that exists is listed and has called, run `pult replica confirm`");
         }
     }

@@ -82,6 +82,25 @@ pub fn is_served(folder: &Path) -> bool {
         .is_ok_and(|lock| matches!(lock.try_lock_shared(), Err(TryLockError::WouldBlock)))
 }
 
+/// No server runs on a SQLite file, from whichever folder, while the result lives.
+pub fn lock_database(database: &Database) -> anyhow::Result<Option<File>> {
+    let Some(file) = database.file() else { return Ok(None) };
+    let unusable = || format!("cannot open the database {}", file.display());
+    // Beside it, since closing a second handle on the file itself would take away SQLite's locks.
+    let mut name = fs::canonicalize(file).unwrap_or_else(|_| file.into()).into_os_string();
+    name.push(".lock");
+    let lock = open_private(name.as_ref()).with_context(unusable)?;
+    match lock.try_lock() {
+        Ok(()) => Ok(Some(lock)),
+        Err(TryLockError::Error(cause)) => Err(cause).with_context(unusable),
+        Err(TryLockError::WouldBlock) => {
+            let message =
+                format!("a server is using the database {}, or it is being migrated", file.display());
+            Err(Failure::new(message).hint("stop it first; SQLite serves one process").into())
+        }
+    }
+}
+
 /// No other server uses the folder while this value lives.
 pub struct DataFolder {
     pub path: PathBuf,

@@ -9,6 +9,7 @@ mod replica;
 mod retention;
 mod routes;
 mod server;
+mod set_aside;
 mod spicedb_args;
 mod storage_args;
 mod temporal_args;
@@ -21,7 +22,7 @@ pub use args::{GatewayArgs, RegistryArgs, ServeArgs};
 pub use custody::{FileOptions, LocalData};
 pub use data_folder::{
     ADMIN_TOKEN_FILE, DataFiles, DataFolder, URL_FILE, advice_for, default_data_folder, is_served,
-    master_key, open_private, replace_private, take_turn, write_private,
+    lock_database, master_key, open_private, replace_private, take_turn, write_private,
 };
 pub use process::runtime;
 use pult_flow::workload::{Credentials, KEY_VARIABLE, SECRETS_VARIABLE, WorkloadError};

@@ -3,6 +3,7 @@
 //! The gateway and the registry inside are ordinary replicas. They follow the control plane over a
 //! second, loopback port without TLS, by which workloads and probes also reach them.
 
+use std::fs::File;
 use std::net::Ipv4Addr;
 use std::path::Path;
 use std::sync::Arc;
@@ -28,6 +29,7 @@ use super::data_folder::{self, DataFiles, DataFolder, URL_FILE};
 use super::process::Process;
 use super::replica::default_name;
 use super::routes::{Routes, Vitals};
+use super::set_aside;
 use crate::failure::Failure;
 
 /// A local replica is never cut off from its control plane, only from a failing database.
@@ -42,6 +44,7 @@ pub struct Server {
     local_url: String,
     admin_token: Option<SecretString>,
     folder: DataFolder,
+    _database_lock: Option<File>,
     control: ControlPlane,
     console: Console,
     telemetry: Telemetry,
@@ -111,6 +114,7 @@ impl Server {
             }
         };
         let folder = early_lock.map_or_else(|| DataFolder::lock(&data), Ok)?;
+        let database_lock = data_folder::lock_database(&files.database)?;
 
         let replica_token = random_secret(TOKEN_PREFIX);
         let turn = data_folder::take_turn(&folder.path)?;
@@ -132,9 +136,12 @@ impl Server {
             (false, false) => ("local-".into(), LOCAL_STALENESS),
         };
         let max_staleness = args.local_staleness.map_or(Some(staleness), |given| given.0);
+        let epochs = control.epochs().await.map_err(|error| files.explain(error))?;
         let open_replica = |role, name: &str| {
+            set_aside::choose_folder(&folder.path, name, &epochs)?;
             let (data, name) = (folder.path.join(name), format!("{prefix}{name}"));
-            Replica::open(ReplicaSettings { data, name, role, max_staleness, sharing: sharing.clone() })
+            let settings = ReplicaSettings { data, name, role, max_staleness, sharing: sharing.clone() };
+            anyhow::Ok(Replica::open(settings)?)
         };
         let replicas = [
             open_replica(ReplicaRole::Gateway, "gateway")?,
@@ -197,6 +204,7 @@ impl Server {
             local_url,
             admin_token,
             folder,
+            _database_lock: database_lock,
             control,
             console,
             telemetry,

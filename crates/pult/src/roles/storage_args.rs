@@ -50,14 +50,14 @@ impl StorageOptions {
         Ok(BlobSettings { storage: self.place.open(folder)?, most_bytes: self.max_blob })
     }
 
-    pub fn backups(&self, folder: &Path) -> anyhow::Result<Option<BackupSettings>> {
-        let Some(place) = &self.backup_to else { return Ok(None) };
-        let destination = Storage::open(place, folder).context("--backup-to cannot be used")?;
-        Ok(Some(BackupSettings {
+    pub fn backups(&self, folder: &Path) -> anyhow::Result<BackupSettings> {
+        let destination = self.backup_to.as_ref().map(|place| Storage::open(place, folder));
+        let destination = destination.transpose().context("--backup-to cannot be used")?;
+        Ok(BackupSettings {
             destination,
             timetable: self.backup_schedule.clone(),
             keep: self.backup_keep,
             overdue_after: self.backup_overdue,
-        }))
+        })
     }
 }

@@ -4,6 +4,7 @@ use std::fs;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
+use pult_api::restore::UNKNOWN_REPLICAS;
 use pult_api::secret::random_id;
 use rustix::process::Signal;
 use serde_json::{Value, json};
@@ -127,19 +128,25 @@ fn no_withdrawal_is_confirmed_until_the_list_of_replicas_is() {
     server.add_arguments(&["--verification-timeout", "2s"]);
     assert_eq!(server.read("restore")["restoredAt"], Value::Null);
     let (key, _) = (server.key("k", json!({})), server.key("later", json!({})));
+    let action = json!({"method": "POST", "path": "/keys/none:revoke"});
+    server.create("schedules", json!({"id": "s", "cron": "* * * * * *", "action": action}));
+    let last_run = |server: &Server| server.read("schedules/s")["state"]["lastRun"].take();
     // The backup says that it has left, and does not know the other at all.
     server.replica("gateway", "returner", &[]).terminate();
     let backup = back_up(&server);
     let [returner, newcomer] = ["returner", "newcomer"].map(|name| server.replica("gateway", name, &[]));
     [&returner, &newcomer].iter().for_each(|replica| replica.signal(Signal::STOP));
     restore(&mut server, &backup, &["gateway", "registry"]);
+    let held = last_run(&server);
 
     let refusal = server.post("keys/k:revoke", json!({})).is(504);
     assert!(text(&refusal["detail"]).contains("pult replica confirm"), "{refusal}");
     wait_until("the revocation to take effect", || key.chat("chat").status == 401);
     assert_eq!(server.read("keys/k")["verifiedState"], "pending");
     let rotation = server.post("keys/later:rotate", json!({})).is(200);
-    assert_eq!(rotation["unconfirmedReplicas"], json!([]));
+    assert_eq!(rotation["unconfirmedReplicas"], json!([UNKNOWN_REPLICAS]));
+    let unknown = server.items("keys/k/confirmations").pop().unwrap();
+    assert_eq!((text(&unknown["name"]), &unknown["confirmed"]), (UNKNOWN_REPLICAS, &json!(false)));
     assert_eq!(server.read("health")["concerns"][0]["state"], "unconfirmed");
     cli(&server, &["doctor"]).exits(1).prints("start or delete returner");
     cli(&server, &["replica", "confirm"]).exits(1).says("have not called since the restore: returner");
@@ -153,7 +160,9 @@ fn no_withdrawal_is_confirmed_until_the_list_of_replicas_is() {
     returned(&server, "newcomer");
     confirm_as(without_newcomer).problem(409, "list_differs");
     assert_eq!(server.read(text(&refusal["operationLink"]))["state"], "running");
+    assert_eq!(last_run(&server), held);
     assert_eq!(confirm_as(server.ids("replicas")).is(201)["confirmedBy"], "service:admin");
+    wait_until("the schedule to run again", || last_run(&server) != held);
 
     assert_eq!([&refusal, &rotation].map(|it| server.outcome(it)["state"].take()), ["succeeded"; 2]);
     assert_eq!([&returner, &newcomer].map(|replica| key.at(&replica.url).chat("chat").status), [401; 2]);
@@ -207,6 +216,14 @@ fn the_servers_own_replicas_carry_revocations_through_several_restores() {
     let between = server.key("between", json!({}));
     let newer = back_up(&server);
     revoke(&server, "second");
+
+    // A supervisor starts it without its database, twice.
+    for _ in 0..2 {
+        server.lose_database();
+        server.restart("");
+        assert!(server.process.log().contains("is set aside as"));
+        kept.chat("chat").is(401);
+    }
 
     let again = |server: &mut Server, backup: &str| {
         restore(server, backup, &["gateway", "registry"]);
@@ -263,6 +280,28 @@ fn an_unpublished_agent_and_a_removed_invoker_stay_so() {
     wait_until("the unpublication", || server.read("agents/a/status")["publicationState"] == "unpublished");
     wait_until("the relationship to go", || server.ids("relationships").is_empty());
     assert_eq!((server.live_keys(), server.workloads()), (vec![], vec![]));
+}
+
+#[test]
+fn a_withdrawal_that_has_to_be_refused_is_shown_until_it_is_repeated() {
+    let (mut server, _) = crate::secrets::with_a_telling_agent();
+    ["human:ada", "human:bob"].iter().for_each(|user| _ = server.grant(user, "user", "secret:crm_token"));
+    server.done(server.publish("1.0.0"));
+    let backup = back_up(&server);
+    let to_bob = json!({"owner": {"type": "human", "id": "bob"}});
+    server.create("agents/a:transfer-owner", to_bob.clone());
+
+    restore(&mut server, &backup, &["gateway", "registry"]);
+    confirm(&server).says("could not be made again: 1");
+    let shown = || {
+        let concerns = server.read("health")["concerns"].take();
+        let missed = concerns.as_array().unwrap().iter().filter(|it| it["state"] == "missed").count();
+        [missed, server.read("restore")["misses"].as_array().unwrap().len()]
+    };
+    assert_eq!((shown(), server.items("audit?action=restore.miss").len()), ([1, 1], 1));
+    cli(&server, &["doctor"]).exits(1).prints("is in force again");
+    server.create("agents/a:transfer-owner", to_bob);
+    assert_eq!(shown(), [0, 0]);
 }
 
 #[test]

@@ -145,6 +145,7 @@ fn a_backup_taken_during_writes_is_of_one_moment() {
 fn a_restore_refuses_what_is_wrong_overwrites_nothing_and_can_be_tried_again() {
     let (old, folder) = (Server::start(), TempDir::new().unwrap());
     upload(&old, "abc").is(201);
+    old.sql("CREATE TABLE notes (at timestamp, done boolean); INSERT INTO notes VALUES ('2030-01-01', true)");
     let (file, key) = (back_up(&old, &folder), old.data().join("master.key"));
     let (data, bad, whole) =
         (folder.path().join("data"), folder.path().join("bad"), fs::read(&file).unwrap());
@@ -181,7 +182,7 @@ fn a_restore_refuses_what_is_wrong_overwrites_nothing_and_can_be_tried_again() {
         .says("cannot write to the folder");
     assert_eq!(names(&data), ["lock"]);
     fs::write(data.join("pult.db.restoring"), "as a killed restore leaves it").unwrap();
-    restore(&file, &data, &key, to.as_slice()).exits(0).says("pult serve --data");
+    restore(&file, &data, &key, to.as_slice()).exits(0).says("pult serve --data").says("notes is not pult's");
     assert_eq!(fs::read(data.join("master.key")).unwrap(), fs::read(&key).unwrap());
     restore(&file, &data, &key, to.as_slice()).exits(1).says("holds an installation");
 }
@@ -247,13 +248,21 @@ fn a_destination_comes_with_a_schedule() {
     server.restart("");
     wait_until("two scheduled backups", || server.ids("backups?phase=ready").len() >= 2);
     let first = server.items("backups?phase=ready").remove(0);
-    let new = restored(&folder.path().join(text(&first["state"]["file"])), &server, postgres(), &[]);
+    let file = folder.path().join(text(&first["state"]["file"]));
+    let mut new = restored(&file, &server, postgres(), &["--backup-overdue=1ms"]);
+    // On a shared store, another process may have the destination.
+    let is_shared = new.database().is_shared();
+    assert_eq!(new.read("schedules/pult.backup")["enabled"], is_shared);
+    assert_eq!(backup_concerns(&new).iter().any(|it| it.starts_with("overdue")), is_shared);
+    new.add_arguments(&["--backup-schedule=off"]);
+    new.restart("");
     assert_eq!(new.read("schedules/pult.backup")["enabled"], false);
 }
 
 #[test]
 fn a_backup_that_is_overdue_fails_or_lacks_a_blob_needs_attention() {
-    let (mut server, folder) = with_destination(&[], "backup.create/reading_back/before=hang");
+    let (mut server, folder) =
+        with_destination(&["--backup-keep=1"], "backup.create/reading_back/before=hang");
     let operation = server.post("backups", json!({})).is(202);
     server.operation_reporting("hanging");
     server.post("backups", json!({})).problem(409, "backup_running");
@@ -269,13 +278,16 @@ fn a_backup_that_is_overdue_fails_or_lacks_a_blob_needs_attention() {
     doctor(&server).exits(1).prints("the last backup failed");
 
     let digest = upload(&server, "abc").is(201)["digest"].take();
+    let complete = write_one(&server)["state"]["file"].take();
     fs::remove_dir_all(server.data().join("blobs")).unwrap();
+    write_one(&server);
     run(&server, &["backup"]).exits(0).says("lacks 1 of the blobs");
     assert!(matches!(&backup_concerns(&server)[..], [only] if only.starts_with("incomplete")));
+    assert!(matches!(&names(folder.path())[..], [first, _] if first == text(&complete)));
     doctor(&server).exits(1).prints(text(&digest));
     upload(&server, "abc").is(201);
     write_one(&server);
-    assert_eq!(backup_concerns(&server), [""; 0]);
+    assert_eq!((backup_concerns(&server).len(), names(folder.path()).len()), (0, 1));
 
     server.add_arguments(&["--backup-overdue", "1ms"]);
     server.restart("");
@@ -287,6 +299,14 @@ fn a_move_needs_a_stopped_server_and_postgres() {
     let mut server = Server::on_sqlite();
     let move_to = |server: &Server, url| run(server, &["migrate", "--to", url]).exits(1);
     move_to(&server, "sqlite:other.db").says("a server is using");
+    // Neither the folder nor the file's name shows whose it is.
+    let elsewhere = TempDir::new().unwrap();
+    let link = elsewhere.path().join("link.db");
+    std::os::unix::fs::symlink(server.data().join("pult.db"), &link).unwrap();
+    let flags = ["--data", path(elsewhere.path()), "--database", &format!("sqlite:{}", link.display())];
+    for command in [&["migrate", "--to", "sqlite:other.db"], &["serve", "--listen", "127.0.0.1:0"]] {
+        Run::of(pult(command).args(flags), "").exits(1).says("a server is using the database");
+    }
     server.process.terminate();
     move_to(&server, "sqlite:other.db").says("PostgreSQL");
     run(&server, &["migrate", "--undo-move"]).exits(1).says("not moved");

@@ -188,9 +188,7 @@ fn every_route_lets_in_exactly_those_that_the_table_names() {
                 faults.push(format!("{route} as {name}: {status}"));
             }
             // These are decided by their handlers, on more than a resource's record.
-            let has_own_rule = ["me/keys/", "operations", "audit", "activity", "bulk"]
-                .iter()
-                .any(|start| path.starts_with(start));
+            let has_own_rule = ["me/keys/", "operations", "bulk"].iter().any(|start| path.starts_with(start));
             if !has_own_rule && !["other_admin", "replica"].contains(name) {
                 let decision = api.read(&format!("auth/can?method={method}&path=/{path}"));
                 if decision["allowed"] != is_expected {
@@ -204,6 +202,17 @@ fn every_route_lets_in_exactly_those_that_the_table_names() {
         RIGHTS.iter().flat_map(|(_, rows)| *rows).filter(is_gone).map(|row| format!("{row} is no route")),
     );
     assert!(faults.is_empty(), "{}", faults.join("\n"));
+
+    let elsewhere = server.user("elsewhere", &[]);
+    server.grant("human:elsewhere", "admin", "namespace:team");
+    for path in ["activity", "audit", "audit:verify"] {
+        for namespace in ["", "default", "team"] {
+            let is_allowed = namespace == "team" && path != "audit:verify";
+            assert_eq!(elsewhere.get(&format!("{path}?namespace={namespace}")).status == 200, is_allowed);
+            let decision = elsewhere.read(&format!("auth/can?path=/{path}&namespace={namespace}"));
+            assert_eq!(decision["allowed"], is_allowed, "{decision}");
+        }
+    }
 
     for (name, api) in &actors {
         let opens_metrics = name.ends_with("admin") || *name == "replica";

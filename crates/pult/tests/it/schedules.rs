@@ -179,6 +179,8 @@ fn nobody_gains_a_right_through_a_schedule() {
     let switched_off = local.done(local.patch("schedules/theirs", json!({"enabled": false})));
     assert_eq!(server.outcome(&switched_off)["cancellable"], false);
     assert_eq!(server.read("schedules/theirs")["runsAs"], "service:local");
+    let planted = json!({"action": {"path": "/namespaces"}});
+    local.patch("schedules/theirs", planted).problem(403, "forbidden");
 
     // The route is open to them, and only its handler refuses this body.
     let promotion = json!({"resource": "control_plane:main", "relation": "admin", "subject": "human:eve"});
@@ -214,7 +216,8 @@ fn a_schedule_that_could_never_run_or_would_hold_a_secret_is_refused() {
         (action("PUT", "/providers/p/credential", json!({"secret": "s"})), "action.path"),
         (action("POST", "/secrets", json!({"value": "s"})), "action.body.value"),
         (action("PATCH", "/providers/p", json!({"endpoint": "http://h"})), "action.body.endpoint"),
-        (action("POST", "/schedules", json!({"action": {}})), "action.body.action"),
+        (action("POST", "/schedules", json!({})), "action.path"),
+        (action("PATCH", "/schedules/b", json!({"enabled": true})), "action.path"),
     ] {
         let mut body = json!({"cron": NEW_YEAR, "action": add_tier()});
         json_patch::merge(&mut body, &change);

@@ -11,7 +11,7 @@ use crate::harness::{Answer, Server, text, wait_until};
 const VALUE: &str = "first-7Hq2";
 
 /// The agent `a`, of `human:ada`, whose version 1.0.0 answers with the secret `crm_token`.
-fn with_a_telling_agent() -> (Server, Answer) {
+pub fn with_a_telling_agent() -> (Server, Answer) {
     let server = Server::start();
     let node = |id: &str, kind: &str, template: Value| json!({"id": id, "data": {"type": kind, "node": {"template": template}}});
     let prompt =

@@ -64,7 +64,9 @@ async fn check_backups(
     folder: &Path,
     store: Option<&Store>,
 ) -> anyhow::Result<Vec<Finding>> {
-    let Some(BackupSettings { destination, overdue_after, .. }) = args.storage.backups(folder)? else {
+    let BackupSettings { destination: Some(destination), overdue_after, .. } =
+        args.storage.backups(folder)?
+    else {
         return Ok(Vec::new());
     };
     destination.probe().await?;

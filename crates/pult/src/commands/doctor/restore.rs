@@ -8,7 +8,12 @@ use super::Finding;
 use crate::roles::ServeArgs;
 
 pub async fn check(args: &ServeArgs) -> Vec<Finding> {
-    status(args).await.and_then(|status| judge(&status)).into_iter().collect()
+    let Some(status) = status(args).await else { return Vec::new() };
+    let missed = status.misses.iter().map(|miss| {
+        let saw = format!("{} was withdrawn after the backup, and is in force again", miss.resource_link);
+        Finding::failed(saw, "withdraw it again; `pult replica status` says why pult could not")
+    });
+    judge(&status).into_iter().chain(missed).collect()
 }
 
 /// What keeps the database from being read is for the part `database` to say.
