@@ -237,6 +237,18 @@ impl World {
     }
 }
 
+#[tokio::test]
+async fn an_empty_report_from_far_ahead_excuses_no_other_replica() {
+    use Event::{Backup, Boast, Create, Restore, Revoke, Sync};
+    let folder = tempfile::tempdir().unwrap();
+    let mut world = World::new(folder.path().join("pult.db")).await;
+    for event in [Create(0), Backup, Sync(0), Revoke(0), Sync(1), Restore(0), Boast(0), Sync(1)] {
+        Box::pin(world.play(event)).await;
+    }
+    assert_eq!(world.history.live(), BTreeSet::new());
+    world.control.close().await;
+}
+
 fn any_event() -> impl Strategy<Value = Event> {
     prop_oneof![
         1 => (0..KEYS).prop_map(Event::Create),
