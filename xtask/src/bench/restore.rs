@@ -29,7 +29,9 @@ pub fn until_a_key_answers(rig: &Rig, report: &mut Report) -> Result<()> {
     drop(original);
 
     for (name, has_postgres) in [("SQLite", false), ("PostgreSQL", true)] {
-        let postgres = has_postgres.then(|| Service::start(Kind::Postgres, &[])).transpose()?;
+        let postgres = has_postgres
+            .then(|| rig.on_both_cores(|| Service::start_in(rig.folder()?, Kind::Postgres, &[])))
+            .transpose()?;
         let (home, address) = (rig.folder()?, free_address()?);
         let pult = |arguments: &[&str]| {
             let mut command = rig.command(Cores::Both, &rig.pult, home.path());
