@@ -65,6 +65,16 @@ def test_servers_that_start_together_make_one_installation(cluster, database):
     assert keyless.returncode == 1 and "master.key is missing" in keyless.stderr
 
 
+def test_a_server_does_not_start_afresh_on_a_lost_database(cluster, database):
+    server = cluster.serve("server")
+    server.end()
+    sql(database, "DROP SCHEMA control_plane CASCADE")
+    with pytest.raises(RuntimeError, match="run `pult restore`"):
+        server.start()
+    status, findings = doctor(server.folder, **cluster.variables)
+    assert status == 1 and any("pult restore" in it.get("fix", "") for it in findings)
+
+
 def test_a_release_runs_on_a_later_schema_unless_that_forbids_it(cluster, database):
     def migrate():
         return run_pult("migrate", "--database", database, folder=cluster.folder)

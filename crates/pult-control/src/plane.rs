@@ -4,6 +4,8 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::FutureExt as _;
+use futures_util::future::join_all;
 use pult_api::secret::Sha256;
 use pult_engine::Worker;
 use pult_store::{Database, Schema, Store};
@@ -136,18 +138,19 @@ async fn unlock(store: &Store, master_key: &MasterKey) -> Result<Vault, OpenErro
 
 /// What one process at a time does. Two overlap only until a deposed leader learns of it.
 async fn chores(plane: &Arc<Plane>) {
-    // Unboxed, they add up to a future whose copies overflow the stack of a debug build.
-    tokio::join!(
-        Box::pin(agents::watch_over(plane)),
-        Box::pin(usage::keep_folding(plane)),
-        Box::pin(crate::retention::keep_pruning(plane)),
-        Box::pin(upkeep::run(plane)),
-        Box::pin(crate::model::search::catch_up(plane)),
-        Box::pin(crate::audit::keep(plane)),
-        Box::pin(crate::bulk::keep_tidy(plane)),
-        Box::pin(spicedb::keep_in_step(plane)),
-        Box::pin(crate::schedules::keep_running(plane)),
-    );
+    // Boxed, since together they would overflow a thread's stack in a debug build.
+    join_all([
+        agents::watch_over(plane).boxed(),
+        usage::keep_folding(plane).boxed(),
+        crate::retention::keep_pruning(plane).boxed(),
+        upkeep::run(plane).boxed(),
+        crate::model::search::catch_up(plane).boxed(),
+        crate::audit::keep(plane).boxed(),
+        crate::bulk::keep_tidy(plane).boxed(),
+        spicedb::keep_in_step(plane).boxed(),
+        crate::schedules::keep_running(plane).boxed(),
+    ])
+    .await;
 }
 
 #[derive(Clone)]
@@ -251,7 +254,7 @@ impl ControlPlane {
     /// Brings back the workloads of published agents, unless another worker leads. It needs the local replicas to be serving.
     pub async fn restore_agents(&self) {
         if self.0.leadership.is_held() || leader::campaign(&self.0).await {
-            leader::while_leading(&self.0, agents::restore(&self.0)).await;
+            leader::while_leading(&self.0, agents::restore(&self.0).boxed()).await;
         }
     }
 
@@ -273,8 +276,9 @@ impl ControlPlane {
         let plane = &self.0;
         tokio::join!(
             Worker::new(plane.store.clone(), Arc::clone(plane), kinds::programs())
-                .run(plane.settings.temporal.clone(), stop.clone()),
-            stop.run_until_cancelled(leader::take_turns(plane, || chores(plane))),
+                .run(plane.settings.temporal.clone(), stop.clone())
+                .boxed(),
+            stop.run_until_cancelled(leader::take_turns(plane, || chores(plane)).boxed()),
         );
     }
 

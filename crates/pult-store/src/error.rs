@@ -14,7 +14,7 @@ pub enum Error {
     TooNew { found: i64, known: i64 },
     #[error("makes more than {0} groups; name fewer, add a filter, or shorten the range")]
     TooManyGroups(usize),
-    #[error("migration {number} failed, and the database is unchanged: {cause}")]
+    #[error("migration {number} failed, and the database is unchanged: {}", describe(.cause))]
     Migration { number: i64, cause: sqlx::Error },
     #[error("the database holds an installation already")]
     Occupied,
@@ -40,6 +40,7 @@ impl Error {
         let cause = match self {
             Self::Database(cause) | Self::Migration { cause, .. } => cause,
             Self::TooNew { .. } => return Some("run the later version, or restore a backup from before it"),
+            Self::Moved => return Some("name the PostgreSQL database with --database"),
             Self::Occupied | Self::MigratedPast { .. } => {
                 return Some("pult overwrites nothing; make a new database with `createdb`, and name that");
             }
@@ -81,6 +82,8 @@ impl From<sqlx::Error> for Error {
 fn describe(error: &sqlx::Error) -> String {
     match (error, error.to_string()) {
         (sqlx::Error::PoolTimedOut, _) => "no connection to it could be had in time".into(),
+        // Without the line of PostgreSQL's own source.
+        (sqlx::Error::Database(error), _) => error.message().into(),
         (_, text) if text.contains("not valid for name") => "its certificate is for another name".into(),
         (_, text) => text,
     }

@@ -70,7 +70,13 @@ fn document(file: &str, node: Spanned<Node>) -> Result<Document, Failure> {
 fn syntax_error(file: &str, error: &serde_saphyr::Error) -> Failure {
     use serde_saphyr::MessageFormatter as _;
     let place = error.location().map(|at| format!(":{}:{}", at.line(), at.column())).unwrap_or_default();
-    Failure::new(format!("{file}{place}: {}", UserMessageFormatter.format_message(error)))
+    let message = UserMessageFormatter.format_message(error);
+    let failure = Failure::new(format!("{file}{place}: {message}"));
+    if message.contains("reference to unknown") {
+        failure.hint("put a text that starts with * in quotes")
+    } else {
+        failure
+    }
 }
 
 enum Node {

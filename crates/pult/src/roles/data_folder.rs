@@ -77,6 +77,15 @@ pub fn take_turn(folder: &Path) -> anyhow::Result<File> {
         .with_context(|| format!("cannot lock the folder {}", folder.display()))
 }
 
+/// For a folder that [`has_served`], beside a PostgreSQL database without an installation.
+pub const EMPTY_DATABASE: &str = "the database is empty, though a server has run in this data folder";
+pub const EMPTY_DATABASE_HINT: &str = "if the data was lost, run `pult restore`; if it is on SQLite, `pult migrate --to`; \
+    for a new installation, name a new folder with --data";
+
+pub fn has_served(folder: &Path) -> bool {
+    folder.join(URL_FILE).exists()
+}
+
 pub fn is_served(folder: &Path) -> bool {
     File::open(folder.join(LOCK_FILE))
         .is_ok_and(|lock| matches!(lock.try_lock_shared(), Err(TryLockError::WouldBlock)))
@@ -157,7 +166,7 @@ impl DataFolder {
 
 /// Makes a key only where there is no data that needs another.
 pub fn master_key(file: &Path, has_data: bool) -> anyhow::Result<MasterKey> {
-    let restore = "put back the key that this data was made with; without it, the data cannot be opened";
+    let restore = "put back the key that this data was made with, or name its file with --master-key-file";
     // The old key may be shut out on this file's word, so a power cut must not take that back. A
     // read-only mount refuses, and has nothing to lose.
     for path in fs::canonicalize(file).iter().flat_map(|file| file.ancestors().take(2)) {

@@ -21,8 +21,9 @@ use std::path::PathBuf;
 pub use args::{GatewayArgs, RegistryArgs, ServeArgs};
 pub use custody::{FileOptions, LocalData};
 pub use data_folder::{
-    ADMIN_TOKEN_FILE, DataFiles, DataFolder, URL_FILE, advice_for, default_data_folder, is_served,
-    lock_database, master_key, open_private, replace_private, take_turn, write_private,
+    ADMIN_TOKEN_FILE, DataFiles, DataFolder, EMPTY_DATABASE, EMPTY_DATABASE_HINT, URL_FILE, advice_for,
+    default_data_folder, has_served, is_served, lock_database, master_key, open_private, replace_private,
+    take_turn, write_private,
 };
 pub use process::runtime;
 use pult_flow::workload::{Credentials, KEY_VARIABLE, SECRETS_VARIABLE, WorkloadError};

@@ -113,6 +113,12 @@ impl Server {
                 ControlPlane::needs_master_key(&files.database).await.map_err(|error| files.explain(error))?
             }
         };
+        // A new installation would take in the replicas, and stand in the way of a restore.
+        if files.database.is_shared() && !has_data && data_folder::has_served(&data) {
+            return Err(Failure::new(data_folder::EMPTY_DATABASE)
+                .hint(data_folder::EMPTY_DATABASE_HINT)
+                .into());
+        }
         let folder = early_lock.map_or_else(|| DataFolder::lock(&data), Ok)?;
         let database_lock = data_folder::lock_database(&files.database)?;
 

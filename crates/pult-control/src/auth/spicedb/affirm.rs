@@ -81,6 +81,10 @@ pub async fn confirm(attempt: &Attempt, record: &Record) -> StepResult {
     let Some(spicedb) = plane.spicedb.as_ref().filter(|_| is_mirrored) else { return Ok(()) };
     let (mut wakes, began, mut reported) = (plane.store.subscribe(), Instant::now(), String::new());
     loop {
+        // Another server has turned SpiceDB off.
+        if super::ledger::Ledger::load(&mut plane.store.read().await?).await?.is_none() {
+            return Ok(());
+        }
         let detail = match spicedb.has_confirmed(plane, record).await {
             Ok(true) => return Ok(()),
             Ok(false) => "waiting for SpiceDB".to_owned(),

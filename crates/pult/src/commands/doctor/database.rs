@@ -12,7 +12,7 @@ const OLDEST_POSTGRES: i64 = 14;
 const CONNECTIONS_A_SERVER: i64 = 12;
 
 pub async fn check(args: &ServeArgs) -> Vec<Finding> {
-    let Ok((_, files)) = args.locate() else { return Vec::new() };
+    let Ok((folder, files)) = args.locate() else { return Vec::new() };
     if let Some(file) = files.database.file().filter(|file| !file.exists()) {
         let saw = format!("there is no {} yet", file.display());
         return vec![Finding::warning(
@@ -21,27 +21,32 @@ pub async fn check(args: &ServeArgs) -> Vec<Finding> {
         )];
     }
     let mut findings = Vec::new();
-    if let Err(error) = examine(&files, &mut findings).await {
+    if let Err(error) = examine(&files, roles::has_served(&folder), &mut findings).await {
         let fix = advice_for(&error).unwrap_or("see the database's own log");
         findings.push(Finding::failed(error.to_string(), fix));
     }
     findings
 }
 
-async fn examine(files: &DataFiles, findings: &mut Vec<Finding>) -> Result<(), OpenError> {
+async fn examine(files: &DataFiles, has_served: bool, findings: &mut Vec<Finding>) -> Result<(), OpenError> {
     let store = Store::connect(&files.database).await?;
     if let Database::Postgres(url) = &files.database {
         findings.extend(judge(&store.read().await?.postgres_facts().await?, url.is_verified()));
     }
     let schema = store.schema_number().await?;
     store.close().await;
+    let has_data = pult_control::ControlPlane::needs_master_key(&files.database).await?;
+    if has_served && !has_data {
+        findings.push(Finding::failed(roles::EMPTY_DATABASE, roles::EMPTY_DATABASE_HINT));
+        return Ok(());
+    }
     if schema < KNOWN_SCHEMA {
         let saw = format!("its schema is {schema}, and this version's is {KNOWN_SCHEMA}");
         findings.push(Finding::warning(saw, "run `pult migrate`, or start the server, which does that"));
         return Ok(());
     }
     findings.push(Finding::ok(format!("its schema is {schema}, which this version runs on")));
-    if !pult_control::ControlPlane::needs_master_key(&files.database).await? {
+    if !has_data {
         return Ok(());
     }
     let key = roles::master_key(&files.master_key, true).map_err(|error| error.to_string());

@@ -21,6 +21,10 @@ pub async fn check(args: &ServeArgs) -> Vec<Finding> {
             format!("cannot write to {}: {cause}", nearest.display()),
             "run this as the server's user, or name another folder with --data",
         ),
+        Ok(_) if nearest != folder => Finding::warning(
+            format!("{} does not exist yet", folder.display()),
+            "`pult serve` makes it; if you meant another, name that with --data",
+        ),
         Ok(free) if free < LITTLE_SPACE => Finding::warning(
             format!("{} has {} MiB free", folder.display(), free >> 20),
             "free some space, or shorten --activity-retention",
