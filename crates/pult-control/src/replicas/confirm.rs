@@ -153,19 +153,21 @@ pub async fn confirm(
 pub async fn confirm_entry(attempt: &Attempt, id: &EntryId, demand: Demand) -> StepResult<SnapshotNumber> {
     let store = &attempt.app.store;
     let mut wakes = store.subscribe();
-    let change = store.read().await?.last_change_of(id).await?;
-    if lacks_list(&mut store.read().await?, demand).await? {
+    let mut reader = store.read().await?;
+    let change = reader.last_change_of(id).await?;
+    if lacks_list(&mut reader, demand).await? {
+        drop(reader);
         attempt.report(format!("in force, but {UNCONFIRMED}")).await?;
         // Many may wait here, and for long, so no heartbeat wakes them.
         while lacks_list(&mut store.read().await?, demand).await? {
             wakes.wait(|_| false).await;
         }
+        reader = store.read().await?;
     }
     let (began, mut reported) = (Instant::now(), String::new());
     loop {
-        let Some(behind) = standing(&mut store.read().await?, id.table, change, demand).await? else {
-            return Ok(change);
-        };
+        let Some(behind) = standing(&mut reader, id.table, change, demand).await? else { return Ok(change) };
+        drop(reader);
         let awaited = if behind.is_empty() { "a replica to connect".into() } else { behind.join(", ") };
         if matches!(demand, Demand::Grant { deadline } if deadline <= Time::now()) {
             return Err(StepError::fail("verification_timeout", format!("gave up waiting for {awaited}")));
@@ -175,6 +177,7 @@ pub async fn confirm_entry(attempt: &Attempt, id: &EntryId, demand: Demand) -> S
             reported = awaited;
         }
         wakes.wait(|wake| matches!(wake, Wake::Collection(name) if name == Replica::ABOUT.collection)).await;
+        reader = store.read().await?;
     }
 }
 
