@@ -155,13 +155,13 @@ def test_both_authorizers_and_the_schema_agree(spicedb, admin, tmp_path):
         options += [(it, f"namespace:{home}", home) for it in ["admin", "publisher", "member", *readers]]
         options += [(relation, f"agent:{agent}", home) for relation in ["owner", "invoker"] * 3]
     questions = [("POST /tiers", "default", "control_plane:main#administer")]
-    # These two routes let in whoever has the permission in any namespace.
-    questions += [(f"GET /{log}", "default", f"namespace:ANY#read_{log}") for log in ["activity", "audit"]]
     for agent, home in homes.items():
         for route, permission in [
             ("POST /keys", f"namespace:{home}#administer"),
             ("POST /agents", f"namespace:{home}#publish"),
             ("GET /usage", f"namespace:{home}#read_usage"),
+            ("GET /activity", f"namespace:{home}#read_activity"),
+            ("GET /audit", f"namespace:{home}#read_audit"),
             ("POST /me/keys", f"namespace:{home}#issue_keys"),
             (f"CALL /agents/{agent}", f"agent:{agent}#call"),
             (f"POST /agents/{agent}:unpublish", f"agent:{agent}#manage"),
@@ -199,8 +199,7 @@ def test_both_authorizers_and_the_schema_agree(spicedb, admin, tmp_path):
                     assert can(admin, subject, route, home) == expected, (subject, route, home)
                     if subject in known:
                         question = f"pult/{permission}@pult/{known[subject]}"
-                        answers = [spicedb.allows(question.replace("ANY", it)) for it in homes.values()]
-                        assert any(answers) == expected, question
+                        assert spicedb.allows(question) == expected, question
                     seen.add((permission.partition("#")[2], expected))
         assert len(seen) == 2 * len({permission for permission, _ in seen}), "each was both given and refused"
 
