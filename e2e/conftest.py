@@ -11,6 +11,7 @@ import trustme
 
 import backing
 import browser
+import kube
 import mocks
 from services import PULT, ROOT, Upstream, free_port, running, serving
 
@@ -158,3 +159,9 @@ def valkey(tmp_path_factory):
 def s3(tmp_path_factory):
     with backing.started("s3", tmp_path_factory.mktemp("s3")) as service:
         yield service
+
+
+@pytest.fixture(scope="session")
+def kubernetes():
+    with kube.started() as cluster:
+        yield cluster

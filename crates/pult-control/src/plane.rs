@@ -53,6 +53,9 @@ pub struct Settings {
     /// Without it, workers take operations straight from the store.
     pub temporal: Option<pult_engine::TemporalSettings>,
     pub spicedb: Option<SpiceDbSettings>,
+    pub cluster: Option<pult_kube::Cluster>,
+    /// Tells this installation's objects in the cluster from another's.
+    pub kube_instance: String,
 }
 
 impl Settings {

@@ -76,6 +76,11 @@ pub struct ServeArgs {
     pub temporal: super::temporal_args::TemporalOptions,
     #[command(flatten)]
     pub spicedb: super::spicedb_args::SpiceDbOptions,
+    #[command(flatten)]
+    pub cluster: super::cluster_args::ClusterOptions,
+    /// Marks this installation's objects. Each installation in a cluster needs its own
+    #[arg(long, env = "PULT_KUBE_INSTANCE", value_name = "NAME", default_value = "pult", help_heading = "Kubernetes", value_parser = super::cluster_args::dns_label)]
+    pub kube_instance: String,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]

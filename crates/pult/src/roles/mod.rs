@@ -1,6 +1,7 @@
 //! The processes that pult runs as, and how their parts are wired together.
 
 mod args;
+mod cluster_args;
 mod custody;
 mod data_folder;
 mod oidc_args;

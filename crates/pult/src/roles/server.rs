@@ -102,6 +102,7 @@ impl Server {
         // A wrong setting must leave no new folder behind.
         args.temporal.settings()?;
         args.spicedb.settings()?;
+        let cluster = args.cluster.connect().await?;
         // A second server on the same folder usually wants the same port too, and the folder is the
         // cause. Yet a port in use must leave no new folder behind.
         let early_lock = data.exists().then(|| DataFolder::lock(&data)).transpose()?;
@@ -132,6 +133,7 @@ impl Server {
             );
         }
         let settings = control_settings(&args, &folder.path, &files, oidc, local.url(), &replica_token)?;
+        let settings = Settings { cluster, ..settings };
         let control =
             ControlPlane::open(settings, &master_key).await.map_err(|error| files.explain(error))?;
         let admin_token = folder.admin_token(&control).await?;
@@ -298,6 +300,8 @@ fn control_settings(
         oidc,
         temporal: args.temporal.settings()?,
         spicedb: args.spicedb.settings()?,
+        cluster: None,
+        kube_instance: args.kube_instance.clone(),
         retention: args.retention.settings(),
         blobs: args.storage.blobs(folder)?,
         backups: args.storage.backups(folder)?,
