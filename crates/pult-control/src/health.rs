@@ -24,6 +24,7 @@ use crate::http::{Endpoint, Request};
 use crate::model::{Kind as _, typed, view};
 use crate::replicas::{Replica, ReplicaHealth};
 use crate::schedules::Schedule;
+use crate::services::ServiceConfig;
 
 const MOST_CONCERNS: usize = 100;
 const LATEST_OPERATIONS: usize = 500;
@@ -125,6 +126,15 @@ async fn answer(request: Request) -> Result<Response> {
                 health.concerns.push(Concern { name: seen.name.clone(), ..concern });
             }
             health.replicas.push(seen);
+        }
+        for record in
+            reader.list(&Filter::collection(ServiceConfig::ABOUT.collection), None, usize::MAX).await?
+        {
+            let state = typed::<ServiceConfig>(&record)?.state;
+            if state.status.is_trouble() {
+                let (status, reason) = (wire_name(&state.status), state.message.unwrap_or_default());
+                health.concerns.push(Concern::new(&record.address, status, reason, record.updated_at));
+            }
         }
         health.concerns.extend(backup_concerns(&request, &mut reader).await?);
     }

@@ -16,6 +16,8 @@ pub const ALL: &[&dyn AnyKind] = &[
     erase::<agents::Policy>(),
     erase::<people::IssuancePolicy>(),
     erase::<agents::Secret>(),
+    erase::<crate::services::ServiceConfig>(),
+    erase::<crate::services::ServicePatch>(),
     erase::<agents::Source>(),
     erase::<agents::Agent>(),
     erase::<auth::Relationship>(),

@@ -24,6 +24,7 @@ mod plane;
 mod replicas;
 mod retention;
 mod schedules;
+mod services;
 pub mod storage;
 mod upkeep;
 mod usage;
@@ -38,6 +39,7 @@ pub use people::PendingSignIn;
 pub use plane::{ControlPlane, Limits, OpenError, Settings};
 pub use replicas::{CLOCK_MARGIN, INTERNAL_REPLICA_PREFIX, ReplicaHealth, ReplicaState};
 pub use retention::Retention;
+pub use services::ServiceSettings;
 pub use vault::{MasterKey, MasterKeyError};
 
 /// The exit code by which `pult workload` says that it will not run the flow that it was given.

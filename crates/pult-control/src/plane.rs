@@ -47,6 +47,7 @@ pub struct Settings {
     /// How long a sign-in to the console lasts.
     pub session_lifetime: Duration,
     pub limits: Limits,
+    pub services: crate::ServiceSettings,
     pub blobs: crate::BlobSettings,
     pub backups: crate::backup::BackupSettings,
     pub oidc: Option<OidcSettings>,
@@ -147,6 +148,7 @@ async fn chores(plane: &Arc<Plane>) {
         usage::keep_folding(plane).boxed(),
         crate::retention::keep_pruning(plane).boxed(),
         upkeep::run(plane).boxed(),
+        crate::services::keep_services(plane).boxed(),
         crate::model::search::catch_up(plane).boxed(),
         crate::audit::keep(plane).boxed(),
         crate::bulk::keep_tidy(plane).boxed(),

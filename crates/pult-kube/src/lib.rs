@@ -6,6 +6,7 @@
 mod cluster;
 pub mod drift;
 mod error;
+pub mod helm;
 mod object;
 
 use std::path::PathBuf;

@@ -11,7 +11,7 @@ use super::watch;
 use crate::auth::{Relation, Relationship, RelationshipSpec, Subject};
 use crate::error::{Findings, Result};
 use crate::model::programs::Attempt;
-use crate::model::{About, Kind, Nothing, Scope, Typed, admission, fetch, write_only};
+use crate::model::{About, Kind, Nothing, Scope, Typed, Writer, admission, fetch, write_only};
 use crate::plane::Plane;
 
 /// All of an agent's secrets travel in one environment variable, which the kernel bounds at 128 KiB.
@@ -102,12 +102,19 @@ impl Kind for Secret {
         findings.require_line(&secret.spec.description, "description");
     }
 
+    fn accompany<'a>(writer: &'a mut Writer, secret: &'a Typed<Self>, _: bool) -> BoxFuture<'a, Result<()>> {
+        Box::pin(crate::services::guard_secret(writer, &secret.address))
+    }
+
     /// A change is done once no workload runs with the old value.
     fn brief<'a>(attempt: &'a Attempt, secret: &'a Typed<Self>) -> BoxFuture<'a, StepResult> {
         Box::pin(async {
             // Only a change is still open to an undo. A creation, or the same value again, touches nobody.
             if secret.previous.is_some() {
                 watch::tend_users_of(&attempt.app, &secret.address).await?;
+            }
+            if secret.previous.as_ref().is_some_and(|previous| !previous["private"].is_null()) {
+                crate::services::await_users_of(attempt, &secret.address).await?;
             }
             Ok(())
         })

@@ -130,7 +130,11 @@ async fn cancel(Command { request, writer }: &mut Command) -> Result<Started> {
     if journal.request.is_withdrawal {
         return Err(Error::conflict(
             "withdrawal_not_cancellable",
-            "a withdrawal is never cancelled; it goes on until it is confirmed",
+            if crate::model::kind_of(&address)?.about().converges {
+                "this change stands whatever comes of it; to go back, change the resource again"
+            } else {
+                "a withdrawal is never cancelled; it goes on until it is confirmed"
+            },
         ));
     }
     if !journal.is_cancellable() {

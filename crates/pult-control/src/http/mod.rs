@@ -27,9 +27,10 @@ pub use confirmed::Confirmation;
 pub use dispatch::router;
 pub use endpoint::Endpoint;
 pub use paging::Paging;
+pub use plans::rehearse;
 pub use previewing::Previewing;
 pub use request::Request;
-pub use resources::{list_matching, show};
+pub use resources::{list_matching, replacement, show};
 
 static ENDPOINTS: std::sync::LazyLock<Vec<Endpoint>> = std::sync::LazyLock::new(endpoints);
 

@@ -42,6 +42,12 @@ struct Document {
 }
 
 async fn plan(mut request: Request) -> Result<Response> {
+    let (plan, _) = rehearse(&mut request).await?;
+    Ok(Json(plan).into_response())
+}
+
+/// Also gives the transaction in which the documents are applied. It must be dropped, and soon.
+pub async fn rehearse(request: &mut Request) -> Result<(Plan, Writer)> {
     let PlanRequest { documents } = request.body_as()?;
     let most =
         if request.caller.has(Right::Admin, Place::Anywhere) { MOST_DOCUMENTS } else { MOST_OF_A_PUBLISHER };
@@ -54,7 +60,7 @@ async fn plan(mut request: Request) -> Result<Response> {
     }
     let (mut pending, mut refusals, mut seen) = (Vec::new(), Vec::new(), HashSet::new());
     for (position, fields) in documents.into_iter().enumerate() {
-        match identify(&request, position, fields) {
+        match identify(request, position, fields) {
             Ok(document) if !seen.insert(document.address.clone()) => {
                 refusals.push((
                     position,
@@ -74,7 +80,7 @@ async fn plan(mut request: Request) -> Result<Response> {
     let mut missing: HashSet<_> = seen.into_iter().map(|address| admission::absence(&address)).collect();
     let (mut queue, mut waiting) = (VecDeque::from(pending), HashMap::<_, Vec<_>>::new());
     while let Some(document) = queue.pop_front() {
-        match plan_one(&request, &mut writer, &document).await {
+        match plan_one(request, &mut writer, &document).await {
             Ok(item) => {
                 items.push(item);
                 let arrival = admission::absence(&document.address);
@@ -88,12 +94,15 @@ async fn plan(mut request: Request) -> Result<Response> {
             },
         }
     }
-    refusals.extend(waiting.into_values().flatten().map(|(document, error)| (document.position, error)));
-    if refusals.is_empty() {
-        Ok(Json(Plan { items }).into_response())
-    } else {
-        Err(refusal(refusals, &missing))
+    // With nothing else refused, what still waits can only be waiting for itself.
+    let is_cycle = refusals.is_empty();
+    for (document, mut error) in waiting.into_values().flatten() {
+        for field in error.0.errors.iter_mut().filter(|field| is_cycle && missing.contains(&field.message)) {
+            field.message += ", and cannot be made first: the documents' references make a cycle";
+        }
+        refusals.push((document.position, error));
     }
+    if refusals.is_empty() { Ok((Plan { items }, writer)) } else { Err(refusal(refusals, &missing)) }
 }
 
 fn identify(request: &Request, position: usize, mut fields: Fields) -> Result<Document> {
@@ -189,9 +198,27 @@ async fn plan_change(writer: &mut Writer, before: &Record, fields: Fields) -> Re
     if !crate::model::kind_of(&before.address)?.about().changeable {
         return Err(Error::conflict("immutable", format!("{} cannot be changed", before.address)));
     }
-    commands::patch(writer, before, body.clone()).await?;
     let (path, if_match) = (view::link(&before.address), Some(etag(before.revision)));
+    if needs_replacement(before, &after, &body) {
+        commands::replace(writer, before, fields.clone()).await?;
+        return Ok(Some(PlannedCommand {
+            method: "PUT".into(),
+            path,
+            if_match,
+            body: Value::Object(fields),
+        }));
+    }
+    commands::patch(writer, before, body.clone()).await?;
     Ok(Some(PlannedCommand { method: "PATCH".into(), path, if_match, body: Value::Object(body) }))
+}
+
+/// Whether the patch would lose a null that the spec is to hold, and the kind has a route that keeps it.
+fn needs_replacement(before: &Record, after: &Record, patch: &Fields) -> bool {
+    let path = format!("/{}/{{id}}", before.address.collection);
+    let mut patched = Value::Object(view::declared(before));
+    json_patch::merge(&mut patched, &Value::Object(patch.clone()));
+    patched != Value::Object(view::declared(after))
+        && super::ENDPOINTS.iter().any(|endpoint| endpoint.method == "PUT" && endpoint.path == path)
 }
 
 /// The JSON Merge Patch that turns one object into the other.

@@ -62,6 +62,17 @@ pub fn endpoints(kind: &'static dyn AnyKind) -> Vec<Endpoint> {
     endpoints.into_iter().chain(kind.endpoints()).map(|endpoint| endpoint.on(kind)).collect()
 }
 
+/// For a kind whose spec holds nulls, which no merge patch can store.
+pub fn replacement(kind: &'static dyn AnyKind) -> Endpoint {
+    let About { collection, noun, rights, .. } = kind.about();
+    Endpoint::command(&format!("PUT /{collection}/{{id}}"), rights.change, |command| {
+        Box::pin(replace(command))
+    })
+    .summary(format!("Replace one {noun}"))
+    .takes_shape(Box::new(move |_| schemas::creation_of(kind)))
+    .needs_if_match()
+}
+
 pub fn kinds_endpoint() -> Endpoint {
     let describe = |request: Request| {
         let may = |right, about: &About| {

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use pult_api::resource::Phase;
+use pult_api::resource::{DEFAULT_NAMESPACE, Phase};
 use pult_api::selector::is_id;
 use pult_store::{Address, Reader, Record};
 
@@ -12,11 +12,13 @@ use crate::error::{Error, Findings, Result};
 use crate::kinds;
 use crate::people::Offboarding;
 
-/// A reference stays within the referrer's namespace, or goes to the installation.
+/// A reference stays within the referrer's namespace, or goes to the installation. One from the
+/// installation into a namespace goes to the default one.
 pub fn targets(from: &Address, reference: &Reference) -> impl Iterator<Item = Address> {
-    [reference.collection].into_iter().chain(reference.alternative).map(|collection| {
+    let namespace = if from.namespace.is_empty() { DEFAULT_NAMESPACE } else { &from.namespace };
+    [reference.collection].into_iter().chain(reference.alternative).map(move |collection| {
         let is_namespaced = kinds::by_collection(collection).is_some_and(|kind| kind.about().is_namespaced());
-        Address::new(collection, if is_namespaced { &from.namespace } else { "" }, &reference.id)
+        Address::new(collection, if is_namespaced { namespace } else { "" }, &reference.id)
     })
 }
 

@@ -64,6 +64,9 @@ pub async fn create(
 /// Stores a new record that has been admitted.
 pub async fn start_creation(writer: &mut Writer, record: &Record) -> Result<Started> {
     let kind = kind_of(&record.address)?;
+    if kind.about().converges {
+        return start_converging(writer, "create", None, record).await;
+    }
     if kind.facts(record)?.is_irrevocable {
         return writer.start("create", (None, record), &programs::withdraw(), (), true).await;
     }
@@ -156,6 +159,10 @@ pub async fn start_change(
     before: &Record,
     mut after: Record,
 ) -> Result<Started> {
+    if kind_of(&before.address)?.about().converges {
+        after.revision += i64::from(after != *before);
+        return start_converging(writer, verb, Some(before), &after).await;
+    }
     if after == *before {
         return writer.start(verb, (Some(before), &after), &programs::confirm_only(), (), false).await;
     }
@@ -166,6 +173,18 @@ pub async fn start_change(
     after.previous = Some(serde_json::to_value(Previous::of(before, &after))?);
     writer
         .start(verb, (Some(before), &after), &programs::update(), Change { revision: after.revision }, false)
+        .await
+}
+
+/// Like a withdrawal, it does not queue and is never undone.
+async fn start_converging(
+    writer: &mut Writer,
+    verb: &str,
+    before: Option<&Record>,
+    after: &Record,
+) -> Result<Started> {
+    writer
+        .start(verb, (before, after), &programs::converge(), Change { revision: after.revision }, true)
         .await
 }
 

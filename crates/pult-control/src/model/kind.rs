@@ -175,6 +175,9 @@ pub struct About {
     pub table: Option<Table>,
     /// It has a `verifiedState`.
     pub verified: bool,
+    /// Something else brings it about, and goes on trying. A change stands whatever comes of it, and
+    /// its operation only waits in [`Kind::brief`].
+    pub converges: bool,
     /// JSON Pointers into the spec, to the texts by whose words a search finds it.
     pub names: &'static [&'static str],
     /// The fields that hold ids, and the collections of those, for clients that link or offer them.
@@ -201,6 +204,7 @@ impl About {
             write_only: None,
             table: None,
             verified: false,
+            converges: false,
             names: &[],
             refers: &[],
             columns: &[],

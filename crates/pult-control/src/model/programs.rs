@@ -23,7 +23,7 @@ pub type Attempt = pult_engine::Attempt<Plane>;
 pub const HANDOVER: &str = "handing_over_secret";
 
 pub fn all() -> Vec<Program<Plane>> {
-    vec![create(), update(), confirm_only(), withdraw(), delete(), issue()]
+    vec![create(), update(), confirm_only(), withdraw(), delete(), issue(), converge()]
 }
 
 pub fn create() -> Program<Plane> {
@@ -44,6 +44,10 @@ pub fn update() -> Program<Plane> {
 
 pub fn confirm_only() -> Program<Plane> {
     Program { name: "confirm", version: 1, steps: vec![Step::new("confirming", confirm_grant)] }
+}
+
+pub fn converge() -> Program<Plane> {
+    Program { name: "converge", version: 1, steps: vec![Step::new("converging", confirm_grant)] }
 }
 
 pub fn withdraw() -> Program<Plane> {

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use anyhow::Context as _;
 use console::style;
 use futures_util::{StreamExt as _, stream};
-use pult_api::plan::{Plan, PlanItem};
+use pult_api::plan::{Plan, PlanItem, PlannedCommand};
 use pult_api::resource::{Accepted, Resource};
 use pult_client::{Answer, Command, Link};
 use secrecy::{ExposeSecret as _, SecretString};
@@ -21,6 +21,8 @@ use crate::ui::{self, Detail};
 
 /// How many commands are on their way at a time. One snapshot confirms them together.
 pub const AT_ONCE: usize = 16;
+/// The server orders the work on these, and needs them all to do so: a chart may not install without its patch.
+const FOR_THE_CLUSTER: [&str; 3] = ["service-configs", "service-patches", "cluster-profiles"];
 
 #[derive(clap::Args)]
 #[group(id = "documents")]
@@ -133,28 +135,70 @@ pub async fn carry_out_all(
     mut report: impl FnMut(&PlanItem, Applied) -> anyhow::Result<()>,
 ) -> anyhow::Result<()> {
     let (mut done, mut failure, has_failed) = (0, None, Cell::new(false));
-    for group in plan
-        .items
-        .chunk_by(|one, next| one.collection == next.collection && !next.after.contains_key("parent"))
-    {
+    let is_for_cluster = |item: &PlanItem| FOR_THE_CLUSTER.contains(&item.collection.as_str());
+    for group in plan.items.chunk_by(|one, next| {
+        is_for_cluster(one) && is_for_cluster(next)
+            || one.collection == next.collection && !next.after.contains_key("parent")
+    }) {
+        let mut note = |item, outcome: anyhow::Result<Applied>| match outcome
+            .and_then(|applied| report(item, applied))
+        {
+            Ok(()) => done += 1,
+            Err(error) if failure.is_some() && is_for_cluster(item) => ui::warn(&error.to_string()),
+            Err(error) => {
+                has_failed.set(true);
+                failure.get_or_insert((item, error));
+            }
+        };
+        if group.iter().all(is_for_cluster) && !has_failed.get() {
+            for (item, sent) in send_in_order(session, group).await {
+                note(item, async { see_through(session, sent?).await }.await);
+            }
+            continue;
+        }
         // What was sent is seen to its end, since its answer may hold a secret that is shown only once.
         let sending = group.iter().take_while(|_| !has_failed.get());
         let sending = sending
             .map(async |item| (item, carry_out(session, item, credentials[item.document].as_ref()).await));
         let mut outcomes = stream::iter(sending).buffered(AT_ONCE);
         while let Some((item, outcome)) = outcomes.next().await {
-            match outcome.and_then(|applied| report(item, applied)) {
-                Ok(()) => done += 1,
-                Err(error) => {
-                    has_failed.set(true);
-                    failure.get_or_insert((item, error));
-                }
-            }
+            note(item, outcome);
         }
     }
     let Some((item, error)) = failure else { return Ok(()) };
     let (place, all) = (manifest.documents[item.document].place(""), plan.items.len());
     Err(error.context(format!("{place}: stopped at {}, with {done} of {all} applied", name(item))))
+}
+
+/// Up to the first that is refused, and without waiting for their operations.
+async fn send_in_order<'a>(
+    session: &Session,
+    items: &'a [PlanItem],
+) -> Vec<(&'a PlanItem, anyhow::Result<Applied>)> {
+    let mut sent = Vec::new();
+    for item in items {
+        let outcome = async {
+            let Some(planned) = &item.command else { return Ok(Applied::of(item)) };
+            let accepted: Accepted = session.client.command(&command_of(planned)?).await?;
+            anyhow::Ok(Applied { operation_link: Some(accepted.operation_link), ..Applied::of(item) })
+        };
+        sent.push((item, outcome.await));
+        if sent.last().is_some_and(|(_, outcome)| outcome.is_err()) {
+            break;
+        }
+    }
+    sent
+}
+
+async fn see_through(session: &Session, applied: Applied) -> anyhow::Result<Applied> {
+    if let Some(link) = applied.operation_link.as_ref().filter(|_| session.waits) {
+        session.wait(link, Detail::TroubleOnly).await?;
+    }
+    Ok(applied)
+}
+
+fn command_of(planned: &PlannedCommand) -> anyhow::Result<Command> {
+    Command::planned(planned).context("the plan holds a command that cannot be sent")
 }
 
 /// Such as `tiers/standard`.
@@ -168,16 +212,9 @@ pub async fn carry_out(
     item: &PlanItem,
     credential: Option<&SecretString>,
 ) -> anyhow::Result<Applied> {
-    let mut applied = Applied {
-        collection: item.collection.clone(),
-        id: item.id.clone(),
-        action: Action::of(item),
-        operation_link: None,
-        one_time_secret: None,
-    };
+    let mut applied = Applied::of(item);
     if let Some(planned) = &item.command {
-        let command = Command::planned(planned).context("the plan holds a command that cannot be sent")?;
-        applied.operation_link = Some(match session.client.command(&command).await? {
+        applied.operation_link = Some(match session.client.command(&command_of(planned)?).await? {
             Answer::Accepted(accepted) => settle(session, accepted).await?,
             Answer::Confirmed(confirmed) => {
                 if applied.action == Action::Created && !item.after.contains_key("secretHash") {
@@ -212,6 +249,11 @@ async fn settle(session: &Session, accepted: Accepted) -> anyhow::Result<String>
 }
 
 impl Applied {
+    fn of(item: &PlanItem) -> Self {
+        let (collection, id) = (item.collection.clone(), item.id.clone());
+        Self { collection, id, action: Action::of(item), operation_link: None, one_time_secret: None }
+    }
+
     fn summary(&self, session: &Session) -> String {
         match (self.action, &self.one_time_secret, &self.operation_link) {
             (_, Some(secret), _) => format!("{}  {}", style("created").green(), ui::line(secret)),

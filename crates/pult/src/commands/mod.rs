@@ -30,6 +30,7 @@ mod replica;
 mod reports;
 mod restore;
 pub mod secret;
+mod service;
 pub mod session;
 mod token;
 mod usage;
@@ -74,6 +75,8 @@ pub enum Command {
     Replica(Group<replica::Command>),
     /// Ask a provider which models it offers
     Provider(Group<provider::Command>),
+    /// Preview the values and changes of a Helm service, or sync it
+    Service(Group<service::Command>),
     /// Sum requests, tokens and cost
     Usage(Connected<usage::Args>),
     /// List what was done and what was refused, or verify that log
@@ -139,6 +142,7 @@ pub fn run(command: Command) -> anyhow::Result<ExitCode> {
             Command::Recover(it) => return recover::run(&Session::open(it.options)?, it.args).await,
             Command::Replica(it) => replica::run(&Session::open(it.options)?, it.command).await?,
             Command::Provider(it) => provider::run(&Session::open(it.options)?, it.command).await?,
+            Command::Service(it) => return service::run(&Session::open(it.options)?, it.command).await,
             Command::Activity(it) => activity::run(&Session::open_for_usage(it.options)?, it.args).await?,
             Command::Usage(it) => usage::run(&Session::open_for_usage(it.options)?, it.args).await?,
             Command::Audit(it) => audit::run(&Session::open_for_usage(it.options)?, it.args).await?,

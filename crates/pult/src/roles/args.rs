@@ -75,6 +75,8 @@ pub struct ServeArgs {
     #[command(flatten)]
     pub temporal: super::temporal_args::TemporalOptions,
     #[command(flatten)]
+    pub helm: super::helm_args::HelmOptions,
+    #[command(flatten)]
     pub spicedb: super::spicedb_args::SpiceDbOptions,
     #[command(flatten)]
     pub cluster: super::cluster_args::ClusterOptions,

@@ -4,6 +4,7 @@ mod args;
 mod cluster_args;
 mod custody;
 mod data_folder;
+mod helm_args;
 mod oidc_args;
 mod process;
 mod replica;

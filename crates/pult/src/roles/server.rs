@@ -133,7 +133,8 @@ impl Server {
             );
         }
         let settings = control_settings(&args, &folder.path, &files, oidc, local.url(), &replica_token)?;
-        let settings = Settings { cluster, ..settings };
+        let services = args.helm.settings(cluster.as_ref(), &folder.path, &args.kube_instance)?;
+        let settings = Settings { cluster, services, ..settings };
         let control =
             ControlPlane::open(settings, &master_key).await.map_err(|error| files.explain(error))?;
         let admin_token = folder.admin_token(&control).await?;
@@ -303,6 +304,7 @@ fn control_settings(
         cluster: None,
         kube_instance: args.kube_instance.clone(),
         retention: args.retention.settings(),
+        services: pult_control::ServiceSettings::default(),
         blobs: args.storage.blobs(folder)?,
         backups: args.storage.backups(folder)?,
         session_lifetime: args.session_lifetime,

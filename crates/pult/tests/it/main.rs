@@ -28,6 +28,7 @@ mod routes;
 mod schedules;
 mod search;
 mod secrets;
+mod services;
 mod sign_in;
 mod startup;
 mod upgrade;

@@ -39,6 +39,17 @@ const RIGHTS: &[(&str, &[&str])] = &[
         ],
     ),
     (
+        "",
+        &[
+            "GET /service-configs", "POST /service-configs", "GET /service-configs/{id}", "PUT /service-configs/{id}",
+            "PATCH /service-configs/{id}", "DELETE /service-configs/{id}", "GET /service-configs/{id}/dependents",
+            "GET /service-configs/{id}/values", "POST /service-configs/{id}/values", "POST /service-configs/{id}:sync",
+            "GET /service-configs/{id}/diff", "POST /service-configs/{id}/diff",
+            "GET /service-patches", "POST /service-patches", "GET /service-patches/{id}", "PUT /service-patches/{id}",
+            "PATCH /service-patches/{id}", "DELETE /service-patches/{id}", "GET /service-patches/{id}/dependents",
+        ],
+    ),
+    (
         "local_admin other_admin",
         &[
             "GET /tiers", "GET /tiers/{id}", "GET /models", "GET /models/{id}", "GET /routes", "GET /routes/{id}",
@@ -137,6 +148,8 @@ fn set_up() -> Stage {
     let ids = json!({
         "tiers": "t", "providers": "p", "models": "m", "routes": "r", "namespaces": "team", "secrets": "s",
         "agents": "a", "keys": "k", "me": "k", "offboardings": "o", "schedules": "pult.retention",
+        "service-configs": server.create("service-configs", json!({"chart": "c"}))["resourceId"],
+        "service-patches": server.create("service-patches", json!({"serviceConfigId": server.ids("service-configs")[0]}))["resourceId"],
         "relationships": invoker["resourceId"],
         "operations": secret["operationId"],
         "tokens": actors.iter().find(|(name, _)| *name == "user").unwrap().1.read("me")["tokenId"],

@@ -1,0 +1,128 @@
+//! Holding a command's operation until the cluster has confirmed the service, or has failed to.
+
+use pult_api::resource::{Phase, wire_name};
+use pult_engine::{StepError, StepResult};
+use pult_store::{Address, Reader, Wake};
+
+use super::catalog::Catalog;
+use super::config::Mode;
+use super::state::Status;
+use super::{ServiceConfig, ServicePatch, rules};
+use crate::error::Result;
+use crate::model::programs::Attempt;
+use crate::model::{Kind as _, Typed};
+use crate::plane::Plane;
+
+pub enum Verdict {
+    /// It is as its mode asks.
+    Done,
+    Underway(String),
+    Failed {
+        code: String,
+        message: String,
+    },
+}
+
+const DELETED: &str = "deleted";
+
+/// How the service stands with its present config, patches and secrets.
+pub async fn verdict(plane: &Plane, reader: &mut Reader, id: &str) -> Result<Verdict> {
+    let catalog = Catalog::read(plane, reader).await?;
+    let Some(service) = catalog.get(id).filter(|service| !service.is_deleting()) else {
+        return Ok(Verdict::Failed {
+            code: DELETED.into(),
+            message: format!("the service {id} was deleted"),
+        });
+    };
+    let (state, status) = (&service.config.state, service.status());
+    let said = state.message.clone().filter(|_| status != Status::Pending);
+    let message = format!("{id}: {}", said.unwrap_or_else(|| wire_name(&status)));
+    Ok(match status {
+        // Nothing was asked of the cluster.
+        Status::Degraded if service.mode == Mode::Manual => Verdict::Done,
+        _ if status.is_trouble() => {
+            Verdict::Failed { code: state.reason.clone().unwrap_or_default(), message }
+        }
+        _ if status.is_underway() => Verdict::Underway(message),
+        _ => Verdict::Done,
+    })
+}
+
+/// A deletion has no way back, so trouble only holds it up.
+async fn verdict_on_removal(plane: &Plane, reader: &mut Reader, id: &str) -> Result<Verdict> {
+    let catalog = Catalog::read(plane, reader).await?;
+    Ok(match catalog.get(id).filter(|service| service.is_deleting()) {
+        Some(service) if !matches!(service.status(), Status::Absent | Status::NoCluster) => {
+            let said = service.config.state.message.clone();
+            Verdict::Underway(format!("{id}: {}", said.unwrap_or_else(|| wire_name(&service.status()))))
+        }
+        _ => Verdict::Done,
+    })
+}
+
+/// helm's timeouts bound this wait. The step's tries are left for faults of the store.
+async fn wait(attempt: &Attempt, id: &str, is_removal: bool) -> StepResult {
+    let (plane, mut reported) = (&attempt.app, String::new());
+    let mut wakes = plane.store.subscribe();
+    loop {
+        let mut reader = plane.store.read().await?;
+        let verdict = if is_removal {
+            verdict_on_removal(plane, &mut reader, id).await?
+        } else {
+            verdict(plane, &mut reader, id).await?
+        };
+        drop(reader);
+        match verdict {
+            Verdict::Done => return Ok(()),
+            Verdict::Failed { code, message } => return Err(StepError::fail(&code, message)),
+            Verdict::Underway(detail) if detail != reported => {
+                attempt.report(&detail).await?;
+                reported = detail;
+            }
+            Verdict::Underway(_) => {}
+        }
+        wakes
+            .wait(|wake| matches!(wake, Wake::Collection(name) if name == ServiceConfig::ABOUT.collection))
+            .await;
+    }
+}
+
+/// Whether the operation is the record's deletion, which alone has no input. An earlier one may still be open.
+fn is_deletion(attempt: &Attempt, phase: Phase) -> bool {
+    phase == Phase::Deleting && attempt.input::<()>().is_ok()
+}
+
+pub async fn await_config(attempt: &Attempt, config: &Typed<ServiceConfig>) -> StepResult {
+    wait(attempt, &config.address.id, is_deletion(attempt, config.phase)).await
+}
+
+pub async fn await_patch(attempt: &Attempt, patch: &Typed<ServicePatch>) -> StepResult {
+    match wait(attempt, &patch.spec.service_config_id, false).await {
+        Err(StepError::Fail(failure)) if is_deletion(attempt, patch.phase) => {
+            if failure.code == DELETED {
+                return Ok(());
+            }
+            // It counts no longer, and no later step would remove it.
+            let mut tx = attempt.write().await?;
+            let is_deleting = tx.get(&patch.address).await?.is_some_and(|it| it.phase == Phase::Deleting);
+            if is_deleting && tx.children(&patch.address).await?.is_empty() {
+                tx.remove(&patch.address).await?;
+            }
+            tx.commit().await?;
+            Err(StepError::fail(&failure.code, format!("the patch is gone, but {}", failure.message)))
+        }
+        outcome => outcome,
+    }
+}
+
+/// A secret's new value is confirmed once each service that names it has taken it.
+pub async fn await_users_of(attempt: &Attempt, secret: &Address) -> StepResult {
+    let users = rules::users_of(&mut attempt.app.store.read().await?, secret).await?;
+    for id in users {
+        match wait(attempt, &id, false).await {
+            Err(StepError::Fail(failure)) if failure.code == DELETED => {}
+            outcome => outcome?,
+        }
+    }
+    Ok(())
+}
