@@ -33,6 +33,8 @@ PLATFORM = [
     },
     {"kind": "Route", "id": "any", "gatewayName": "any", "targets": [{"modelId": "chat"}]},
     {"kind": "Agent", "id": "helper", "description": f"Two\nlines {MARKUP}", "owner": ADA},
+    {"kind": "ServiceConfig", "id": "web", "chart": "web", "customvalues": {"a": {"b": MARKUP, "c": None}}},
+    {"kind": "ServicePatch", "id": "size", "serviceConfigId": "web", "customvalues": {"a": None}},
 ]
 
 

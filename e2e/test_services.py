@@ -71,7 +71,9 @@ class Site:
         return self.get("configmap", id)["data"]["greeting"]
 
     def revisions(self, id):
-        labels = [it["metadata"]["labels"] for it in self.get("secrets", "-l", f"owner=helm,name={id}")["items"]]
+        labels = [
+            it["metadata"]["labels"] for it in self.get("secrets", "-l", f"owner=helm,name={id}")["items"]
+        ]
         return [it["status"] for it in sorted(labels, key=lambda it: int(it["version"]))]
 
     def pods(self, id):
@@ -85,7 +87,12 @@ class Site:
 
 
 def patch(id, service, values=None, **fields):
-    return {"kind": "ServicePatch", "id": id, "serviceConfigId": service, "customvalues": values or {}} | fields
+    return {
+        "kind": "ServicePatch",
+        "id": id,
+        "serviceConfigId": service,
+        "customvalues": values or {},
+    } | fields
 
 
 def secret(id, value):
@@ -135,8 +142,13 @@ def test_dependent_charts_install_in_order_take_a_patch_roll_back_and_heal(site,
     assert site.greeting("web") == "hi"
 
     loud = patch("loud", "web", {"greeting": "HI"}, priority=1)
-    assert ["greeting", "loud", '"HI"'] in [row.split() for row in site.preview("values", "web", loud).splitlines()]
-    assert site.preview("diff", "web", loud) == '~ ConfigMap web\n    - data.greeting: "hi"\n    + data.greeting: "HI"'
+    assert ["greeting", "loud", '"HI"'] in [
+        row.split() for row in site.preview("values", "web", loud).splitlines()
+    ]
+    assert (
+        site.preview("diff", "web", loud)
+        == '~ ConfigMap web\n    - data.greeting: "hi"\n    + data.greeting: "HI"'
+    )
     assert site.greeting("web") == "hi"
     site.apply(loud)
     assert site.greeting("web") == "HI"
@@ -155,7 +167,9 @@ def test_dependent_charts_install_in_order_take_a_patch_roll_back_and_heal(site,
     site.expect("web", status="blocked", message="its dependency api is not ready: failed", ready=True)
     assert (site.greeting("db"), site.greeting("web")) == ("free", "HI")
     assert pods[0] in site.pods("api")
-    assert any(it["state"] == "failed" and "rolled back" in it["reason"] for it in site.read("health")["concerns"])
+    assert any(
+        it["state"] == "failed" and "rolled back" in it["reason"] for it in site.read("health")["concerns"]
+    )
 
     # Idle, with a failed service too: nothing is written, here or there, in many looks.
     def versions():
@@ -204,7 +218,9 @@ def test_independent_services_install_side_by_side_and_a_critical_one_is_repaire
     site.open_gate("right")
     site.expect("right", status="ready")
     assert site.state("left")["status"] == "installing"
-    assert {it["state"] for it in site.read("operations")["items"] if it["resourceId"] == "left"} == {"running"}
+    assert {it["state"] for it in site.read("operations")["items"] if it["resourceId"] == "left"} == {
+        "running"
+    }
     site.open_gate("left")
     site.expect("left", status="ready")
 
@@ -250,7 +266,9 @@ def test_auto_undoes_an_upgrade_by_hand_and_leaves_ignored_fields(site):
     odd = {"$(x)": "a\u2028b\x7f --set", "big": 12345678}
     site.apply(site.bare("own", {"extra": odd}, ignoreDrift=["/data/derived"]))
     assert json.loads(site.get("configmap", "own")["data"]["extra"]) == odd
-    site.kubernetes.helm("-n", site.namespace, "upgrade", "own", site.chart, "--set", "pods=false,greeting=hand")
+    site.kubernetes.helm(
+        "-n", site.namespace, "upgrade", "own", site.chart, "--set", "pods=false,greeting=hand"
+    )
 
     def is_back(*_):
         assert site.greeting("own") == "hello" and site.state("own")["status"] == "ready"
@@ -268,7 +286,9 @@ def test_charts_come_from_a_private_repository_and_registry(site, tmp_path):
         shelf.publish("1.0.0")
         source = {"chart": "app", "repositorySecretId": "login"}
         http = site.bare("http", repository=f"http://{shelf.host}/charts", **source)
-        oci = site.bare("oci", repository=f"oci://{shelf.host}/charts", version="1.0.0", plainHttp=True, **source)
+        oci = site.bare(
+            "oci", repository=f"oci://{shelf.host}/charts", version="1.0.0", plainHttp=True, **source
+        )
         refusal = site.refusal(secret("login", "ada:wrong"), http, oci)
         assert refusal.count("cannot get the chart") == 2 and "401" in refusal and shelf.host not in refusal
         site.apply(secret("login", charts.LOGIN))
@@ -344,7 +364,12 @@ def test_bad_input_is_a_state_with_its_cause_and_leaves_releases_alone(site, lin
         ({"chart": "/no/such/chart"}, "failed", "chart_unavailable", "/no/such/chart"),
         ({"version": "3.0.0"}, "failed", "chart_unavailable", "has version 1.0.0, not 3.0.0"),
         ({"customvalues": {"after": "nothing"}}, "failed", "render_failed", "installed too early"),
-        ({"dependencies": ["off"], "customvalues": {}}, "blocked", "dependency_not_ready", "off is not ready"),
+        (
+            {"dependencies": ["off"], "customvalues": {}},
+            "blocked",
+            "dependency_not_ready",
+            "off is not ready",
+        ),
     ]:
         assert cause in site.refusal(good | change)
         state = site.state("good")
@@ -412,7 +437,7 @@ def test_the_console_shows_and_edits_a_service(site, visit):
         ("service-patches", "tone"),
         ("edit/service-patches/tone", "Priority"),
     ]:
-        visitor.open(page)
+        visitor.open(f"/console/{page}")
         visitor.sees(text)
         visitor.check()
     visitor.page.get_by_label("Customvalues").fill('{"greeting": "edited"}')
