@@ -31,7 +31,7 @@ mod usage;
 mod vault;
 
 pub use auth::spicedb::{SpiceDbContents, SpiceDbReport, SpiceDbSettings};
-pub use blobs::BlobSettings;
+pub use blobs::{BlobSettings, Digest, Hasher};
 pub use custody::Custody;
 pub use health::{Concern, Health};
 pub use oidc::{Oidc, OidcSettings, Person, SignInError};

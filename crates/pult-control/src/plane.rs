@@ -232,6 +232,15 @@ impl ControlPlane {
         Ok(access::Token::seed_admin(&self.0, secret).await?)
     }
 
+    /// The same for the secret in a server's settings, unless it has been a token before.
+    pub async fn offer_admin_token(&self, secret: &SecretString) -> Result<(), OpenError> {
+        Ok(access::Token::seed_given(&self.0, auth::Role::Admin, secret).await?)
+    }
+
+    pub async fn offer_replica_token(&self, secret: &SecretString) -> Result<(), OpenError> {
+        Ok(access::Token::seed_given(&self.0, auth::Role::Replica, secret).await?)
+    }
+
     pub async fn knows_token(&self, secret: &str) -> bool {
         auth::authenticate(&self.0, secret).await.is_ok_and(|caller| {
             caller.role == auth::Role::Replica || caller.has(auth::Right::Admin, auth::Place::Anywhere)

@@ -36,6 +36,8 @@ enum Command {
     Gateway(roles::GatewayArgs),
     /// Run one registry replica
     Registry(roles::RegistryArgs),
+    /// Run the Kubernetes operator
+    Operator(roles::OperatorArgs),
     #[command(hide = true)]
     Workload(roles::WorkloadArgs),
     #[command(flatten)]
@@ -56,6 +58,7 @@ fn run() -> anyhow::Result<ExitCode> {
         Command::Serve(args) => roles::serve(args)?,
         Command::Gateway(args) => roles::gateway(args)?,
         Command::Registry(args) => roles::registry(args)?,
+        Command::Operator(args) => roles::operator(args)?,
         Command::Workload(args) => roles::workload(args)?,
         Command::Client(command) => return commands::run(command),
     }

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use base64::Engine as _;
 use base64::engine::general_purpose::STANDARD;
+use pult_api::secret::Sha256;
 use pult_client::{Client, Connection};
 use pult_kube::drift::{self, Drift};
 use pult_kube::{Cluster, Collection, Id, Write};
@@ -129,13 +130,35 @@ impl Pass {
                 "Terminating",
                 format!("the {} {} is being deleted", id.collection.kind, id.name),
             )),
-            Some(live) if drift::compare(&wanted, Some(&live)) == Drift::None => Ok(live),
+            Some(live) if self.is_current(&id, &wanted, &live) => Ok(live),
             live => {
-                let wanted = drift::stamped(&wanted);
                 tracing::info!("{} {id}", if live.is_some() { "updating" } else { "creating" });
-                Ok(self.cluster().apply(&wanted, Write::Real).await?)
+                let live = self.cluster().apply(&drift::stamped(&wanted), Write::Real).await?;
+                if drift::compare(&wanted, Some(&live)) != Drift::None {
+                    self.shared.rewritten.lock().insert(id, contents(&live));
+                }
+                Ok(live)
             }
         }
+    }
+
+    fn is_current(&self, id: &Id, wanted: &Value, live: &Value) -> bool {
+        match drift::compare(wanted, Some(live)) {
+            Drift::None => true,
+            Drift::Changed(_) => self.shared.rewritten.lock().get(id) == Some(&contents(live)),
+            Drift::Missing | Drift::Outdated => false,
+        }
+    }
+
+    /// Makes an object that outlives the resource, unless one of that name exists. It is never changed.
+    pub async fn provide(&self, wanted: Value) -> Result<(), NotReady> {
+        let wanted = self.marked(wanted);
+        let id = Id::of(&wanted)?;
+        if self.get(&id.collection.api_version, &id.collection.kind, &id.name).await?.is_none() {
+            tracing::info!("creating {id}");
+            self.cluster().create(&id.collection, &wanted, Write::Real).await?;
+        }
+        Ok(())
     }
 
     /// Deletes the object if it is this resource's, and says whether it was still there.
@@ -165,7 +188,7 @@ impl Pass {
     }
 
     /// As this resource's, in its namespace.
-    pub fn marked(&self, mut object: Value) -> Value {
+    fn marked(&self, mut object: Value) -> Value {
         let metadata = &mut object["metadata"];
         metadata["namespace"] = self.namespace().into();
         metadata["labels"][MANAGED_BY.0] = MANAGED_BY.1.into();
@@ -177,4 +200,11 @@ impl Pass {
     fn owner(&self) -> String {
         format!("{}/{}", self.id.collection.kind, self.name())
     }
+}
+
+fn contents(object: &Value) -> Sha256 {
+    let metadata = ["labels", "annotations", "ownerReferences"].map(|field| &object["metadata"][field]);
+    let rest = object.as_object().into_iter().flatten();
+    let rest: Vec<_> = rest.filter(|(name, _)| !matches!(name.as_str(), "metadata" | "status")).collect();
+    Sha256::of(json!([metadata, rest]).to_string())
 }

@@ -28,6 +28,9 @@ pub(super) struct Shared {
     pub settings: Settings,
     /// For each object, the resources whose passes have read it since it last changed.
     pub readers: Mutex<HashMap<Id, HashSet<Id>>>,
+    /// What became of objects that the API server or a webhook stores otherwise than they were applied,
+    /// such as `0.5` as `500m`. Applying those again would change nothing.
+    pub rewritten: Mutex<HashMap<Id, Sha256>>,
 }
 
 pub struct Operator {
@@ -55,7 +58,8 @@ impl Operator {
             watched = watched.into_iter().flat_map(within).collect();
         }
         let unlisted = watched.into_iter().map(|collection| (collection, "not listed yet".into())).collect();
-        let shared = Arc::new(Shared { cluster, settings, readers: Mutex::default() });
+        let shared =
+            Arc::new(Shared { cluster, settings, readers: Mutex::default(), rewritten: Mutex::default() });
         Self { shared, controllers, unlisted: Mutex::new(unlisted) }
     }
 
@@ -133,6 +137,9 @@ impl Operator {
                 .into_iter()
                 .filter(|reader| *reader != id)
                 .for_each(|reader| seen.queue.wake(reader, now));
+            if is_deleted {
+                self.shared.rewritten.lock().remove(&id);
+            }
             if collection.api_version != API_VERSION {
                 continue;
             }

@@ -40,9 +40,13 @@ pub(super) fn conclude(status: &mut Value, generation: &Value, verdict: &Verdict
 
 /// The API server stores no nulls, so a status that had any would never equal the stored one.
 pub(super) fn drop_nulls(value: &mut Value) {
-    if let Value::Object(fields) = value {
-        fields.retain(|_, field| !field.is_null());
-        fields.values_mut().for_each(drop_nulls);
+    match value {
+        Value::Object(fields) => {
+            fields.retain(|_, field| !field.is_null());
+            fields.values_mut().for_each(drop_nulls);
+        }
+        Value::Array(items) => items.iter_mut().for_each(drop_nulls),
+        _ => {}
     }
 }
 

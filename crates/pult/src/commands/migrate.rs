@@ -23,6 +23,9 @@ pub struct Args {
     /// Let servers run on a SQLite file again that was moved away from; it lacks all that happened since
     #[arg(long, conflicts_with = "to")]
     undo_move: bool,
+    /// Refuse a database on which no server has run, as after a slip in its address
+    #[arg(long, conflicts_with_all = ["to", "undo_move"])]
+    existing: bool,
 }
 
 pub async fn run(args: Args) -> anyhow::Result<()> {
@@ -52,6 +55,12 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     }
     if args.undo_move {
         return undo_move(&files).await;
+    }
+    if args.existing {
+        let asking =
+            async { Store::connect(&files.database).await?.read().await?.holds_installation().await };
+        let holds_data = asking.await.map_err(|error| files.explain(error.into()))?;
+        ensure!(holds_data, "the database {} is empty, and should hold an installation", files.database);
     }
     let migrating = async {
         let store = Store::connect(&files.database).await?;

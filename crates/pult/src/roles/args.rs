@@ -33,6 +33,8 @@ pub struct ServeArgs {
     /// The file with the master key [default: master.key in the data folder]
     #[arg(long, env = "PULT_MASTER_KEY_FILE", value_name = "FILE")]
     pub master_key_file: Option<PathBuf>,
+    #[command(flatten)]
+    pub tokens: super::given_tokens::TokenOptions,
     /// The name of this environment, as the status of agents shows it
     #[arg(long, env = "PULT_ENVIRONMENT", value_name = "NAME", default_value = "default")]
     pub environment: String,
@@ -254,7 +256,7 @@ fn size() -> RangedU64ValueParser<usize> {
     between(1 << 10, 1 << 31)
 }
 
-fn address(text: &str) -> Result<SocketAddr, &'static str> {
+pub(super) fn address(text: &str) -> Result<SocketAddr, &'static str> {
     // Of a name's addresses, clients are likeliest to try the IPv4 one.
     text.to_socket_addrs()
         .ok()

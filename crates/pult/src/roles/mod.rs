@@ -4,9 +4,12 @@ mod args;
 mod cluster_args;
 mod custody;
 mod data_folder;
+mod given_tokens;
 mod helm_args;
 mod oidc_args;
+mod operator;
 mod process;
+mod relocation;
 mod replica;
 mod retention;
 mod routes;
@@ -27,6 +30,7 @@ pub use data_folder::{
     default_data_folder, has_served, is_served, lock_database, master_key, open_private, replace_private,
     take_turn, write_private,
 };
+pub use operator::{OperatorArgs, operator};
 pub use process::runtime;
 use pult_flow::workload::{Credentials, KEY_VARIABLE, SECRETS_VARIABLE, WorkloadError};
 pub use replica::{gateway, registry};

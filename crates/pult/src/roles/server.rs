@@ -97,6 +97,7 @@ impl Server {
                 .hint("name a PostgreSQL database with --database, or leave out --role")
                 .into());
         }
+        let given_tokens = args.tokens.read()?;
         let sharing = args.valkey.sharing(true)?;
         let oidc = args.oidc.settings(&data)?;
         // A wrong setting must leave no new folder behind.
@@ -137,7 +138,8 @@ impl Server {
         let settings = Settings { cluster, services, ..settings };
         let control =
             ControlPlane::open(settings, &master_key).await.map_err(|error| files.explain(error))?;
-        let admin_token = folder.admin_token(&control).await?;
+        given_tokens.offer(&control).await?;
+        let admin_token = if given_tokens.has_admin() { None } else { folder.admin_token(&control).await? };
         drop(turn);
         let (prefix, staleness) = match (has_one_role, files.database.is_shared()) {
             (true, _) => (format!("{INTERNAL_REPLICA_PREFIX}{}/", default_name(&public)), INTERNAL_STALENESS),

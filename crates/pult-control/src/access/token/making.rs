@@ -1,7 +1,7 @@
 //! Tokens that pult makes without `POST /tokens`, and the bound on people's own.
 
 use pult_api::resource::{Phase, VerifiedState};
-use pult_api::secret::random_id;
+use pult_api::secret::{Sha256, random_id};
 use pult_api::time::Time;
 use pult_store::{Address, Reader};
 use secrecy::SecretString;
@@ -10,11 +10,12 @@ use super::{Token, TokenPrivate, TokenSpec};
 use crate::access::key::KnownSecret;
 use crate::auth::{Audience, Caller, Credential, Role, Subject, SubjectType};
 use crate::error::{Error, Result};
-use crate::model::{Kind as _, Started, Typed, Writer, blank, fetch, programs, typed, untyped};
+use crate::model::{Claim, Kind as _, Started, Typed, Writer, blank, fetch, programs, typed, untyped};
 use crate::plane::Plane;
 
 const MOST_OWN: usize = 100;
 const FIRST_ADMIN: &str = "admin";
+const FIRST_REPLICA: &str = "replica";
 /// Outlives the first token, so that a restart does not bring a deleted one back from its file.
 const SEEDED: &str = "admin_seeded";
 
@@ -80,19 +81,40 @@ impl Token {
         Ok(writer.tx.commit().await?)
     }
 
-    pub async fn add_admin(writer: &mut Writer, secret: &SecretString) -> Result<Started> {
-        let mut address = Address::new(Self::ABOUT.collection, "", FIRST_ADMIN);
-        if writer.tx.get(&address).await?.is_some() {
-            address.id = random_id(FIRST_ADMIN);
+    /// Once for each secret, so that no restart brings back a token that was revoked or deleted.
+    pub async fn seed_given(plane: &std::sync::Arc<Plane>, role: Role, secret: &SecretString) -> Result<()> {
+        let hash = Sha256::of_secret(secret);
+        let (mut writer, mark) = (Writer::for_system(plane).await?, format!("token_seeded:{hash}"));
+        if writer.tx.setting(&mark).await?.is_some() {
+            return Ok(());
         }
-        let subject = Some(Subject { category: SubjectType::Service, id: FIRST_ADMIN.into() });
+        writer.tx.put_setting(&mark, b"").await?;
+        if writer.tx.claimant(&Claim::of_secret::<Self>(hash).value).await?.is_none() {
+            match role {
+                Role::Admin => Self::add_admin(&mut writer, secret).await?,
+                _ => Self::add(&mut writer, FIRST_REPLICA, role, secret).await?,
+            };
+        }
+        Ok(writer.tx.commit().await?)
+    }
+
+    pub async fn add_admin(writer: &mut Writer, secret: &SecretString) -> Result<Started> {
+        writer.tx.put_setting(SEEDED, b"").await?;
+        Self::add(writer, FIRST_ADMIN, Role::Admin, secret).await
+    }
+
+    async fn add(writer: &mut Writer, name: &str, role: Role, secret: &SecretString) -> Result<Started> {
+        let mut address = Address::new(Self::ABOUT.collection, "", name);
+        if writer.tx.get(&address).await?.is_some() {
+            address.id = random_id(name);
+        }
+        let subject = Some(Subject { category: SubjectType::Service, id: name.into() });
         let mut token: Typed<Self> = blank(
             address,
-            TokenSpec { role: Role::Admin, subject, groups: Vec::new(), namespace: None, expires_at: None },
+            TokenSpec { role, subject, groups: Vec::new(), namespace: None, expires_at: None },
         );
         token.phase = Phase::Ready;
         Self::accept_secret(&mut token, secret);
-        writer.tx.put_setting(SEEDED, b"").await?;
         writer.start("create", (None, &untyped::<Self>(&token)?), &programs::confirm_only(), (), false).await
     }
 }

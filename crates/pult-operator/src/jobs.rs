@@ -1,0 +1,93 @@
+//! Jobs that run one of pult's commands.
+
+use pult_api::secret::Sha256;
+use serde_json::{Value, json};
+
+use crate::frame::{NotReady, Pass, condition};
+use crate::observe::{self, because, text};
+
+/// The digest of what a Job was made from. Its pod's template cannot be changed.
+const TASK: &str = "pult.dev/task";
+const MORE_TRIES: u8 = 2;
+
+pub enum Progress {
+    /// With what holds it up, if anything does.
+    Running(Option<String>),
+    Succeeded,
+    Failed(String),
+}
+
+/// It gives up after a few tries, whose pods stay for their logs.
+pub fn finite(name: &str, mut pod: Value) -> Value {
+    pod["spec"]["restartPolicy"] = "Never".into();
+    json!({
+        "apiVersion": "batch/v1", "kind": "Job",
+        "metadata": {"name": name, "labels": pod["metadata"]["labels"]},
+        "spec": {"backoffLimit": MORE_TRIES, "podReplacementPolicy": "Failed", "template": pod},
+    })
+}
+
+/// The Job of this very resource. One that an earlier resource of the same name has left is cleared away.
+pub async fn started(pass: &Pass, name: &str) -> Result<Option<Value>, NotReady> {
+    let job = pass.get("batch/v1", "Job", name).await?;
+    let job =
+        job.filter(|job| job["metadata"]["ownerReferences"][0]["uid"] == pass.object["metadata"]["uid"]);
+    if job.is_none() {
+        cancel(pass, name, "Waiting", "waiting for an earlier Job to end").await?;
+    }
+    Ok(job)
+}
+
+/// Succeeds once a Job with this very pod has. The kubelet tries it again and again.
+pub async fn accomplish(
+    pass: &Pass,
+    name: &str,
+    pod: Value,
+    reason: &'static str,
+    doing: &str,
+) -> Result<(), NotReady> {
+    let task = Sha256::of(pod.to_string()).to_string();
+    let job = match pass.get("batch/v1", "Job", name).await?.filter(|job| pass.is_own(job)) {
+        Some(job) if job["metadata"]["annotations"][TASK] == task => job,
+        _ => {
+            cancel(pass, name, reason, doing).await?;
+            let mut job = finite(name, pod);
+            job["metadata"]["annotations"][TASK] = task.into();
+            job["spec"]["backoffLimit"] = i32::MAX.into();
+            job["spec"]["template"]["spec"]["restartPolicy"] = "OnFailure".into();
+            pass.own(job).await?
+        }
+    };
+    match follow(pass, &job).await? {
+        Progress::Succeeded => Ok(()),
+        Progress::Running(cause) => Err(NotReady::waiting(reason, format!("{doing}{}", because(cause)))),
+        Progress::Failed(cause) => {
+            Err(NotReady::stalled(reason, format!("{doing}: {cause}; delete the Job {name} to try again")))
+        }
+    }
+}
+
+/// Succeeds once neither the Job nor a running pod of it is left.
+async fn cancel(pass: &Pass, name: &str, reason: &'static str, doing: &str) -> Result<(), NotReady> {
+    if pass.remove("batch/v1", "Job", name).await? {
+        return Err(NotReady::waiting(reason, doing));
+    }
+    observe::ended(pass, &format!("batch.kubernetes.io/job-name={name}"), reason, doing).await
+}
+
+pub async fn follow(pass: &Pass, job: &Value) -> Result<Progress, NotReady> {
+    if condition(job, "Complete")["status"] == "True" {
+        return Ok(Progress::Succeeded);
+    }
+    let (failed, cause) = (condition(job, "Failed"), observe::trouble(&pods(pass, job).await?));
+    Ok(if failed["status"] == "True" {
+        Progress::Failed(cause.unwrap_or_else(|| text(&failed["message"]).into()))
+    } else {
+        Progress::Running(cause)
+    })
+}
+
+pub async fn pods(pass: &Pass, job: &Value) -> Result<Vec<Value>, NotReady> {
+    observe::pods(pass, &format!("batch.kubernetes.io/controller-uid={}", text(&job["metadata"]["uid"])))
+        .await
+}
