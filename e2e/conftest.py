@@ -13,6 +13,7 @@ import backing
 import browser
 import kube
 import mocks
+import platforms
 from services import PULT, ROOT, Upstream, free_port, running, serving
 
 PLATFORM = """
@@ -165,3 +166,17 @@ def s3(tmp_path_factory):
 def kubernetes():
     with kube.started() as cluster:
         yield cluster
+
+
+@pytest.fixture(scope="session")
+def operator(kubernetes, tmp_path_factory):
+    with platforms.installed(kubernetes, tmp_path_factory.mktemp("volumes")) as operator:
+        yield operator
+
+
+@pytest.fixture(scope="session")
+def platform(operator):
+    """Of the topology growth. Whoever changes it leaves it ready."""
+    platform = operator.platform("main")
+    platform.wait("platform", "main")
+    return platform
