@@ -8,6 +8,7 @@ import sys
 import threading
 import urllib.request
 from collections import Counter
+from http.client import HTTPException
 from typing import Any
 
 PAUSE_SECONDS = 0.04
@@ -24,7 +25,7 @@ def repeat(
             with urllib.request.urlopen(request, timeout=30) as answer:
                 text = answer.read().decode()
             outcomes["ok" if call["expect"] in text else text[:200]] += 1
-        except Exception as error:
+        except (OSError, HTTPException) as error:
             outcomes[repr(error)] += 1
         started.set()
 

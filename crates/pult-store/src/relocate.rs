@@ -47,6 +47,10 @@ impl Store {
         // Not every old schema has a form on PostgreSQL.
         self.migrate().await?;
         let mut source = self.write_at_length().await?;
+        if source.is_postgres() {
+            // It has nothing to do while the copy is indexed and compared.
+            sqlx::raw_sql("SET LOCAL idle_in_transaction_session_timeout = 0").execute(source.sql()).await?;
+        }
         let mut load = target.start_load(source.schema_number().await?).await?;
         let (hasher, mut sent, mut left_behind) = (RandomState::new(), Vec::new(), Vec::new());
         for table in source.tables().await? {
