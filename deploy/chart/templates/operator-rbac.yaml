@@ -49,6 +49,9 @@ rules:
   - apiGroups: [apps]
     resources: [replicasets]
     verbs: [list]
+  - apiGroups: [discovery.k8s.io]
+    resources: [endpointslices]
+    verbs: [list]
 {{- range $namespace := .Values.operator.watchNamespaces | default (list "") }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
