@@ -23,11 +23,11 @@ def postgres_image(kubernetes: Kubernetes) -> str:
     """What the operator needs of the public image: a shell, and PostgreSQL's programs on the PATH."""
     home = backing.programs().parent
     files = {f"/bin/{name}": f"/bin/{name}" for name in ("sh", "rm", "mv", "chmod", "sync")}
-    for name in "bin/initdb", "bin/pg_ctl", "bin/pg_isready", "lib/plpgsql.so", "lib/dict_snowball.so":
-        files[f"{home}/{name}"] = f"/usr/local/{name}"
-    for pattern in "*.bki", "*.sql", "*.sample", "*.txt", "extension", "timezonesets", "tsearch_data":
-        files |= {str(file): f"/usr/local/share/{file.name}" for file in (home / "share").glob(pattern)}
-    files[f"{home}/share/zoneinfo"] = f"{home}/share/zoneinfo"
+    files |= {f"{home}/bin/{name}": f"/usr/local/bin/{name}" for name in ("initdb", "pg_ctl", "pg_isready")}
+    # This build looks for the rest where it was installed.
+    shared = "*.bki", "*.sql", "*.sample", "*.txt", "extension", "timezonesets", "tsearch_data", "zoneinfo"
+    for pattern in "lib/plpgsql.so", "lib/dict_snowball.so", *(f"share/{name}" for name in shared):
+        files |= {str(file): str(file) for file in home.glob(pattern)}
     options = tuple(word for source, target in files.items() for word in ("--add", f"{source}:{target}"))
     return kubernetes.image("postgres", home / "bin/postgres", options=options)
 
