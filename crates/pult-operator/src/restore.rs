@@ -26,7 +26,7 @@ use crate::platform::{AWAITING_RESTORE, Place, Plan, Pod, SECRETS, seal};
         "message": "a location has either s3 or claimName",
     },
     {
-        "rule": "self.platform == oldSelf.platform && self.?backup == oldSelf.?backup && has(self.location) == has(oldSelf.location) && (!has(self.location) || self.location == oldSelf.location)",
+        "rule": "self.platform == oldSelf.platform && (!has(self.backup) || self.backup == oldSelf.backup) && has(self.location) == has(oldSelf.location) && (!has(self.location) || self.location == oldSelf.location)",
         "message": "only confirmReplicas can be changed",
     },
 ]))]
