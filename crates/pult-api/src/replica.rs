@@ -3,6 +3,9 @@
 //! It calls `POST /replication/sync` in a loop. Each call is at once its heartbeat, its
 //! acknowledgement, its request for a lease and its wait for the next changes.
 
+use std::fmt;
+use std::str::FromStr;
+
 use serde::{Deserialize, Serialize};
 
 use crate::restore::Lineage;
@@ -31,6 +34,9 @@ pub struct SyncRequest {
     pub name: String,
     pub role: ReplicaRole,
     pub version: String,
+    /// The lease holds only in this pod, so the control plane may end it when the pod has ended.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pod: Option<Pod>,
     /// How long a lease should last. Absent for `never`.
     pub max_staleness_ms: Option<u64>,
     /// The acknowledgement: the snapshot that the replica both serves and has on disk.
@@ -45,6 +51,59 @@ pub struct SyncRequest {
     pub wait_ms: u64,
     /// All that is failing at this gateway now.
     pub troubles: Vec<Trouble>,
+}
+
+/// A Kubernetes pod, as `NAMESPACE/NAME/UID`. Each part is safe in a path.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub struct Pod([String; 3]);
+
+impl Pod {
+    pub fn namespace(&self) -> &str {
+        &self.0[0]
+    }
+
+    pub fn name(&self) -> &str {
+        &self.0[1]
+    }
+
+    pub fn uid(&self) -> &str {
+        &self.0[2]
+    }
+}
+
+impl FromStr for Pod {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let is_name = |part: &String| {
+            part.len() <= 253
+                && part.starts_with(|c: char| c.is_ascii_alphanumeric())
+                && part.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'.' | b'-'))
+        };
+        let parts = <[String; 3]>::try_from(text.split('/').map(String::from).collect::<Vec<_>>()).ok();
+        parts.filter(|parts| parts.iter().all(is_name)).map(Self).ok_or("expected a pod's NAMESPACE/NAME/UID")
+    }
+}
+
+impl TryFrom<String> for Pod {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        text.parse()
+    }
+}
+
+impl From<Pod> for String {
+    fn from(pod: Pod) -> Self {
+        pod.0.join("/")
+    }
+}
+
+impl fmt::Display for Pod {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "{}/{}", self.namespace(), self.name())
+    }
 }
 
 /// A provider or a model that a gateway sees failing.
@@ -91,4 +150,18 @@ pub struct LeaveRequest {
     pub recipient: Recipient,
     /// A leave that arrives late must not end the lease of the process that came after.
     pub incarnation: String,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_pod_is_three_names_that_stay_names_in_a_path() {
+        let pod: Pod = "pult/gateway-0.a/1f-2".parse().unwrap();
+        assert_eq!((pod.namespace(), pod.name(), pod.uid()), ("pult", "gateway-0.a", "1f-2"));
+        for wrong in ["", "a/b", "a/b/c/d", "a//c", "a/../c", "a/b?watch/c", "$(NAMESPACE)/b/c"] {
+            assert!(wrong.parse::<Pod>().is_err(), "{wrong}");
+        }
+    }
 }

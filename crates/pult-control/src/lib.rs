@@ -30,6 +30,7 @@ mod upkeep;
 mod usage;
 mod vault;
 
+pub use agents::{AgentContainer, AgentPods};
 pub use auth::spicedb::{SpiceDbContents, SpiceDbReport, SpiceDbSettings};
 pub use blobs::{BlobSettings, Digest, Hasher};
 pub use custody::Custody;

@@ -12,7 +12,7 @@ use pult_store::{Database, Schema, Store};
 use secrecy::SecretString;
 use tokio_util::sync::CancellationToken;
 
-use crate::agents::{self, Place, Processes};
+use crate::agents::{self, AgentPods, Supervisor};
 use crate::auth::spicedb::{self, SpiceDb, SpiceDbSettings};
 use crate::error::Error;
 use crate::model::Writer;
@@ -55,6 +55,8 @@ pub struct Settings {
     pub temporal: Option<pult_engine::TemporalSettings>,
     pub spicedb: Option<SpiceDbSettings>,
     pub cluster: Option<pult_kube::Cluster>,
+    /// With it and a cluster, agents run as pods.
+    pub agent_pods: Option<AgentPods>,
     /// Tells this installation's objects in the cluster from another's.
     pub kube_instance: String,
 }
@@ -101,7 +103,7 @@ pub struct Plane {
     pub oidc: Option<Oidc>,
     pub spicedb: Option<SpiceDb>,
     pub leadership: leader::Leadership,
-    pub runtime: Processes,
+    pub runtime: Supervisor,
     pub probes: reqwest::Client,
     /// Ends watches and long waits, which would otherwise hold up a drain.
     pub draining: CancellationToken,
@@ -112,9 +114,7 @@ pub struct Plane {
 impl Plane {
     pub(crate) fn new(mut settings: Settings, store: Store, vault: Vault) -> Result<Arc<Self>, OpenError> {
         let probes = pult_net::local_http_client()?;
-        let place =
-            Place { root: settings.workloads.clone(), gateway_url: settings.gateway_for_agents().into() };
-        let runtime = Processes::new(place, settings.program.clone(), probes.clone());
+        let runtime = Supervisor::new(&settings, &probes);
         Ok(Arc::new(Self {
             oidc: settings.oidc.take().map(Oidc::new).transpose()?,
             spicedb: settings.spicedb.as_ref().map(SpiceDb::new).transpose().map_err(OpenError::Other)?,
@@ -145,6 +145,7 @@ async fn chores(plane: &Arc<Plane>) {
     // Boxed, since together they would overflow a thread's stack in a debug build.
     join_all([
         agents::watch_over(plane).boxed(),
+        crate::replicas::forget_ended(plane).boxed(),
         usage::keep_folding(plane).boxed(),
         crate::retention::keep_pruning(plane).boxed(),
         upkeep::run(plane).boxed(),
@@ -303,7 +304,7 @@ impl ControlPlane {
     /// Ends the workloads' processes, unless their gateway stays. They start again with the next server.
     pub async fn stop_agents(&self) {
         if self.0.settings.agent_gateway.is_none() && self.0.leadership.is_held() {
-            self.0.runtime.stop_all().await;
+            self.0.runtime.stop_processes().await;
         }
     }
 

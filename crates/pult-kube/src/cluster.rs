@@ -130,6 +130,38 @@ impl Cluster {
         call(Api::<Pod>::namespaced(self.client.clone(), namespace).logs(&pod.name, &params)).await
     }
 
+    /// Gives a pod less time to end than it asks for.
+    pub async fn delete_within(&self, id: &Id, seconds: u32) -> Result<(), Error> {
+        let api = self.api(&id.collection, false).await?;
+        call(api.delete_opt(&id.name, &DeleteParams::background().grace_period(seconds))).await.map(drop)
+    }
+
+    pub async fn list_by_fields(&self, collection: &Collection, fields: &str) -> Result<Vec<Value>, Error> {
+        let (api, params) = (self.api(collection, true).await?, ListParams::default().fields(fields));
+        Ok(call(api.list(&params)).await?.into_iter().map(|item| typed(collection, item)).collect())
+    }
+
+    /// A container's lines from a second of Unix time on, or else the latest. Each starts with its time.
+    pub async fn log_since(
+        &self,
+        pod: &Id,
+        container: &str,
+        second: Option<i64>,
+        previous: bool,
+    ) -> Result<String, Error> {
+        let namespace = pod.collection.namespace.as_deref().unwrap_or_else(|| self.namespace());
+        let params = LogParams {
+            container: Some(container.into()),
+            since_time: second.and_then(|second| k8s_openapi::jiff::Timestamp::from_second(second).ok()),
+            tail_lines: second.is_none().then_some(1000),
+            limit_bytes: Some(4 << 20),
+            timestamps: true,
+            previous,
+            ..LogParams::default()
+        };
+        call(Api::<Pod>::namespaced(self.client.clone(), namespace).logs(&pod.name, &params)).await
+    }
+
     /// It never ends: after an error it backs off, and goes on.
     pub async fn watch(
         &self,

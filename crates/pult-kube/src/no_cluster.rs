@@ -63,6 +63,18 @@ impl Cluster {
         match self.0 {}
     }
 
+    pub async fn delete_within(&self, _: &Id, _: u32) -> Result<(), Error> {
+        match self.0 {}
+    }
+
+    pub async fn list_by_fields(&self, _: &Collection, _: &str) -> Result<Vec<Value>, Error> {
+        match self.0 {}
+    }
+
+    pub async fn log_since(&self, _: &Id, _: &str, _: Option<i64>, _: bool) -> Result<String, Error> {
+        match self.0 {}
+    }
+
     pub async fn watch(
         &self,
         _: &Collection,

@@ -5,6 +5,7 @@ use std::io::{self, Write as _};
 use std::os::unix::fs::{DirBuilderExt as _, OpenOptionsExt as _};
 use std::path::{Path, PathBuf};
 
+use pult_api::replica::Pod;
 use pult_api::secret::{SealingKey, random_bytes};
 use pult_api::snapshot::ReplicaRole;
 use serde::{Deserialize, Serialize};
@@ -78,6 +79,26 @@ fn create_identity(path: &Path, role: ReplicaRole) -> io::Result<Identity> {
     fs::rename(draft, path)?;
     sync_parent(path)?;
     Ok(identity)
+}
+
+/// The control plane ends a lease when its pod has ended. So a folder that outlives a pod must not bring it along.
+pub fn move_in(
+    folder: &Path,
+    pod: Option<&Pod>,
+    give_up_lease: impl FnOnce() -> io::Result<()>,
+) -> io::Result<()> {
+    let (path, uid) = (folder.join("pod"), pod.map_or("", Pod::uid).as_bytes());
+    match fs::read(&path) {
+        Ok(earlier) if earlier == uid => return Ok(()),
+        Ok(_) => give_up_lease()?,
+        Err(error) if error.kind() != io::ErrorKind::NotFound => return Err(error),
+        Err(_) if pod.is_none() => return Ok(()),
+        Err(_) => {}
+    }
+    let mut file = create_file(&path)?;
+    file.write_all(uid)?;
+    file.sync_all()?;
+    sync_parent(&path)
 }
 
 pub fn create_folder(path: &Path) -> io::Result<()> {

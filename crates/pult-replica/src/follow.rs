@@ -133,6 +133,7 @@ impl Replica {
             name: self.settings.name.clone(),
             role: self.settings.role,
             version: env!("CARGO_PKG_VERSION").into(),
+            pod: self.settings.pod.clone(),
             max_staleness_ms: staleness.map(millis),
             applied: position.applied,
             lineage: position.lineage.clone(),

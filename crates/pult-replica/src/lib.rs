@@ -33,7 +33,7 @@ use std::time::Duration;
 
 use arc_swap::{ArcSwap, Guard};
 use parking_lot::Mutex;
-use pult_api::replica::Trouble;
+use pult_api::replica::{Pod, Trouble};
 use pult_api::secret::{Recipient, Sha256, random_id};
 use pult_api::snapshot::ReplicaRole;
 use pult_api::time::Time;
@@ -67,6 +67,8 @@ pub struct ReplicaSettings {
     pub max_staleness: Option<Duration>,
     /// Without it, the replica counts limits by itself.
     pub sharing: Option<Sharing>,
+    /// The pod that it runs in.
+    pub pod: Option<Pod>,
 }
 
 pub struct Replica {
@@ -96,7 +98,9 @@ impl Replica {
         let (folder, key) = Folder::take(&settings.data, settings.role)?;
         let recipient = key.recipient();
         let meters = Arc::default();
-        let keeper = Keeper::open(&settings, Editor::new(key, Arc::clone(&meters))).map_err(unusable)?;
+        let mut keeper = Keeper::open(&settings, Editor::new(key, Arc::clone(&meters))).map_err(unusable)?;
+        folder::move_in(&settings.data, settings.pod.as_ref(), || keeper.give_up_lease())
+            .map_err(unusable)?;
         let queue = Queue::open(&settings.data, settings.role).map_err(unusable)?;
         let share = |sharing| Arc::new(SharedLimits::new(sharing, settings.role, Arc::clone(&meters)));
         let shared = settings.sharing.clone().map(share);

@@ -194,6 +194,7 @@ pub fn settings(data: &Path, role: ReplicaRole) -> ReplicaSettings {
         role,
         max_staleness: Some(Duration::from_secs(3600)),
         sharing: None,
+        pod: None,
     }
 }
 

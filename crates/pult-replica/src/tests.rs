@@ -99,6 +99,16 @@ async fn a_shortened_lease_cannot_be_lengthened_again_by_a_restart() {
 }
 
 #[tokio::test]
+async fn a_lease_outlasts_a_restart_in_its_pod_and_does_not_move_to_another() {
+    let (_, data) = crash(rig().await).await;
+    let serves_in = |uid: &str| {
+        let pod = Some(format!("pult/gateway-0/{uid}").parse().unwrap());
+        Replica::open(ReplicaSettings { pod, ..settings(data.path(), ROLE) }).unwrap().is_serving()
+    };
+    assert_eq!(["1", "1", "2", "2"].map(serves_in), [true, true, false, false]);
+}
+
+#[tokio::test]
 async fn a_failing_disk_enforces_a_withdrawal_but_does_not_acknowledge_it() {
     let rig = rig().await;
     let obstacle = rig.data.path().join("snapshot.new");

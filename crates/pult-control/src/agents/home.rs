@@ -2,6 +2,9 @@
 //!
 //! Only the leader starts and stops them. A new leader goes on in its predecessor's folder if it can see
 //! that, as on one machine. Otherwise it starts them afresh in its own.
+//!
+//! Pods need no home, and any worker starts one. They too are ended by the leader, which alone
+//! brings back what is missing, so that the two never cross.
 
 use std::fs;
 use std::path::PathBuf;
@@ -9,8 +12,7 @@ use std::path::PathBuf;
 use pult_api::secret::random_id;
 use serde::{Deserialize, Serialize};
 
-use super::processes::Place;
-use super::workload::runtime_failure;
+use super::processes::{Place, runtime_failure};
 use crate::error::{ELSEWHERE, Error, Result};
 use crate::plane::Plane;
 
@@ -43,6 +45,7 @@ async fn recorded(plane: &Plane) -> Result<Option<Home>> {
 
 /// For a worker that has just become the leader.
 pub async fn settle(plane: &Plane) -> Result<()> {
+    let Some(processes) = plane.runtime.processes() else { return Ok(()) };
     let (root, mark) = match recorded(plane).await?.filter(Home::is_here) {
         Some(home) => (home.root, home.mark),
         None => {
@@ -56,19 +59,25 @@ pub async fn settle(plane: &Plane) -> Result<()> {
     let home = Home { epoch, root, mark, gateway_url };
     tx.put_setting(SETTING, &serde_json::to_vec(&home)?).await?;
     tx.commit().await?;
-    plane.runtime.move_to(Place { root: home.root, gateway_url: home.gateway_url });
+    processes.move_to(Place { root: home.root, gateway_url: home.gateway_url });
     Ok(())
 }
 
 /// Ends what an earlier leader left on this machine, once the workloads live on another.
 pub async fn stop_strays(plane: &Plane) -> Result<()> {
-    if !plane.runtime.names().is_empty() && recorded(plane).await?.is_some_and(|home| !home.is_here()) {
-        plane.runtime.remove_all().await;
+    let has_some = plane.runtime.processes().is_some_and(|processes| !processes.names().is_empty());
+    if has_some && recorded(plane).await?.is_some_and(|home| !home.is_here()) {
+        plane.runtime.remove_processes().await;
     }
     Ok(())
 }
 
-/// For a step that starts or stops a workload. The engine hands it to another worker.
+/// For a step that starts a workload, or waits on one.
+pub fn require_reach(plane: &Plane) -> Result<()> {
+    if plane.runtime.processes().is_some() { require_leader(plane) } else { Ok(()) }
+}
+
+/// For a step that ends a workload. The engine hands it to another worker.
 pub fn require_leader(plane: &Plane) -> Result<()> {
     if plane.leadership.is_held() {
         return Ok(());
@@ -78,14 +87,14 @@ pub fn require_leader(plane: &Plane) -> Result<()> {
 
 /// For a request that reads the workloads' folders.
 pub async fn require_sight(plane: &Plane) -> Result<()> {
-    if plane.leadership.is_held() {
+    let Some(processes) = plane.runtime.processes().filter(|_| !plane.leadership.is_held()) else {
         return Ok(());
-    }
+    };
     let Some(home) = recorded(plane).await? else { return Ok(()) };
     if !home.is_here() {
         let detail = "the agents run on another machine, the leading worker's; ask an API process there";
         return Err(Error::conflict("workloads_elsewhere", detail));
     }
-    plane.runtime.move_to(Place { root: home.root, gateway_url: home.gateway_url });
+    processes.move_to(Place { root: home.root, gateway_url: home.gateway_url });
     Ok(())
 }

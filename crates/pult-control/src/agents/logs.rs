@@ -10,7 +10,6 @@ use axum::response::{IntoResponse as _, Response};
 use pult_api::resource::Page;
 
 use super::Agent;
-use super::workload::runtime_failure;
 use crate::auth::Right;
 use crate::error::{Error, Result};
 use crate::http::{Endpoint, Request};
@@ -89,8 +88,7 @@ async fn lines(request: Request) -> Result<Response> {
     };
     super::home::require_sight(&request.plane).await?;
     let from = cursor.map(|(name, offset)| if name == deployment.name { offset } else { 0 });
-    let (text, end) =
-        request.plane.runtime.folder(&deployment.name).log().read(from).map_err(runtime_failure)?;
+    let (text, end) = request.plane.runtime.log(&deployment.name, from).await?;
     let items: Vec<_> = text.lines().map(String::from).collect();
     Ok(Json(Page { items, next_cursor: Some(format!("{}:{end}", deployment.name)) }).into_response())
 }

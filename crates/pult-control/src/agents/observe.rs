@@ -9,7 +9,7 @@ use secrecy::{ExposeSecret as _, SecretString};
 use serde_json::{Value, json};
 
 use super::gates::{Gate, Observation};
-use super::processes::PROBE_TIME;
+use super::runtime::{PROBE_TIME, health};
 use super::workload::{Workload, probe_secret};
 use super::{Agent, Source, Version};
 use crate::access::offer::gateway_names;
@@ -125,7 +125,7 @@ impl Workload<'_> {
     }
 
     pub async fn observe_runtime(&self) -> Vec<Observation> {
-        let health = self.plane.runtime.health(self.deployment.url.as_deref().unwrap_or_default()).await;
+        let health = health(&self.plane.probes, self.deployment.url.as_deref().unwrap_or_default()).await;
         // After a crash, the port may have gone to another workload.
         let Some(health) = health.filter(|health| health.name == self.deployment.name) else {
             return [Gate::WorkloadReady, Gate::WorkloadMatchesVersion]

@@ -3,38 +3,37 @@
 //! It keeps nothing in memory about them. Each has a folder, as `pult_flow::workload` describes, so
 //! a server that starts after a crash finds the processes that the last one left.
 
-use std::collections::HashMap;
 use std::fs::{self, File};
 use std::io;
 use std::os::unix::fs::DirBuilderExt as _;
 use std::path::PathBuf;
 use std::process::Stdio;
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::BoxFuture;
+use pult_api::recovery::Classification;
 use pult_flow::workload::{
-    Credentials, FLOW_FILE, Health, KEY_VARIABLE, LOCK_FILE, RUNNING_FILE, Running, SECRETS_VARIABLE,
-    SPEC_FILE, WorkloadSpec,
+    Credentials, FLOW_FILE, KEY_VARIABLE, LOCK_FILE, RUNNING_FILE, Running, SECRETS_VARIABLE, SPEC_FILE,
+    WorkloadSpec,
 };
 use rustix::process::{Signal, kill_process, test_kill_process};
 use secrecy::ExposeSecret as _;
-use tokio::sync::{Mutex, Notify, OwnedMutexGuard};
+use tokio::sync::Notify;
 use tokio::time::{Instant, sleep};
 
 use super::folder::Folder;
+use super::gates::Gate;
+use super::runtime::{self, Answer, Found, HANDOVER_TIME, Launch, Marks, Progress, Runtime};
+use crate::error::Error;
 
 /// lfx takes about ten seconds on an idle machine.
 const LFX_START_TIME: Duration = Duration::from_secs(180);
-/// For the calls of a process that gives way to one with other settings.
-const HANDOVER_TIME: Duration = Duration::from_secs(2);
 const START_TIME: Duration = Duration::from_secs(20);
 const KILL_TIME: Duration = Duration::from_secs(5);
 /// A process that is not our child is reaped by whoever inherited it, and maybe never.
 const REAP_TIME: Duration = Duration::from_millis(500);
 const POLL: Duration = Duration::from_millis(5);
-pub const PROBE_TIME: Duration = Duration::from_secs(3);
-/// How long a process gets to exit once it has been drained.
-pub const EXIT_TIME: Duration = Duration::from_secs(1);
 
 pub struct Place {
     pub root: PathBuf,
@@ -43,60 +42,35 @@ pub struct Place {
 }
 
 pub struct Processes {
-    place: parking_lot::RwLock<Place>,
-    program: PathBuf,
-    http: reqwest::Client,
-    turns: parking_lot::Mutex<HashMap<String, Weak<Mutex<()>>>>,
-    /// Notified when a workload may need starting, as when a child exits.
-    pub attention: Arc<Notify>,
+    pub(super) place: parking_lot::RwLock<Place>,
+    pub(super) program: PathBuf,
+    pub(super) lfx_python: Option<PathBuf>,
+    pub(super) attention: Arc<Notify>,
 }
 
-pub enum StartError {
+enum StartError {
     /// The workload looked at what it was given, and would not run it.
     Refused(String),
     Unavailable(String),
 }
 
-/// One workload, which nobody else in this process starts or stops while this value lives.
-pub struct Slot<'a> {
+/// One workload.
+struct Slot<'a> {
     runtime: &'a Processes,
     folder: Folder,
-    _turn: OwnedMutexGuard<()>,
+}
+
+pub fn runtime_failure(error: io::Error) -> Error {
+    runtime::unavailable(format!("the workload's folder or process cannot be managed: {error}"))
 }
 
 impl Processes {
-    pub fn new(place: Place, program: PathBuf, http: reqwest::Client) -> Self {
-        Self {
-            place: place.into(),
-            program,
-            http,
-            turns: parking_lot::Mutex::default(),
-            attention: Arc::default(),
-        }
-    }
-
     pub fn move_to(&self, place: Place) {
         *self.place.write() = place;
     }
 
-    pub fn gateway_url(&self) -> String {
-        self.place.read().gateway_url.clone()
-    }
-
-    pub async fn slot(&self, name: &str) -> Slot<'_> {
-        let turn = {
-            let mut turns = self.turns.lock();
-            turns.retain(|_, turn| turn.strong_count() > 0);
-            let turn = turns.get(name).and_then(Weak::upgrade).unwrap_or_default();
-            turns.insert(name.into(), Arc::downgrade(&turn));
-            turn
-        };
-        Slot { runtime: self, folder: self.folder(name), _turn: turn.lock_owned().await }
-    }
-
-    /// What the agent keeps across restarts and versions.
-    pub fn data_folder(&self, agent_id: &str) -> PathBuf {
-        self.place.read().root.with_file_name("agents").join(format!("agent-{agent_id}"))
+    fn slot(&self, name: &str) -> Slot<'_> {
+        Slot { runtime: self, folder: self.folder(name) }
     }
 
     pub fn folder(&self, name: &str) -> Folder {
@@ -111,26 +85,109 @@ impl Processes {
             .filter_map(|entry| entry.file_name().into_string().ok())
             .collect()
     }
+}
 
-    pub async fn health(&self, url: &str) -> Option<Health> {
-        self.http.get(format!("{url}/healthz")).timeout(PROBE_TIME).send().await.ok()?.json().await.ok()
+impl Runtime for Processes {
+    fn processes(&self) -> Option<&Self> {
+        Some(self)
     }
 
-    pub async fn stop_all(&self) {
-        let stop = async |name: String| {
-            if let Err(error) = self.slot(&name).await.stop(KILL_TIME).await {
-                tracing::warn!("cannot stop the workload {name}: {error}");
+    fn gateway_url(&self) -> String {
+        self.place.read().gateway_url.clone()
+    }
+
+    fn data_folder(&self, agent_id: &str) -> PathBuf {
+        self.place.read().root.with_file_name("agents").join(format!("agent-{agent_id}"))
+    }
+
+    fn lfx_python(&self) -> Option<PathBuf> {
+        self.lfx_python.clone()
+    }
+
+    fn address(&self, name: &str) -> Result<Option<String>, Error> {
+        Ok(self.folder(name).running().map_err(runtime_failure)?.map(|running| running.url))
+    }
+
+    /// `start` returns only once the process listens, or has failed to.
+    fn start_timeout(&self) -> Duration {
+        Duration::ZERO
+    }
+
+    fn render<'a>(&'a self, launch: &'a Launch) -> Answer<'a> {
+        Box::pin(async move {
+            let flow = launch.flow().await?;
+            self.slot(&launch.spec.name).render(&launch.spec, &flow).await.map_err(runtime_failure)
+        })
+    }
+
+    fn start<'a>(&'a self, launch: &'a Launch) -> Answer<'a, Progress> {
+        Box::pin(async move {
+            let (spec, slot) = (&launch.spec, self.slot(&launch.spec.name));
+            let _ = slot.log().trim();
+            let running = slot.running().map_err(runtime_failure)?;
+            let running = match running.filter(|_| slot.spec().as_ref() == Some(spec)) {
+                Some(running) => Ok(running),
+                None => {
+                    self.render(launch).await?;
+                    slot.start(spec, &launch.credentials).await
+                }
+            };
+            Ok(Progress::from(match running {
+                Ok(running) => Gate::WorkloadAdmitted.passed(format!("runs as process {}", running.pid)),
+                Err(StartError::Refused(reason)) => Gate::WorkloadAdmitted.failed(reason),
+                Err(StartError::Unavailable(reason)) => Gate::WorkloadAdmitted.unknown(reason),
+            }))
+        })
+    }
+
+    fn stop<'a>(&'a self, name: &'a str, grace: Duration) -> Answer<'a> {
+        Box::pin(async move { self.slot(name).stop(grace).await.map_err(runtime_failure) })
+    }
+
+    /// Each start writes the files anew, and the log stays.
+    fn reset<'a>(&'a self, name: &'a str) -> Answer<'a> {
+        self.stop(name, HANDOVER_TIME)
+    }
+
+    fn remove<'a>(&'a self, name: &'a str, grace: Duration) -> Answer<'a> {
+        Box::pin(async move { self.slot(name).remove(grace).await.map_err(runtime_failure) })
+    }
+
+    fn examine<'a>(&'a self, launch: &'a Launch) -> Answer<'a, (Classification, String)> {
+        Box::pin(async move {
+            let (spec, folder) = (&launch.spec, self.folder(&launch.spec.name));
+            let Some(running) = folder.running().map_err(runtime_failure)? else {
+                return Ok((Classification::Missing, "no process runs".into()));
+            };
+            if folder.spec().as_ref() != Some(spec) || folder.flow_digest() != Some(spec.flow_digest) {
+                return Ok((Classification::Drifted, "its files are not the version's".into()));
             }
+            Ok((Classification::Consistent, format!("process {} runs the version's flow", running.pid)))
+        })
+    }
+
+    fn secret_marks<'a>(&'a self, name: &'a str) -> Answer<'a, Vec<Marks>> {
+        Box::pin(
+            async move { Ok(Vec::from_iter(self.folder(name).spec().map(|spec| spec.secret_revisions))) },
+        )
+    }
+
+    fn list(&self) -> Answer<'_, Vec<Found>> {
+        let describe = move |name: String| -> Result<Found, Error> {
+            let state = if self.address(&name)?.is_some() { "runs" } else { "has ended" };
+            let agent_id = self.folder(&name).spec().map(|spec| spec.agent_id);
+            Ok(Found { name, agent_id, detail: format!("its process {state}") })
         };
-        futures_util::future::join_all(self.names().into_iter().map(stop)).await;
+        Box::pin(async move { self.names().into_iter().map(describe).collect() })
     }
 
-    pub async fn remove_all(&self) {
-        for name in self.names() {
-            if let Err(error) = self.slot(&name).await.remove(EXIT_TIME).await {
-                tracing::warn!("cannot remove the workload {name}: {error}");
-            }
-        }
+    fn log<'a>(&'a self, name: &'a str, from: Option<u64>) -> Answer<'a, (String, u64)> {
+        Box::pin(async move { self.folder(name).log().read(from).map_err(runtime_failure) })
+    }
+
+    /// A child's exit calls for attention by itself.
+    fn follow(&self) -> BoxFuture<'_, ()> {
+        Box::pin(std::future::pending())
     }
 }
 
@@ -144,7 +201,7 @@ impl std::ops::Deref for Slot<'_> {
 
 impl Slot<'_> {
     /// Writes the folder anew, ending whatever ran from it.
-    pub async fn render(&self, spec: &WorkloadSpec, flow: &[u8]) -> io::Result<()> {
+    async fn render(&self, spec: &WorkloadSpec, flow: &[u8]) -> io::Result<()> {
         self.stop(HANDOVER_TIME).await?;
         fs::DirBuilder::new().recursive(true).mode(0o700).create(&self.folder.0)?;
         fs::write(self.folder.0.join(FLOW_FILE), flow)?;
@@ -152,7 +209,7 @@ impl Slot<'_> {
     }
 
     /// Starts the process from the rendered folder, and returns once it listens.
-    pub async fn start(&self, spec: &WorkloadSpec, credentials: &Credentials) -> Result<Running, StartError> {
+    async fn start(&self, spec: &WorkloadSpec, credentials: &Credentials) -> Result<Running, StartError> {
         let unavailable =
             |error: io::Error| StartError::Unavailable(format!("the process cannot be started: {error}"));
         let _ = fs::remove_file(self.folder.0.join(RUNNING_FILE));
@@ -205,7 +262,7 @@ impl Slot<'_> {
     }
 
     /// Gives the process `grace` to finish its calls, kills it after that, and returns when it is gone.
-    pub async fn stop(&self, grace: Duration) -> io::Result<()> {
+    async fn stop(&self, grace: Duration) -> io::Result<()> {
         let began = Instant::now();
         let mut signalled = None;
         while self.is_alive()? {
@@ -228,7 +285,7 @@ impl Slot<'_> {
         Ok(())
     }
 
-    pub async fn remove(&self, grace: Duration) -> io::Result<()> {
+    async fn remove(&self, grace: Duration) -> io::Result<()> {
         self.stop(grace).await?;
         match fs::remove_dir_all(&self.folder.0) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),

@@ -7,11 +7,12 @@ use pult_api::snapshot::{EntryId, Table};
 use pult_engine::{Program, Step, StepError, StepResult};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use tokio::time::{Instant, sleep};
 
 use super::Version;
 use super::deployment::{Deployment, Identity, Stage};
 use super::gates::{Gates, Observation, Verdict};
-use super::processes::EXIT_TIME;
+use super::runtime::{EXIT_TIME, Progress, START_POLL};
 use super::workload::{self, Workload, edit};
 use crate::model::fetch;
 use crate::model::programs::{Attempt, verify};
@@ -45,7 +46,7 @@ fn name(attempt: &Attempt) -> String {
 }
 
 async fn candidate(attempt: &Attempt) -> StepResult<Workload<'_>> {
-    super::home::require_leader(&attempt.app)?;
+    super::home::require_reach(&attempt.app)?;
     Ok(Workload::load(&attempt.app, attempt.resource(), &name(attempt)).await?)
 }
 
@@ -54,15 +55,19 @@ async fn edit_candidate(attempt: &Attempt, change: impl FnOnce(&mut Deployment))
         .await
 }
 
-/// Records what was seen, and lets the job go on only if all of it passed.
-pub async fn pass(attempt: &Attempt, workload: &Workload<'_>, observations: &[Observation]) -> StepResult {
+async fn record(attempt: &Attempt, workload: &Workload<'_>, observations: &[Observation]) -> StepResult {
     edit(attempt, |publication| {
         if let Some(deployment) = publication.named_mut(&workload.deployment.name) {
             deployment.url.clone_from(&workload.deployment.url);
             deployment.observe(observations);
         }
     })
-    .await?;
+    .await
+}
+
+/// Records what was seen, and lets the job go on only if all of it passed.
+pub async fn pass(attempt: &Attempt, workload: &Workload<'_>, observations: &[Observation]) -> StepResult {
+    record(attempt, workload, observations).await?;
     let is_final = |seen: &&Observation| seen.verdict == Verdict::Failed && seen.gate.is_on_trust();
     let message = |seen: &Observation| format!("{}: {}", wire_name(&seen.gate), seen.detail);
     match (
@@ -78,8 +83,22 @@ pub async fn pass(attempt: &Attempt, workload: &Workload<'_>, observations: &[Ob
 /// The workload, running and known to the registries. A crash may have come between any two steps.
 pub async fn running<'a>(attempt: &'a Attempt, name: &str) -> StepResult<Workload<'a>> {
     let mut workload = Workload::load(&attempt.app, attempt.resource(), name).await?;
-    let admission = workload.apply().await?;
-    pass(attempt, &workload, &[admission]).await?;
+    let (began, timeout, mut reported) = (Instant::now(), attempt.app.runtime.start_timeout(), String::new());
+    let observations = loop {
+        let Progress { observations, awaited } = workload.apply().await?;
+        let Some(awaited) = awaited else { break observations };
+        if began.elapsed() >= timeout {
+            let message = format!("workload_ready: not after {timeout:?}; {awaited}");
+            return Err(StepError::fail("gate_failed", message));
+        }
+        if awaited != reported {
+            record(attempt, &workload, &observations).await?;
+            attempt.report(&awaited).await?;
+            reported = awaited;
+        }
+        sleep(START_POLL).await;
+    };
+    pass(attempt, &workload, &observations).await?;
     confirm(attempt, attempt.resource(), Demand::grant()).await?;
     Ok(workload)
 }
@@ -160,14 +179,14 @@ async fn withdraw_key(attempt: Attempt) -> StepResult {
 
 async fn render(attempt: Attempt) -> StepResult {
     let candidate = candidate(&attempt).await?;
-    let (spec, _) = candidate.spec().await?;
-    Ok(candidate.render(&candidate.slot().await?, &spec).await?)
+    let (launch, _turn) = (candidate.launch().await?, candidate.turn().await?);
+    Ok(attempt.app.runtime.render(&launch).await?)
 }
 
 /// It has had callers if the undo began at its selection.
 async fn remove_workload(attempt: Attempt) -> StepResult {
     workload::drain(&attempt.app, &name(&attempt)).await?;
-    Ok(workload::remove_process(&attempt.app, &name(&attempt), EXIT_TIME).await?)
+    Ok(workload::remove(&attempt.app, &name(&attempt), EXIT_TIME).await?)
 }
 
 async fn apply(attempt: Attempt) -> StepResult {
@@ -221,7 +240,7 @@ async fn retire_replaced(attempt: Attempt) -> StepResult {
     let Some(replaced) = replaced else { return Ok(()) };
     confirm(&attempt, attempt.resource(), Demand::Withdrawal).await?;
     workload::drain(&attempt.app, &replaced).await?;
-    workload::remove_process(&attempt.app, &replaced, EXIT_TIME).await?;
+    workload::remove(&attempt.app, &replaced, EXIT_TIME).await?;
     workload::withdraw_key(&attempt, &replaced).await?;
     workload::forget(&attempt, &replaced).await
 }

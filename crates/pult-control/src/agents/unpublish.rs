@@ -6,7 +6,7 @@ use pult_engine::{Program, Step, StepResult};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::processes::EXIT_TIME;
+use super::runtime::EXIT_TIME;
 use super::workload;
 use crate::model::programs::Attempt;
 use crate::plane::Plane;
@@ -43,8 +43,10 @@ async fn cut_off(attempt: Attempt) -> StepResult {
     let Unpublish { reason_code, deployments } = attempt.input()?;
     for name in deployments.iter().filter(|_| reason_code == Reason::SecurityResponse) {
         super::home::require_leader(&attempt.app)?;
-        attempt.app.runtime.folder(name).kill();
-        workload::remove_process(&attempt.app, name, Duration::ZERO).await?;
+        if let Some(processes) = attempt.app.runtime.processes() {
+            processes.folder(name).kill();
+        }
+        workload::remove(&attempt.app, name, Duration::ZERO).await?;
     }
     Ok(())
 }
@@ -66,7 +68,7 @@ async fn revoke_keys(attempt: Attempt) -> StepResult {
 
 async fn delete_workloads(attempt: Attempt) -> StepResult {
     for name in attempt.input::<Unpublish>()?.deployments {
-        workload::remove_process(&attempt.app, &name, EXIT_TIME).await?;
+        workload::remove(&attempt.app, &name, EXIT_TIME).await?;
         workload::forget(&attempt, &name).await?;
     }
     Ok(())

@@ -67,17 +67,20 @@ impl Version {
         Address::new(Self::ABOUT.collection, &agent.namespace, &id)
     }
 
-    /// lfx runs as the server's user, with all of Langflow's libraries.
+    /// Outside a pod, lfx runs as the server's user, with all of Langflow's libraries.
     pub fn guard_engine(frozen: &Frozen, request: &Request) -> Result<()> {
         if frozen.engine == Engine::Native {
             return Ok(());
         }
-        if !request.caller.has(Right::ChangeInstallation, Place::Installation) {
+        let runtime = &request.plane.runtime;
+        let is_in_pod = runtime.processes().is_none();
+        if !is_in_pod && !request.caller.has(Right::ChangeInstallation, Place::Installation) {
             let detail = "this flow runs on lfx, which only an admin who is bound to no namespace may start";
             return Err(Error::new(403, "forbidden", detail));
         }
-        if request.plane.settings.lfx_python.is_none() {
-            let detail = "this flow runs on lfx, and the server was started without --lfx";
+        if runtime.lfx_python().is_none() {
+            let flag = if is_in_pod { "--agent-lfx-image" } else { "--lfx" };
+            let detail = format!("this flow runs on lfx, and the server was started without {flag}");
             return Err(Error::conflict("lfx_unavailable", detail));
         }
         Ok(())

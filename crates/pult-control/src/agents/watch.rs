@@ -14,9 +14,9 @@ use tokio::time::{Instant, sleep, timeout_at};
 
 use super::deployment::{Deployment, Stage};
 use super::gates::{Gate, Observation, Verdict};
-use super::processes::EXIT_TIME;
 use super::publish::{pass, running};
-use super::workload::{Workload, edit, runtime_failure};
+use super::runtime::{EXIT_TIME, Progress, START_POLL};
+use super::workload::{Workload, edit};
 use super::{Agent, Secret};
 use crate::error::Result;
 use crate::model::programs::Attempt;
@@ -65,13 +65,13 @@ pub async fn watch_over(plane: &Plane) {
             sleep(SUSPENSION_ROUND).await;
         }
     };
-    tokio::join!(rounds, tending, suspending);
+    tokio::join!(rounds, tending, suspending, plane.runtime.follow());
 }
 
 async fn take_turn(plane: &Plane, agent: Address, name: String) -> String {
     look_after(plane, &agent, &name).await;
     // One that has just failed to start would fail again.
-    if !plane.runtime.folder(&name).is_alive().unwrap_or(false) {
+    if plane.runtime.address(&name).unwrap_or_default().is_none() {
         sleep(AFTER_A_FAILED_START).await;
     }
     name
@@ -79,6 +79,10 @@ async fn take_turn(plane: &Plane, agent: Address, name: String) -> String {
 
 /// Brings back the native workloads, which start at once. Those on lfx are left to the watch.
 pub async fn restore(plane: &Plane) {
+    // Pods have gone on without the server.
+    if plane.runtime.processes().is_none() {
+        return;
+    }
     let restore_one = |(agent, name): (Address, String)| async move {
         if Workload::load(plane, &agent, &name)
             .await
@@ -99,8 +103,12 @@ async fn selected(plane: &Plane) -> Vec<(Address, String)> {
 }
 
 async fn look_after(plane: &Plane, agent: &Address, name: &str) {
+    log_failure(agent, tend(plane, agent, name).await.map(drop));
+}
+
+fn log_failure(agent: &Address, outcome: Result<()>) {
     // A conflict means that a job has taken the deployment over.
-    if let Err(error) = tend(plane, agent, name).await
+    if let Err(error) = outcome
         && error.0.status != 409
     {
         tracing::warn!("cannot observe {agent}: {}", error.0.detail);
@@ -137,7 +145,7 @@ pub async fn all_agents(plane: &Plane) -> Result<Vec<Typed<Agent>>> {
     records.iter().map(typed::<Agent>).collect()
 }
 
-/// Returns once every process that has the secret has its current value, and the right to it.
+/// Returns once every workload that has the secret has its current value, and the right to it.
 pub async fn tend_users_of(plane: &Plane, secret: &Address) -> Result<()> {
     let users = plane.store.read().await?.referrers(secret, None, usize::MAX).await?;
     let mark = Secret::open(plane, &mut plane.store.read().await?, secret).await.ok().map(|(_, mark)| mark);
@@ -145,53 +153,64 @@ pub async fn tend_users_of(plane: &Plane, secret: &Address) -> Result<()> {
         let agent = typed::<Agent>(agent)?;
         for deployment in agent.private.deployments.iter().filter(|it| it.secret_ids.contains(&secret.id)) {
             super::home::require_leader(plane)?;
-            let slot = plane.runtime.slot(&deployment.name).await;
+            let turn = plane.runtime.turn(&deployment.name).await;
             let (owner, ids) = (agent.spec.owner.as_ref(), &deployment.secret_ids);
             let refusal = Secret::refusal(&mut plane.store.read().await?, &agent.address, owner, ids).await?;
-            let is_current =
-                slot.spec().is_none_or(|spec| spec.secret_revisions.get(&secret.id) == mark.as_ref());
-            if refusal.is_none() && is_current {
+            let held = plane.runtime.secret_marks(&deployment.name).await?;
+            if refusal.is_none() && held.iter().all(|marks| marks.get(&secret.id) == mark.as_ref()) {
                 continue;
             }
-            slot.stop(EXIT_TIME).await.map_err(runtime_failure)?;
-            drop(slot);
+            plane.runtime.stop(&deployment.name, EXIT_TIME).await?;
+            drop(turn);
             // Any other is on its way in or out, or suspended. Whoever needs it starts it again.
             if deployment.takes_calls() {
-                look_after(plane, &agent.address, &deployment.name).await;
+                log_failure(&agent.address, restart(plane, &agent.address, &deployment.name).await);
             }
         }
     }
     confirm_suspensions(plane).await
 }
 
-pub async fn tend(plane: &Plane, agent: &Address, name: &str) -> Result<()> {
+/// Tends a workload that was stopped, until it has started or failed to.
+pub async fn restart(plane: &Plane, agent: &Address, name: &str) -> Result<()> {
+    let deadline = Instant::now() + plane.runtime.start_timeout();
+    while tend(plane, agent, name).await? && Instant::now() < deadline {
+        sleep(START_POLL).await;
+    }
+    Ok(())
+}
+
+/// Says whether the workload is still starting.
+async fn tend(plane: &Plane, agent: &Address, name: &str) -> Result<bool> {
     let mut workload = Workload::load(plane, agent, name).await?;
     let known_url = workload.deployment.url.clone();
-    if workload.deployment.stage == Stage::Serving && !workload.is_running().await? {
+    if workload.deployment.stage == Stage::Serving && workload.has_ended().await? {
         note(&workload, &[Gate::WorkloadReady.failed("the process has ended, and is being started again")])
             .await?;
     }
-    let _ = plane.runtime.folder(name).log().trim();
-    let mut observations = vec![workload.apply().await?];
+    let Progress { observations: applied, awaited } = workload.apply().await?;
     if workload.deployment.url != known_url {
-        note(&workload, &observations).await?;
+        note(&workload, &applied).await?;
         await_registries(plane, agent).await?;
     }
     // Until its job has ended, the gates are the job's to observe.
     if workload.deployment.stage != Stage::Serving {
-        return Ok(());
+        return Ok(awaited.is_some());
     }
+    let mut observations = Vec::new();
     let checked = workload.deployment.gates.observed_at(Gate::SourceIntact).unwrap_or_default();
     if Time::now().since(checked) >= SOURCE_ROUND {
         observations.extend(workload.observe_source().await?);
     }
     observations.extend(observe_the_rest(&workload).await?);
     observations.push(workload.observe_selection().await);
-    // A gate on trust keeps its last reading when its observer is away, so the reason goes here.
-    if observations[0].verdict == Verdict::Unknown {
-        observations.push(Gate::WorkloadReady.failed(observations[0].detail.clone()));
-    }
-    note(&workload, &observations).await
+    // The runtime knows more than a probe, so its word is the last. A gate on trust keeps its reading
+    // when its observer is away, and the reason goes to one on health.
+    observations.extend(applied.into_iter().map(|seen| match seen.verdict {
+        Verdict::Unknown => Gate::WorkloadReady.failed(seen.detail),
+        Verdict::Passed | Verdict::Failed => seen,
+    }));
+    note(&workload, &observations).await.map(|()| awaited.is_some())
 }
 
 async fn observe_the_rest(workload: &Workload<'_>) -> Result<Vec<Observation>> {
@@ -216,8 +235,8 @@ async fn await_registries(plane: &Plane, agent: &Address) -> Result<()> {
 /// Stores observations, unless a job or another process has taken over since they were made.
 async fn note(workload: &Workload<'_>, observations: &[Observation]) -> Result<()> {
     let mut tx = workload.plane.store.write().await?;
-    let running = workload.plane.runtime.folder(&workload.deployment.name).running().ok().flatten();
-    if running.is_some_and(|running| Some(running.url) != workload.deployment.url) {
+    let address = workload.plane.runtime.address(&workload.deployment.name).unwrap_or_default();
+    if address.is_some() && address != workload.deployment.url {
         return Ok(());
     }
     let mut agent = fetch::<Agent>(&mut tx, &workload.agent).await?;

@@ -1,4 +1,4 @@
-//! The things outside the agent's record that belong to a deployment: its process and its key.
+//! The things outside the agent's record that belong to a deployment: its workload and its key.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -10,11 +10,12 @@ use pult_flow::Engine;
 use pult_flow::workload::{Credentials, DRAIN_TIME, WorkloadSpec};
 use pult_store::{Address, Reader, Transaction};
 use secrecy::SecretString;
+use tokio::sync::OwnedMutexGuard;
 use tokio::time::{Instant, sleep};
 
 use super::deployment::{Deployment, Stage};
-use super::gates::{Gate, Observation};
-use super::processes::{Slot, StartError};
+use super::gates::Gate;
+use super::runtime::{Launch, Progress, health};
 use super::{Agent, Secret, Source, Version};
 use crate::access::offer::gateway_names;
 use crate::access::{Ending, Key, KeySpec};
@@ -43,14 +44,6 @@ pub fn probe_secret(plane: &Plane, agent_id: &str) -> SecretString {
 
 pub fn key_address(agent: &Address, name: &str) -> Address {
     Key::address(&agent.namespace, name)
-}
-
-pub fn runtime_failure(error: std::io::Error) -> Error {
-    Error::new(
-        503,
-        "runtime_unavailable",
-        format!("the workload's folder or process cannot be managed: {error}"),
-    )
 }
 
 impl<'a> Workload<'a> {
@@ -103,8 +96,12 @@ impl<'a> Workload<'a> {
         save::<Key>(tx, &key).await
     }
 
+    fn source(&self) -> Address {
+        Source::address(&self.agent.namespace, &self.deployment.source_id)
+    }
+
     pub async fn flow(&self, reader: &mut Reader) -> Result<Option<Vec<u8>>> {
-        Ok(reader.content(&Source::address(&self.agent.namespace, &self.deployment.source_id)).await?)
+        Ok(reader.content(&self.source()).await?)
     }
 
     /// Why the agent's owner may not have the version's secrets, if there is a reason.
@@ -117,8 +114,8 @@ impl<'a> Workload<'a> {
         Secret::refusal(reader, &self.agent, owner.as_ref(), ids).await
     }
 
-    /// What the process should run with now.
-    pub async fn spec(&self) -> Result<(WorkloadSpec, Credentials)> {
+    /// What it should run with now.
+    pub async fn launch(&self) -> Result<Launch> {
         let (frozen, mut reader) = (&self.version.private, self.plane.store.read().await?);
         let (mut secrets, mut secret_revisions) = (BTreeMap::new(), BTreeMap::new());
         for id in &frozen.secret_ids {
@@ -138,55 +135,43 @@ impl<'a> Workload<'a> {
             allowed_hosts: frozen.allowed_hosts.clone(),
             search_url: frozen.search_url.clone(),
             data_folder: self.plane.runtime.data_folder(&self.agent.id),
-            lfx_python: self.plane.settings.lfx_python.clone().filter(|_| frozen.engine == Engine::Lfx),
+            lfx_python: self.plane.runtime.lfx_python().filter(|_| frozen.engine == Engine::Lfx),
             secret_revisions,
         };
-        Ok((spec, Credentials { key: self.key(), secrets }))
+        let credentials = Credentials { key: self.key(), secrets };
+        Ok(Launch { spec, credentials, store: self.plane.store.clone(), source: self.source() })
     }
 
     /// Takes the workload's turn, unless it was retired while that was awaited.
-    pub async fn slot(&self) -> Result<Slot<'a>> {
-        super::home::require_leader(self.plane)?;
-        let slot = self.plane.runtime.slot(&self.deployment.name).await;
+    pub async fn turn(&self) -> Result<OwnedMutexGuard<()>> {
+        super::home::require_reach(self.plane)?;
+        let turn = self.plane.runtime.turn(&self.deployment.name).await;
         Self::load(self.plane, &self.agent, &self.deployment.name).await?;
-        Ok(slot)
+        Ok(turn)
     }
 
-    pub async fn render(&self, slot: &Slot<'_>, spec: &WorkloadSpec) -> Result<()> {
-        let flow = self.flow(&mut self.plane.store.read().await?).await?;
-        slot.render(spec, &flow.unwrap_or_default()).await.map_err(runtime_failure)
+    pub async fn has_ended(&self) -> Result<bool> {
+        let _turn = self.turn().await?;
+        Ok(self.plane.runtime.address(&self.deployment.name)?.is_none())
     }
 
-    pub async fn is_running(&self) -> Result<bool> {
-        Ok(self.slot().await?.running().map_err(runtime_failure)?.is_some())
-    }
-
-    /// Makes sure that the process runs as it should, and notes in `self` where it listens. One that may
+    /// Makes sure that it runs as it should, and notes in `self` where it listens. One that may
     /// no longer have its secrets does not run at all.
-    pub async fn apply(&mut self) -> Result<Observation> {
-        let slot = self.slot().await?;
+    pub async fn apply(&mut self) -> Result<Progress> {
+        let (_turn, runtime, name) = (self.turn().await?, &self.plane.runtime, &self.deployment.name);
         let refusal = self.secrets_refusal(&mut self.plane.store.read().await?).await?;
         if let Some(reason) = refusal {
-            slot.stop(Duration::ZERO).await.map_err(runtime_failure)?;
-            return Ok(Gate::WorkloadAdmitted.failed(reason));
-        }
-        let (spec, credentials) = self.spec().await?;
-        let running =
-            match slot.running().map_err(runtime_failure)?.filter(|_| slot.spec().as_ref() == Some(&spec)) {
-                Some(running) => Ok(running),
-                None => {
-                    self.render(&slot, &spec).await?;
-                    slot.start(&spec, &credentials).await
-                }
-            };
-        Ok(match running {
-            Ok(running) => {
-                self.deployment.url = Some(running.url);
-                Gate::WorkloadAdmitted.passed(format!("runs as process {}", running.pid))
+            // Its route must go even so. The job that took the right away goes on trying.
+            if let Err(error) = runtime.stop(name, Duration::ZERO).await {
+                tracing::warn!("cannot stop the workload {name}: {}", error.0.detail);
             }
-            Err(StartError::Refused(reason)) => Gate::WorkloadAdmitted.failed(reason),
-            Err(StartError::Unavailable(reason)) => Gate::WorkloadAdmitted.unknown(reason),
-        })
+            return Ok(Gate::WorkloadAdmitted.failed(reason).into());
+        }
+        let progress = runtime.start(&self.launch().await?).await?;
+        if let Some(url) = runtime.address(name)? {
+            self.deployment.url = Some(url);
+        }
+        Ok(progress)
     }
 }
 
@@ -212,25 +197,26 @@ pub async fn withdraw_key(attempt: &Attempt, name: &str) -> StepResult {
 
 /// Waits for the calls that are still open, once the route is gone.
 pub async fn drain(plane: &Plane, name: &str) -> Result<()> {
-    super::home::require_leader(plane)?;
-    let Some(running) = plane.runtime.slot(name).await.running().map_err(runtime_failure)? else {
-        return Ok(());
-    };
+    super::home::require_reach(plane)?;
+    let turn = plane.runtime.turn(name).await;
+    let Some(url) = plane.runtime.address(name)? else { return Ok(()) };
+    drop(turn);
     let deadline = Instant::now() + DRAIN_TIME;
     // A call that the registry routed just before the route went may still be on its way.
     loop {
         sleep(Duration::from_millis(100)).await;
         if Instant::now() >= deadline
-            || plane.runtime.health(&running.url).await.is_none_or(|health| health.in_flight == 0)
+            || health(&plane.probes, &url).await.is_none_or(|health| health.in_flight == 0)
         {
             return Ok(());
         }
     }
 }
 
-pub async fn remove_process(plane: &Plane, name: &str, grace: Duration) -> Result<()> {
+pub async fn remove(plane: &Plane, name: &str, grace: Duration) -> Result<()> {
     super::home::require_leader(plane)?;
-    plane.runtime.slot(name).await.remove(grace).await.map_err(runtime_failure)
+    let _turn = plane.runtime.turn(name).await;
+    plane.runtime.remove(name, grace).await
 }
 
 /// Changes the agent's publication in a step's fenced transaction.

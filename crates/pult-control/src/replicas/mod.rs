@@ -2,6 +2,7 @@
 
 mod confirm;
 mod health;
+mod pods;
 mod replica;
 mod sync;
 
@@ -10,6 +11,7 @@ pub use confirm::{
     unconfirmed,
 };
 pub use health::{ReplicaHealth, ReplicaState};
+pub use pods::forget_ended;
 pub use replica::INTERNAL_REPLICA_PREFIX;
 pub use replica::Replica;
 pub use sync::CLOCK_MARGIN;

@@ -2,13 +2,14 @@
 
 use std::time::Duration;
 
-use pult_api::replica::{SnapshotNumber, Trouble};
+use pult_api::replica::{Pod, SnapshotNumber, Trouble};
 use pult_api::snapshot::ReplicaRole;
 use pult_api::time::Time;
 use pult_store::{Address, Filter, Reader, Transaction};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::pods::Lodging;
 use crate::error::Result;
 use crate::http::Endpoint;
 use crate::model::{About, Creation, Kind, Nothing, Scope, Typed, typed};
@@ -50,6 +51,8 @@ pub struct ReplicaPrivate {
     pub behind_since: Option<Time>,
     #[serde(default)]
     pub since_restore: crate::after_restore::Return,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub lodging: Option<Lodging>,
 }
 
 impl ReplicaPrivate {
@@ -57,6 +60,13 @@ impl ReplicaPrivate {
     pub fn note_incarnation(&mut self, incarnation: &str) {
         if incarnation != self.incarnation && incarnation != self.former_incarnation {
             self.former_incarnation = std::mem::replace(&mut self.incarnation, incarnation.into());
+        }
+    }
+
+    /// After `note_incarnation`, so that a late sync does not bring back an ended process's pod.
+    pub fn note_pod(&mut self, incarnation: &str, pod: Option<&Pod>) {
+        if incarnation == self.incarnation && pod != self.lodging.as_ref().map(|lodging| &lodging.pod) {
+            self.lodging = pod.map(|pod| Lodging { pod: pod.clone(), seen: None });
         }
     }
 }

@@ -98,6 +98,7 @@ async fn check_in(plane: &Plane, call: &SyncRequest) -> Result<bool> {
     (replica.spec, replica.private.offered) = (spec, Some(head));
     replica.private.behind_since = (!is_current).then(|| replica.private.behind_since.unwrap_or(now));
     replica.private.note_incarnation(&call.incarnation);
+    replica.private.note_pod(&call.incarnation, call.pod.as_ref());
     replica.private.troubles.clone_from(&call.troubles);
     if is_news {
         save::<Replica>(&mut tx, &replica).await?;

@@ -2,6 +2,7 @@
 
 mod address;
 mod client;
+mod firewall;
 mod guard;
 mod home;
 pub(crate) mod html;
@@ -14,6 +15,7 @@ pub(crate) mod settings;
 use std::time::Duration;
 
 pub(crate) use client::Outside;
+pub use firewall::{Opening, openings};
 pub(crate) use guard::{Guard, Refusal};
 pub(crate) use home::Home;
 pub use pattern::check_host_pattern;

@@ -25,7 +25,7 @@ pub(super) struct Folder {
     lock: File,
 }
 
-fn failed<E: Into<io::Error>>(action: &'static str, path: &Path) -> impl Fn(E) -> WorkloadError {
+pub(super) fn failed<E: Into<io::Error>>(action: &'static str, path: &Path) -> impl Fn(E) -> WorkloadError {
     move |cause| WorkloadError::File { action, path: path.into(), cause: cause.into() }
 }
 

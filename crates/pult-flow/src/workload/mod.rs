@@ -6,6 +6,8 @@
 //! 2. The workload locks [`LOCK_FILE`] for its life. That lock, and not a process id, says that it lives.
 //! 3. Once it listens it writes [`RUNNING_FILE`], which means something only while the lock is held.
 //! 4. It drains on SIGTERM, and leaves at once when [`SPEC_FILE`] is gone.
+//!
+//! In a pod the workload makes the folder itself, from a [`parcel`].
 
 mod agent;
 mod card;
@@ -17,6 +19,7 @@ mod legacy;
 mod lfx;
 mod list;
 mod message;
+pub mod parcel;
 mod progress;
 mod rpc;
 mod sse;
@@ -25,7 +28,7 @@ mod tasks;
 
 use std::collections::BTreeMap;
 use std::io;
-use std::net::Ipv4Addr;
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, SocketAddrV4, TcpListener};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
@@ -54,6 +57,11 @@ pub const RUNNING_FILE: &str = "running.json";
 pub const KEY_VARIABLE: &str = "PULT_KEY";
 /// The environment variable with the agent's secrets, as a JSON object.
 pub const SECRETS_VARIABLE: &str = "PULT_SECRETS";
+
+/// Where a workload in a pod listens.
+pub const POD_PORT: u16 = 7400;
+/// Where a process listens: any free port of loopback.
+pub const LOOPBACK: SocketAddr = SocketAddr::V4(SocketAddrV4::new(Ipv4Addr::LOCALHOST, 0));
 
 /// Open runs may end, however long they are allowed to take.
 pub const DRAIN_TIME: Duration = crate::run::MAX_RUN_TIME;
@@ -125,6 +133,8 @@ pub enum WorkloadError {
     AlreadyRunning(PathBuf),
     #[error("{} is not the flow that was published; publish the agent again", .0.display())]
     FlowChanged(PathBuf),
+    #[error("{} is not the revision that this pod was made for", .0.display())]
+    OtherRevision(PathBuf),
     #[error("the flow is refused: {}", .0.iter().map(Finding::to_string).collect::<Vec<_>>().join(". "))]
     FlowRefused(Vec<Finding>),
     #[error("the flow calls a model, and {KEY_VARIABLE} is not set")]
@@ -143,11 +153,19 @@ pub enum WorkloadError {
     Serve(io::Error),
 }
 
+/// Every address of a pod, in both families where it has both.
+pub fn pod_address() -> SocketAddr {
+    match TcpListener::bind((Ipv6Addr::UNSPECIFIED, 0)) {
+        Ok(_) => (Ipv6Addr::UNSPECIFIED, POD_PORT).into(),
+        Err(_) => (Ipv4Addr::UNSPECIFIED, POD_PORT).into(),
+    }
+}
+
 /// Serves the flow in `folder` until SIGTERM, or until its spec is removed.
-pub async fn run(folder: &Path, credentials: Credentials) -> Result<(), WorkloadError> {
+pub async fn run(folder: &Path, address: SocketAddr, credentials: Credentials) -> Result<(), WorkloadError> {
     // Before anybody can learn the process id, so that an early signal is not fatal.
     let mut terminate = signal(SignalKind::terminate()).map_err(WorkloadError::Serve)?;
-    run_until(folder, credentials, async move {
+    run_until(folder, address, credentials, async move {
         terminate.recv().await;
     })
     .await
@@ -155,13 +173,14 @@ pub async fn run(folder: &Path, credentials: Credentials) -> Result<(), Workload
 
 async fn run_until(
     path: &Path,
+    address: SocketAddr,
     credentials: Credentials,
     terminated: impl Future<Output = ()>,
 ) -> Result<(), WorkloadError> {
     let mut terminated = std::pin::pin!(terminated);
     let folder = Folder::claim(path).await?;
     let (spec, flow) = folder.load()?;
-    let listener = Listener::bind((Ipv4Addr::LOCALHOST, 0).into(), None)?;
+    let listener = Listener::bind(address, None)?;
     let url = listener.url();
     let (key, secrets) = (credentials.key.clone(), credentials.secrets.clone());
     let mut agent = Agent::new(spec, flow, credentials)?;

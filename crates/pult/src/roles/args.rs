@@ -82,6 +82,8 @@ pub struct ServeArgs {
     pub spicedb: super::spicedb_args::SpiceDbOptions,
     #[command(flatten)]
     pub cluster: super::cluster_args::ClusterOptions,
+    #[command(flatten)]
+    pub agents: super::agent_args::AgentOptions,
     /// Marks this installation's objects. Each installation in a cluster needs its own
     #[arg(long, env = "PULT_KUBE_INSTANCE", value_name = "NAME", default_value = "pult", help_heading = "Kubernetes", value_parser = super::cluster_args::dns_label)]
     pub kube_instance: String,
@@ -208,6 +210,9 @@ pub struct Listening {
     /// How long open requests get to finish at shutdown
     #[arg(long, env = "PULT_DRAIN_TIMEOUT", value_name = "D", default_value = "30s", value_parser = timeout)]
     pub drain_timeout: Duration,
+    /// The Kubernetes pod that this runs in. Withdrawals stop waiting for it once that pod has ended
+    #[arg(long, env = "PULT_POD", value_name = "NAMESPACE/NAME/UID")]
+    pub pod: Option<pult_api::replica::Pod>,
     #[command(flatten)]
     pub telemetry: TelemetryOptions,
 }
@@ -232,11 +237,9 @@ impl Listening {
     }
 }
 
-/// Each agent's key goes there without TLS.
 fn plain_url(text: &str) -> Result<String, &'static str> {
-    let is_plain =
-        |url: reqwest::Url| url.scheme() == "http" && url.path() == "/" && pult_client::is_loopback(text);
-    let rule = "expected a gateway on this machine, such as http://127.0.0.1:7401";
+    let is_plain = |url: reqwest::Url| url.scheme() == "http" && url.path() == "/";
+    let rule = "expected a gateway's plain HTTP address, such as http://127.0.0.1:7401";
     if text.parse().is_ok_and(is_plain) { Ok(text.trim_end_matches('/').into()) } else { Err(rule) }
 }
 

@@ -12,7 +12,7 @@ use pult_kube::helm::{self, Helm};
 pub struct HelmOptions {
     /// helm 4: a path, or a name on PATH
     #[arg(long, env = "PULT_HELM", value_name = "PROGRAM", default_value = "helm")]
-    helm: PathBuf,
+    pub helm: PathBuf,
     /// Variables to pass on to helm, such as HTTPS_PROXY or SSL_CERT_FILE. It gets no others
     #[arg(long, env = "PULT_HELM_ENV", value_name = "NAME", value_delimiter = ',', value_parser = variable)]
     helm_env: Vec<String>,

@@ -1,5 +1,6 @@
 //! The processes that pult runs as, and how their parts are wired together.
 
+mod agent_args;
 mod args;
 mod cluster_args;
 mod custody;
@@ -19,9 +20,7 @@ mod spicedb_args;
 mod storage_args;
 mod temporal_args;
 mod valkey_args;
-
-use std::collections::BTreeMap;
-use std::path::PathBuf;
+mod workload;
 
 pub use args::{GatewayArgs, RegistryArgs, ServeArgs};
 pub use custody::{FileOptions, LocalData};
@@ -32,10 +31,10 @@ pub use data_folder::{
 };
 pub use operator::{OperatorArgs, operator};
 pub use process::runtime;
-use pult_flow::workload::{Credentials, KEY_VARIABLE, SECRETS_VARIABLE, WorkloadError};
 pub use replica::{gateway, registry};
 pub use server::Server;
 pub use storage_args::BlobOptions;
+pub use workload::{WorkloadArgs, workload};
 
 pub fn serve(args: ServeArgs) -> anyhow::Result<()> {
     runtime(args.threads)?.block_on(async {
@@ -50,27 +49,4 @@ pub fn serve(args: ServeArgs) -> anyhow::Result<()> {
         server.stop_requested().await;
         server.shut_down().await
     })
-}
-
-#[derive(clap::Args)]
-pub struct WorkloadArgs {
-    folder: PathBuf,
-}
-
-pub fn workload(args: WorkloadArgs) -> anyhow::Result<()> {
-    tracing_subscriber::fmt().with_writer(std::io::stderr).with_ansi(false).with_target(false).init();
-    let key = std::env::var(KEY_VARIABLE).ok().map(Into::into);
-    let secrets: BTreeMap<String, String> = match std::env::var(SECRETS_VARIABLE) {
-        Ok(json) => serde_json::from_str(&json)
-            .map_err(|_| anyhow::anyhow!("{SECRETS_VARIABLE} is not a JSON object of texts"))?,
-        Err(_) => BTreeMap::new(),
-    };
-    let secrets = secrets.into_iter().map(|(id, value)| (id, value.into())).collect();
-    match runtime(Some(1))?.block_on(pult_flow::workload::run(&args.folder, Credentials { key, secrets })) {
-        Err(refusal @ (WorkloadError::FlowChanged(_) | WorkloadError::FlowRefused(_))) => {
-            eprintln!("{refusal}");
-            std::process::exit(pult_control::WORKLOAD_REFUSED.into())
-        }
-        other => Ok(other?),
-    }
 }

@@ -57,6 +57,7 @@ fn run(
             role,
             max_staleness: args.max_staleness.0,
             sharing,
+            pod: args.listening.pod.clone(),
         })?;
         let (gateway, router) = handlers(Arc::clone(&replica))?;
         let routes = Routes::new(

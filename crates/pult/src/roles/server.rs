@@ -104,6 +104,7 @@ impl Server {
         args.temporal.settings()?;
         args.spicedb.settings()?;
         let cluster = args.cluster.connect().await?;
+        let agent_pods = args.agent_pods(cluster.is_some())?;
         // A second server on the same folder usually wants the same port too, and the folder is the
         // cause. Yet a port in use must leave no new folder behind.
         let early_lock = data.exists().then(|| DataFolder::lock(&data)).transpose()?;
@@ -135,7 +136,7 @@ impl Server {
         }
         let settings = control_settings(&args, &folder.path, &files, oidc, local.url(), &replica_token)?;
         let services = args.helm.settings(cluster.as_ref(), &folder.path, &args.kube_instance)?;
-        let settings = Settings { cluster, services, ..settings };
+        let settings = Settings { cluster, agent_pods, services, ..settings };
         let control =
             ControlPlane::open(settings, &master_key).await.map_err(|error| files.explain(error))?;
         given_tokens.offer(&control).await?;
@@ -151,7 +152,8 @@ impl Server {
         let open_replica = |role, name: &str| {
             set_aside::choose_folder(&folder.path, name, &epochs)?;
             let (data, name) = (folder.path.join(name), format!("{prefix}{name}"));
-            let settings = ReplicaSettings { data, name, role, max_staleness, sharing: sharing.clone() };
+            let (sharing, pod) = (sharing.clone(), args.listening.pod.clone());
+            let settings = ReplicaSettings { data, name, role, max_staleness, sharing, pod };
             anyhow::Ok(Replica::open(settings)?)
         };
         let replicas = [
@@ -304,6 +306,7 @@ fn control_settings(
         temporal: args.temporal.settings()?,
         spicedb: args.spicedb.settings()?,
         cluster: None,
+        agent_pods: None,
         kube_instance: args.kube_instance.clone(),
         retention: args.retention.settings(),
         services: pult_control::ServiceSettings::default(),

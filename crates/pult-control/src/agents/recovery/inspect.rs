@@ -9,7 +9,7 @@ use pult_store::Filter;
 
 use crate::access::Key;
 use crate::agents::gates::{Gate, Observation, Verdict};
-use crate::agents::workload::{Workload, runtime_failure};
+use crate::agents::workload::Workload;
 use crate::agents::{Agent, watch};
 use crate::auth::SubjectType;
 use crate::error::Result;
@@ -24,7 +24,7 @@ fn item(part: Part, agent_id: Option<&str>, name: &str, (classification, detail)
     let repair = match (part, classification) {
         (_, Consistent) => None,
         (Part::Key, UnknownOrigin) => Some("revoke it"),
-        (Part::Workload, UnknownOrigin) => Some("end its process, and remove its folder"),
+        (Part::Workload, UnknownOrigin) => Some("end it, and remove its folder or its objects"),
         (Part::Route, UnknownOrigin) => Some("withdraw it"),
         (Part::Key, _) => Some("issue it again, as the version has it"),
         (Part::Workload, _) => Some("start it anew from the version"),
@@ -59,15 +59,15 @@ pub async fn inventory(
         if let Some(workload) = &serving {
             let name = &workload.deployment.name;
             items.extend(key(workload).await?.map(|found| item(Part::Key, id, name, found)));
-            items.push(item(Part::Workload, id, name, process(workload).await?));
+            items.push(item(Part::Workload, id, name, running(workload).await?));
         }
         let found = route(plane, agent, serving.as_ref()).await?;
         items.extend(found.map(|found| item(Part::Route, id, &agent.address.id, found)));
     }
 
-    // A deployment is stored before its key and its folder are made, and forgotten after they are gone.
+    // A deployment is stored before its key and its workload are made, and forgotten after they are gone.
     // So what is listed first, and no agent names afterwards, has no origin.
-    let (keys, folders) = (live_agent_keys(plane).await?, plane.runtime.names());
+    let (keys, mut strays) = (live_agent_keys(plane).await?, plane.runtime.list().await?);
     let all = watch::all_agents(plane).await?;
     let named: HashSet<_> =
         all.iter().flat_map(|agent| &agent.private.deployments).map(|it| &it.name).collect();
@@ -83,15 +83,11 @@ pub async fn inventory(
             items.push(item(Part::Key, Some(&key.spec.owner.id), &name, found));
         }
     }
-    for name in folders.iter().filter(|name| !named.contains(name) && plane.runtime.names().contains(name)) {
-        let slot = plane.runtime.slot(name).await;
-        let (agent_id, is_running) =
-            (slot.spec().map(|spec| spec.agent_id), slot.running().map_err(runtime_failure)?.is_some());
-        if is_wanted(agent_id.as_deref()) {
-            let detail =
-                format!("no agent names it; its process {}", if is_running { "runs" } else { "has ended" });
-            items.push(item(Part::Workload, agent_id.as_deref(), name, (UnknownOrigin, detail)));
-        }
+    strays.retain(|stray| !named.contains(&stray.name) && is_wanted(stray.agent_id.as_deref()));
+    let still_there = if strays.is_empty() { Vec::new() } else { plane.runtime.list().await? };
+    for stray in still_there.iter().filter(|now| strays.iter().any(|stray| stray.name == now.name)) {
+        let found = (UnknownOrigin, format!("no agent names it; {}", stray.detail));
+        items.push(item(Part::Workload, stray.agent_id.as_deref(), &stray.name, found));
     }
     Ok(items)
 }
@@ -140,28 +136,21 @@ async fn key(workload: &Workload<'_>) -> Result<Option<Finding>> {
     }))
 }
 
-async fn process(workload: &Workload<'_>) -> Result<Finding> {
-    let (spec, _) = workload.spec().await?;
-    let slot = workload.plane.runtime.slot(&workload.deployment.name).await;
-    let Some(running) = slot.running().map_err(runtime_failure)? else {
-        return Ok(match workload.deployment.suspended {
-            true => (Consistent, "it is stopped until a revalidation passes".into()),
-            false => (Missing, "no process runs".into()),
-        });
-    };
-    if slot.spec().as_ref() != Some(&spec) || slot.flow_digest() != Some(spec.flow_digest) {
-        return Ok((Drifted, "its files are not the version's".into()));
-    }
-    drop(slot);
-    Ok(
-        match fault_of(
-            &workload.observe_runtime().await,
-            &[Gate::WorkloadReady, Gate::WorkloadMatchesVersion],
-        ) {
-            Some(fault) => (Drifted, fault),
-            None => (Consistent, format!("process {} runs the version's flow", running.pid)),
-        },
-    )
+async fn running(workload: &Workload<'_>) -> Result<Finding> {
+    let (launch, runtime) = (workload.launch().await?, &workload.plane.runtime);
+    let turn = runtime.turn(&workload.deployment.name).await;
+    let found = runtime.examine(&launch).await?;
+    drop(turn);
+    Ok(match found.0 {
+        Missing if workload.deployment.suspended => {
+            (Consistent, "it is stopped until a revalidation passes".into())
+        }
+        Consistent => {
+            let gates = [Gate::WorkloadReady, Gate::WorkloadMatchesVersion];
+            fault_of(&workload.observe_runtime().await, &gates).map_or(found, |fault| (Drifted, fault))
+        }
+        _ => found,
+    })
 }
 
 async fn route(
@@ -186,10 +175,10 @@ async fn route(
         (_, _, Some(workload)) if workload.deployment.suspended => {
             (Consistent, "it is withheld until a revalidation passes".into())
         }
-        // A route that ends at a dead process is right. The workload's item has the fault.
+        // A route that ends at a dead workload is right. The workload's item has the fault.
         (_, _, Some(workload)) => {
             match fault_of(&[workload.observe_selection().await], &[Gate::VersionSelected]) {
-                Some(fault) if process(workload).await?.0 == Consistent => (Drifted, fault),
+                Some(fault) if running(workload).await?.0 == Consistent => (Drifted, fault),
                 Some(_) => (Consistent, "the registries have it, and its workload is at fault".into()),
                 None => (Consistent, "the registry sends callers to the active version".into()),
             }

@@ -1,7 +1,5 @@
 //! The recovery job. Each item is observed again before its repair, and once more after it.
 
-use std::time::Duration;
-
 use pult_api::recovery::{Classification, Part, RecoveryItem};
 use pult_api::resource::wire_name;
 use pult_engine::{Program, Step, StepError, StepResult};
@@ -10,8 +8,8 @@ use serde::{Deserialize, Serialize};
 use super::{agent_named, inspect};
 use crate::access::Key;
 use crate::agents::deployment::Stage;
-use crate::agents::processes::EXIT_TIME;
-use crate::agents::workload::{self, Workload, runtime_failure};
+use crate::agents::runtime::EXIT_TIME;
+use crate::agents::workload::{self, Workload};
 use crate::agents::{Agent, watch};
 use crate::model::programs::{Attempt, verify};
 use crate::model::{fetch, find, save};
@@ -65,7 +63,7 @@ async fn repair(attempt: &Attempt, item: &RecoveryItem) -> StepResult {
     let (plane, is_unknown) = (&attempt.app, item.classification == Classification::UnknownOrigin);
     match (item.part, item.name.split_once('/')) {
         (Part::Workload, _) if is_unknown => {
-            return Ok(workload::remove_process(plane, &item.name, EXIT_TIME).await?);
+            return Ok(workload::remove(plane, &item.name, EXIT_TIME).await?);
         }
         (Part::Key, Some((namespace, id))) => {
             let mut tx = attempt.write().await?;
@@ -85,10 +83,12 @@ async fn repair(attempt: &Attempt, item: &RecoveryItem) -> StepResult {
     }
     let workload = Workload::load(plane, &agent.address, &item.name).await?;
     if item.part == Part::Workload {
-        workload.slot().await?.stop(Duration::from_secs(2)).await.map_err(runtime_failure)?;
+        let turn = workload.turn().await?;
+        plane.runtime.reset(&item.name).await?;
+        drop(turn);
         // Only a revalidation starts what is suspended.
         if !workload.deployment.suspended {
-            watch::tend(plane, &agent.address, &item.name).await?;
+            watch::restart(plane, &agent.address, &item.name).await?;
         }
         return Ok(());
     }

@@ -31,7 +31,7 @@ async fn what_would_fail_every_call_fails_the_start() {
         (prepare(EXAMPLE, |spec| spec.gateway_url = "gateway".into()), Some(KEY), "not a plain http:// URL"),
     ] {
         fs::write(folder.path().join(RUNNING_FILE), "of an earlier process").unwrap();
-        let error = run_until(folder.path(), with_key(key), async {}).await.unwrap_err();
+        let error = run_until(folder.path(), LOOPBACK, with_key(key), async {}).await.unwrap_err();
         assert!(error.to_string().contains(cause), "{error}");
         assert!(!folder.path().join(RUNNING_FILE).exists());
     }
@@ -45,7 +45,7 @@ async fn a_brief_holder_of_the_lock_is_waited_for_and_another_workload_is_not() 
     holder.lock().unwrap();
     fs::write(folder.path().join(RUNNING_FILE), "of the holder").unwrap();
 
-    let refused = run_until(folder.path(), with_key(None), async {}).await;
+    let refused = run_until(folder.path(), LOOPBACK, with_key(None), async {}).await;
     assert!(matches!(refused, Err(WorkloadError::AlreadyRunning(_))));
     assert_eq!(fs::read_to_string(folder.path().join(RUNNING_FILE)).unwrap(), "of the holder");
 
@@ -53,7 +53,7 @@ async fn a_brief_holder_of_the_lock_is_waited_for_and_another_workload_is_not() 
         tokio::time::sleep(Duration::from_millis(900)).await;
         drop(holder);
     };
-    tokio::join!(run_until(folder.path(), with_key(None), async {}), release).0.unwrap();
+    tokio::join!(run_until(folder.path(), LOOPBACK, with_key(None), async {}), release).0.unwrap();
 }
 
 #[tokio::test]

@@ -80,7 +80,8 @@ impl Workload {
         let folder = prepare(EXAMPLE, &gateway.url, edit);
         let terminate = CancellationToken::new();
         let (path, terminated) = (folder.path().to_owned(), terminate.clone().cancelled_owned());
-        let process = tokio::spawn(async move { run_until(&path, with_key(Some(KEY)), terminated).await });
+        let process =
+            tokio::spawn(async move { run_until(&path, LOOPBACK, with_key(Some(KEY)), terminated).await });
         let announced = until(async || fs::read(folder.path().join(RUNNING_FILE)).ok()).await;
         let Running { pid, url } = serde_json::from_slice(&announced).unwrap();
         assert_eq!(pid, std::process::id());

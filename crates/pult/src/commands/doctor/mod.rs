@@ -1,6 +1,7 @@
 //! `pult doctor`: tries each part that a server's settings name, and says what to fix. It changes nothing.
 
 mod backups;
+mod cluster;
 mod database;
 mod files;
 mod restore;
@@ -38,6 +39,7 @@ fn parts(args: &ServeArgs) -> Vec<(&'static str, LocalBoxFuture<'_, Vec<Finding>
         ("valkey", valkey::check(args).boxed_local()),
         ("temporal", temporal::check(args).boxed_local()),
         ("spicedb", spicedb::check(args).boxed_local()),
+        ("cluster", cluster::check(args).boxed_local()),
         ("backups", backups::check(args).boxed_local()),
         ("restore", restore::check(args).boxed_local()),
         // Each further part has a file and a line here.
