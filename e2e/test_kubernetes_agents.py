@@ -103,7 +103,7 @@ def test_an_agent_answers_from_a_restricted_pod_of_its_own(pult):
 
 def test_a_flow_larger_than_a_secret_replaces_a_version_and_an_unpublish_leaves_nothing(pult, tmp_path):
     large = tmp_path / "large.json"
-    large.write_text(ASSISTANT.read_text().replace("{", "{" + " " * 2_500_000, 1))
+    large.write_text(json.dumps(json.loads(ASSISTANT.read_text()) | {"notes": ["a note " * 100] * 3500}))
     pult.run(*publish("_odd.id", "1.0.0"))
     pult.run(*publish("_odd.id", "2.0.0+large", large))
     assert answers(pult, "_odd.id")
