@@ -24,7 +24,7 @@ use crate::http::{Endpoint, Request};
 use crate::model::{Kind as _, typed, view};
 use crate::replicas::{Replica, ReplicaHealth};
 use crate::schedules::Schedule;
-use crate::services::ServiceConfig;
+use crate::services::{ClusterProfile, ServiceConfig};
 
 const MOST_CONCERNS: usize = 100;
 const LATEST_OPERATIONS: usize = 500;
@@ -135,6 +135,15 @@ async fn answer(request: Request) -> Result<Response> {
                 let (status, reason) = (wire_name(&state.status), state.message.unwrap_or_default());
                 health.concerns.push(Concern::new(&record.address, status, reason, record.updated_at));
             }
+        }
+        let profiles = Filter::collection(ClusterProfile::ABOUT.collection);
+        for record in reader.list(&profiles, None, usize::MAX).await? {
+            let trouble = typed::<ClusterProfile>(&record)?.state.trouble();
+            health
+                .concerns
+                .extend(trouble.map(|(status, reason)| {
+                    Concern::new(&record.address, status, reason, record.updated_at)
+                }));
         }
         health.concerns.extend(backup_concerns(&request, &mut reader).await?);
     }

@@ -1,6 +1,8 @@
 //! Every kind and every program. A new kind takes one line here.
 
 use pult_engine::Program;
+use schemars::generate::SchemaSettings;
+use serde_json::Value;
 
 use crate::model::{AnyKind, erase};
 use crate::plane::Plane;
@@ -18,6 +20,7 @@ pub const ALL: &[&dyn AnyKind] = &[
     erase::<agents::Secret>(),
     erase::<crate::services::ServiceConfig>(),
     erase::<crate::services::ServicePatch>(),
+    erase::<crate::services::ClusterProfile>(),
     erase::<agents::Source>(),
     erase::<agents::Agent>(),
     erase::<auth::Relationship>(),
@@ -40,4 +43,13 @@ pub fn programs() -> Vec<Program<Plane>> {
     let mut programs = model::programs::all();
     programs.extend(ALL.iter().flat_map(|kind| kind.programs()));
     programs
+}
+
+/// The JSON Schema of a kind's spec, without references. It lists the fields that are set once under `immutable`.
+pub fn spec_schema(kind: &str) -> Option<Value> {
+    let kind = ALL.iter().find(|it| it.about().kind == kind)?;
+    let settings = SchemaSettings::draft2020_12().with(|settings| settings.inline_subschemas = true);
+    let mut schema = kind.schemas(&mut settings.into_generator()).spec;
+    schema["immutable"] = kind.about().immutable.into();
+    Some(schema)
 }

@@ -35,6 +35,7 @@ pub use auth::spicedb::{SpiceDbContents, SpiceDbReport, SpiceDbSettings};
 pub use blobs::{BlobSettings, Digest, Hasher};
 pub use custody::Custody;
 pub use health::{Concern, Health};
+pub use kinds::spec_schema;
 pub use oidc::{Oidc, OidcSettings, Person, SignInError};
 pub use people::PendingSignIn;
 pub use plane::{ControlPlane, Limits, OpenError, Settings};

@@ -150,6 +150,7 @@ async fn chores(plane: &Arc<Plane>) {
         crate::retention::keep_pruning(plane).boxed(),
         upkeep::run(plane).boxed(),
         crate::services::keep_services(plane).boxed(),
+        crate::services::keep_profiles(plane).boxed(),
         crate::model::search::catch_up(plane).boxed(),
         crate::audit::keep(plane).boxed(),
         crate::bulk::keep_tidy(plane).boxed(),

@@ -115,6 +115,7 @@ impl Kind for Secret {
             }
             if secret.previous.as_ref().is_some_and(|previous| !previous["private"].is_null()) {
                 crate::services::await_users_of(attempt, &secret.address).await?;
+                crate::services::await_profiles_using(attempt, &secret.address).await?;
             }
             Ok(())
         })

@@ -12,6 +12,7 @@ mod keeper;
 mod observe;
 mod pass;
 mod patch;
+mod profile;
 mod rollout;
 mod routes;
 mod rules;
@@ -25,6 +26,7 @@ use std::time::Duration;
 pub use config::ServiceConfig;
 pub use keeper::keep_services;
 pub use patch::ServicePatch;
+pub use profile::{ClusterProfile, await_profiles_using, keep_profiles};
 pub use rules::guard_secret;
 pub use verdict::await_users_of;
 

@@ -66,10 +66,14 @@ pub async fn users_of(reader: &mut Reader, secret: &Address) -> Result<Vec<Strin
 /// Whoever sets a service's values acts in the cluster with pult's rights, also through a secret.
 pub async fn guard_secret(writer: &mut Writer, secret: &Address) -> Result<()> {
     let may = writer.caller.as_ref().is_none_or(|it| it.has(Right::ChangeInstallation, Place::Installation));
-    if may || users_of(&mut writer.tx, secret).await?.is_empty() {
+    if may
+        || users_of(&mut writer.tx, secret).await?.is_empty()
+            && super::ClusterProfile::using(&mut writer.tx, secret).await?.is_empty()
+    {
         return Ok(());
     }
-    let detail =
-        format!("a service uses {secret}, so changing it needs admin rights that are bound to no namespace");
+    let detail = format!(
+        "a service or a profile uses {secret}, so changing it needs admin rights that are bound to no namespace"
+    );
     Err(Error::new(403, "forbidden", detail))
 }

@@ -88,7 +88,7 @@ async fn wait(attempt: &Attempt, id: &str, is_removal: bool) -> StepResult {
 }
 
 /// Whether the operation is the record's deletion, which alone has no input. An earlier one may still be open.
-fn is_deletion(attempt: &Attempt, phase: Phase) -> bool {
+pub fn is_deletion(attempt: &Attempt, phase: Phase) -> bool {
     phase == Phase::Deleting && attempt.input::<()>().is_ok()
 }
 

@@ -20,7 +20,7 @@ impl Unready {
         Self { id, why: "is missing".into(), selector: None }
     }
 
-    pub(super) fn of(id: &Id, live: &Value) -> Option<Self> {
+    pub fn of(id: &Id, live: &Value) -> Option<Self> {
         let is_workload = id.collection.api_version == "apps/v1";
         let selector = is_workload.then(|| selector(&live["spec"]["selector"])).filter(|it| !it.is_empty());
         Some(Self { id: id.clone(), why: shortfall(live)?, selector })

@@ -47,6 +47,8 @@ const RIGHTS: &[(&str, &[&str])] = &[
             "GET /service-configs/{id}/diff", "POST /service-configs/{id}/diff",
             "GET /service-patches", "POST /service-patches", "GET /service-patches/{id}", "PUT /service-patches/{id}",
             "PATCH /service-patches/{id}", "DELETE /service-patches/{id}", "GET /service-patches/{id}/dependents",
+            "GET /cluster-profiles", "POST /cluster-profiles", "GET /cluster-profiles/{id}", "PATCH /cluster-profiles/{id}",
+            "DELETE /cluster-profiles/{id}", "GET /cluster-profiles/{id}/dependents",
         ],
     ),
     (
@@ -150,6 +152,7 @@ fn set_up() -> Stage {
         "agents": "a", "keys": "k", "me": "k", "offboardings": "o", "schedules": "pult.retention",
         "service-configs": server.create("service-configs", json!({"chart": "c"}))["resourceId"],
         "service-patches": server.create("service-patches", json!({"serviceConfigId": server.ids("service-configs")[0]}))["resourceId"],
+        "cluster-profiles": server.create("cluster-profiles", json!({}))["resourceId"],
         "relationships": invoker["resourceId"],
         "operations": secret["operationId"],
         "tokens": actors.iter().find(|(name, _)| *name == "user").unwrap().1.read("me")["tokenId"],
