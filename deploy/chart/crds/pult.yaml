@@ -703,9 +703,9 @@ spec:
             - rule: "!has(self.location) || has(self.location.s3) != has(self.location.claimName)"
               message: a location has either s3 or claimName
             - rule: >-
-                self.platform == oldSelf.platform && (!has(self.backup) || self.backup == oldSelf.backup) &&
-                has(self.location) == has(oldSelf.location) && (!has(self.location) || self.location ==
-                oldSelf.location)
+                self.platform == oldSelf.platform && (!has(self.backup) || self.backup ==
+                oldSelf.backup) && has(self.location) == has(oldSelf.location) && (!has(self.location)
+                || self.location == oldSelf.location)
               message: only confirmReplicas can be changed
           status:
             type: object
@@ -751,3 +751,1248 @@ spec:
         x-kubernetes-validations:
         - rule: size(self.metadata.name) <= 55
           message: the name has at most 55 characters
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: meshingresses.pult.dev
+spec:
+  group: pult.dev
+  scope: Namespaced
+  names:
+    kind: MeshIngress
+    plural: meshingresses
+    categories:
+    - pult
+  versions:
+  - name: v1alpha1
+    served: true
+    storage: true
+    subresources:
+      status: {}
+    additionalPrinterColumns:
+    - name: Platform
+      type: string
+      jsonPath: .spec.platform
+    - name: Address
+      type: string
+      jsonPath: .status.address
+    - name: Ready
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Ready")].status
+    - name: Status
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Ready")].message
+    - name: Age
+      type: date
+      jsonPath: .metadata.creationTimestamp
+    schema:
+      openAPIV3Schema:
+        description: Exposes TCP 27199 of a Platform, the port that nodes dial.
+        type: object
+        required:
+        - spec
+        properties:
+          spec:
+            type: object
+            properties:
+              platform:
+                type: string
+                description: The Platform, in the same namespace.
+                maxLength: 63
+                pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+              type:
+                type: string
+                enum:
+                - LoadBalancer
+                - NodePort
+                - ClusterIP
+                - Ingress
+                description: "`Ingress` needs a controller that passes TLS through, and serves on port 443."
+                default: LoadBalancer
+              host:
+                type: string
+                description: The name or address by which nodes reach it.
+                minLength: 1
+                maxLength: 253
+              className:
+                type: string
+                description: The Ingress's class.
+              nodePort:
+                type: integer
+                minimum: 1
+                maximum: 65535
+              sourceRanges:
+                type: array
+                items:
+                  type: string
+                description: The networks that the load balancer admits, such as 192.0.2.0/24.
+              annotations:
+                type: object
+                additionalProperties:
+                  type: string
+                description: For the Ingress, or with any other type for the Service.
+            required:
+            - platform
+            x-kubernetes-validations:
+            - rule: self.type != 'Ingress' || has(self.host)
+              message: the type Ingress needs a host
+            - rule: self.type == 'Ingress' || !has(self.className)
+              message: className is only for the type Ingress
+            - rule: self.type in ['NodePort', 'LoadBalancer'] || !has(self.nodePort)
+              message: nodePort is only for the types NodePort and LoadBalancer
+            - rule: self.type == 'LoadBalancer' || !has(self.sourceRanges)
+              message: sourceRanges is only for the type LoadBalancer
+          status:
+            type: object
+            properties:
+              address:
+                type: string
+                description: >-
+                  What nodes dial, as HOST:PORT. With the type NodePort and no host, it is :PORT,
+                  on any node of the cluster.
+              listeners:
+                type: integer
+                minimum: 0
+                description: The ready pods that listen behind it.
+              observedGeneration:
+                type: integer
+                format: int64
+              conditions:
+                type: array
+                x-kubernetes-list-type: map
+                x-kubernetes-list-map-keys:
+                - type
+                items:
+                  type: object
+                  required:
+                  - type
+                  - status
+                  properties:
+                    type:
+                      type: string
+                    status:
+                      type: string
+                    reason:
+                      type: string
+                    message:
+                      type: string
+                    observedGeneration:
+                      type: integer
+                      format: int64
+                    lastTransitionTime:
+                      type: string
+                      format: date-time
+            default:
+              observedGeneration: -1
+        x-kubernetes-validations:
+        - rule: self.metadata.name.matches('^[a-z]([-a-z0-9]{0,56}[a-z0-9])?$')
+          message: the name must be at most 58 of a-z, 0-9 and -, and start with a letter
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: tiers.pult.dev
+spec:
+  group: pult.dev
+  scope: Namespaced
+  names:
+    kind: Tier
+    plural: tiers
+    categories:
+    - pult
+  versions:
+  - name: v1alpha1
+    served: true
+    storage: true
+    subresources:
+      status: {}
+    additionalPrinterColumns:
+    - name: Platform
+      type: string
+      jsonPath: .spec.platform
+    - name: Requests/min
+      type: string
+      jsonPath: .spec.requestsPerMinute
+    - name: Ready
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Ready")].status
+    - name: Status
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Ready")].message
+    - name: Age
+      type: date
+      jsonPath: .metadata.creationTimestamp
+    schema:
+      openAPIV3Schema:
+        description: Limits in a Platform, which count for each key of the tier.
+        type: object
+        required:
+        - spec
+        properties:
+          spec:
+            type: object
+            properties:
+              platform:
+                type: string
+                description: The Platform, in the same namespace.
+                maxLength: 63
+                pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                x-kubernetes-validations:
+                - rule: self == oldSelf
+                  message: cannot be changed
+              id:
+                type: string
+                description: Its id in the Platform. Left out, it is the name of this resource.
+                maxLength: 63
+                pattern: ^[a-z0-9._-]*[a-z0-9_-][a-z0-9._-]*$
+                x-kubernetes-validations:
+                - rule: self == oldSelf
+                  message: cannot be changed
+              labels:
+                type: object
+                additionalProperties:
+                  type: string
+                description: Its labels in the Platform.
+              adopt:
+                type: boolean
+                description: Take over what the Platform already has under this id.
+                default: false
+              deletionPolicy:
+                type: string
+                enum:
+                - Delete
+                - Keep
+                description: What happens in the Platform when this resource is deleted.
+                default: Delete
+              displayName:
+                type: string
+                description: Left empty, it is the id.
+              requestsPerMinute:
+                type: integer
+                minimum: 1
+                maximum: 1000000000000
+              tokensPerMinute:
+                type: integer
+                minimum: 1
+                maximum: 1000000000000
+              maxConcurrentRequests:
+                type: integer
+                minimum: 1
+              budget:
+                type: object
+                properties:
+                  amount:
+                    type: number
+                    minimum: 0
+                    description: In the unit of the models' prices.
+                  period:
+                    type: string
+                    pattern: ^(minute|hour|day|week|month|year|total|[1-9][0-9]*[dhm])$
+                    default: month
+                  scope:
+                    type: string
+                    enum:
+                    - key
+                    - owner
+                    description: "Whose spending counts: each key's own, or that of all the keys of its owner."
+                    default: key
+                required:
+                - amount
+                description: >-
+                  What may be spent in each period. Once it is, calls are refused until the next
+                  one.
+            required:
+            - platform
+            - requestsPerMinute
+            - tokensPerMinute
+            x-kubernetes-validations:
+            - rule: has(self.id) == has(oldSelf.id)
+              message: id cannot be changed
+          status:
+            type: object
+            properties:
+              id:
+                type: string
+                description: Its id in the Platform. It is set before the first command is sent.
+              createdAt:
+                type: string
+                description: >-
+                  When the Platform made the resource. It tells this one from a later one with
+                  the same id.
+              revision:
+                type: integer
+                description: The resource's revision when it was last seen to match.
+              digest:
+                type: string
+                description: A digest of what it matched.
+              observedGeneration:
+                type: integer
+                format: int64
+              conditions:
+                type: array
+                x-kubernetes-list-type: map
+                x-kubernetes-list-map-keys:
+                - type
+                items:
+                  type: object
+                  required:
+                  - type
+                  - status
+                  properties:
+                    type:
+                      type: string
+                    status:
+                      type: string
+                    reason:
+                      type: string
+                    message:
+                      type: string
+                    observedGeneration:
+                      type: integer
+                      format: int64
+                    lastTransitionTime:
+                      type: string
+                      format: date-time
+            default:
+              observedGeneration: -1
+        x-kubernetes-validations:
+        - rule: has(self.spec.id) || self.metadata.name.size() <= 63
+          message: a name of more than 63 characters needs a spec.id
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: providers.pult.dev
+spec:
+  group: pult.dev
+  scope: Namespaced
+  names:
+    kind: Provider
+    plural: providers
+    categories:
+    - pult
+  versions:
+  - name: v1alpha1
+    served: true
+    storage: true
+    subresources:
+      status: {}
+    additionalPrinterColumns:
+    - name: Platform
+      type: string
+      jsonPath: .spec.platform
+    - name: Adapter
+      type: string
+      jsonPath: .spec.adapter
+    - name: Ready
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Ready")].status
+    - name: Status
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Ready")].message
+    - name: Age
+      type: date
+      jsonPath: .metadata.creationTimestamp
+    schema:
+      openAPIV3Schema:
+        description: A service that runs models for a Platform.
+        type: object
+        required:
+        - spec
+        properties:
+          spec:
+            type: object
+            properties:
+              platform:
+                type: string
+                description: The Platform, in the same namespace.
+                maxLength: 63
+                pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                x-kubernetes-validations:
+                - rule: self == oldSelf
+                  message: cannot be changed
+              id:
+                type: string
+                description: Its id in the Platform. Left out, it is the name of this resource.
+                maxLength: 63
+                pattern: ^[a-z0-9._-]*[a-z0-9_-][a-z0-9._-]*$
+                x-kubernetes-validations:
+                - rule: self == oldSelf
+                  message: cannot be changed
+              labels:
+                type: object
+                additionalProperties:
+                  type: string
+                description: Its labels in the Platform.
+              adopt:
+                type: boolean
+                description: Take over what the Platform already has under this id.
+                default: false
+              deletionPolicy:
+                type: string
+                enum:
+                - Delete
+                - Keep
+                description: What happens in the Platform when this resource is deleted.
+                default: Delete
+              credentialFrom:
+                type: object
+                properties:
+                  secretKeyRef:
+                    type: object
+                    properties:
+                      name:
+                        type: string
+                      key:
+                        type: string
+                    required:
+                    - name
+                    - key
+                    description: A Secret in the same namespace.
+                required:
+                - secretKeyRef
+                description: The provider's API key. A change of the Secret is followed.
+              displayName:
+                type: string
+                description: Left empty, it is the id.
+              adapter:
+                type: string
+                enum:
+                - openai
+                - anthropic
+                - azure-openai
+                - echo
+                description: The protocol that a provider speaks.
+              endpoint:
+                type: string
+                description: >-
+                  The base URL, such as `https://api.openai.com/v1`. The `echo` adapter needs
+                  none.
+              apiVersion:
+                type: string
+                description: "For `azure-openai`: with it, pult uses the dated API and its deployments; without it, `/openai/v1`."
+              priority:
+                type: integer
+                description: >-
+                  Sent as each request's `priority`, which vLLM schedules by. A caller's own is
+                  always dropped.
+              timeouts:
+                type: object
+                properties:
+                  connectSeconds:
+                    type: number
+                    description: For opening a connection.
+                  firstByteSeconds:
+                    type: number
+                    description: >-
+                      From sending the request to the answer's start, which for a stream is its first
+                      event.
+                  idleSeconds:
+                    type: number
+                    description: The longest pause within an answer.
+                description: A route's come before its provider's, and those before the gateway's settings.
+              desiredState:
+                type: string
+                enum:
+                - enabled
+                - disabled
+                default: enabled
+            required:
+            - platform
+            - adapter
+            x-kubernetes-validations:
+            - rule: has(self.id) == has(oldSelf.id)
+              message: id cannot be changed
+          status:
+            type: object
+            properties:
+              id:
+                type: string
+                description: Its id in the Platform. It is set before the first command is sent.
+              createdAt:
+                type: string
+                description: >-
+                  When the Platform made the resource. It tells this one from a later one with
+                  the same id.
+              revision:
+                type: integer
+                description: The resource's revision when it was last seen to match.
+              digest:
+                type: string
+                description: A digest of what it matched.
+              observedGeneration:
+                type: integer
+                format: int64
+              conditions:
+                type: array
+                x-kubernetes-list-type: map
+                x-kubernetes-list-map-keys:
+                - type
+                items:
+                  type: object
+                  required:
+                  - type
+                  - status
+                  properties:
+                    type:
+                      type: string
+                    status:
+                      type: string
+                    reason:
+                      type: string
+                    message:
+                      type: string
+                    observedGeneration:
+                      type: integer
+                      format: int64
+                    lastTransitionTime:
+                      type: string
+                      format: date-time
+            default:
+              observedGeneration: -1
+        x-kubernetes-validations:
+        - rule: has(self.spec.id) || self.metadata.name.size() <= 63
+          message: a name of more than 63 characters needs a spec.id
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: models.pult.dev
+spec:
+  group: pult.dev
+  scope: Namespaced
+  names:
+    kind: Model
+    plural: models
+    categories:
+    - pult
+  versions:
+  - name: v1alpha1
+    served: true
+    storage: true
+    subresources:
+      status: {}
+    additionalPrinterColumns:
+    - name: Platform
+      type: string
+      jsonPath: .spec.platform
+    - name: Gateway name
+      type: string
+      jsonPath: .spec.gatewayName
+    - name: Ready
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Ready")].status
+    - name: Status
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Ready")].message
+    - name: Age
+      type: date
+      jsonPath: .metadata.creationTimestamp
+    schema:
+      openAPIV3Schema:
+        description: A provider's model, under the name that a Platform's callers use.
+        type: object
+        required:
+        - spec
+        properties:
+          spec:
+            type: object
+            properties:
+              platform:
+                type: string
+                description: The Platform, in the same namespace.
+                maxLength: 63
+                pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                x-kubernetes-validations:
+                - rule: self == oldSelf
+                  message: cannot be changed
+              id:
+                type: string
+                description: Its id in the Platform. Left out, it is the name of this resource.
+                maxLength: 63
+                pattern: ^[a-z0-9._-]*[a-z0-9_-][a-z0-9._-]*$
+                x-kubernetes-validations:
+                - rule: self == oldSelf
+                  message: cannot be changed
+              labels:
+                type: object
+                additionalProperties:
+                  type: string
+                description: Its labels in the Platform.
+              adopt:
+                type: boolean
+                description: Take over what the Platform already has under this id.
+                default: false
+              deletionPolicy:
+                type: string
+                enum:
+                - Delete
+                - Keep
+                description: What happens in the Platform when this resource is deleted.
+                default: Delete
+              gatewayName:
+                type: string
+                description: What callers send as `model`. It is unique, and never changes.
+                x-kubernetes-validations:
+                - rule: self == oldSelf
+                  message: cannot be changed
+              providerId:
+                type: string
+                x-kubernetes-validations:
+                - rule: self == oldSelf
+                  message: cannot be changed
+              upstreamModel:
+                type: string
+                description: The provider's name for it. Left out, it is `gatewayName`.
+              profile:
+                type: string
+                enum:
+                - internal
+                - external
+                description: Whether prompts stay inside the company.
+                default: internal
+              desiredState:
+                type: string
+                enum:
+                - enabled
+                - disabled
+                default: enabled
+              price:
+                type: object
+                properties:
+                  input:
+                    type: number
+                    minimum: 0
+                    default: 0
+                  output:
+                    type: number
+                    minimum: 0
+                    default: 0
+                  cachedInput:
+                    type: number
+                    minimum: 0
+                    description: >-
+                      For input that the provider read from its cache. Left out, it costs the same as
+                      other input.
+                  cacheWriteInput:
+                    type: number
+                    minimum: 0
+                    description: >-
+                      For input that the provider wrote to its cache. Left out, it costs the same as
+                      other input.
+                description: What a million tokens cost.
+              defaultMaxTokens:
+                type: integer
+                minimum: 0
+                description: >-
+                  Sent to an Anthropic provider, which requires `max_tokens`, when the caller
+                  sets none.
+            required:
+            - platform
+            - gatewayName
+            - providerId
+            x-kubernetes-validations:
+            - rule: has(self.id) == has(oldSelf.id)
+              message: id cannot be changed
+          status:
+            type: object
+            properties:
+              id:
+                type: string
+                description: Its id in the Platform. It is set before the first command is sent.
+              createdAt:
+                type: string
+                description: >-
+                  When the Platform made the resource. It tells this one from a later one with
+                  the same id.
+              revision:
+                type: integer
+                description: The resource's revision when it was last seen to match.
+              digest:
+                type: string
+                description: A digest of what it matched.
+              observedGeneration:
+                type: integer
+                format: int64
+              conditions:
+                type: array
+                x-kubernetes-list-type: map
+                x-kubernetes-list-map-keys:
+                - type
+                items:
+                  type: object
+                  required:
+                  - type
+                  - status
+                  properties:
+                    type:
+                      type: string
+                    status:
+                      type: string
+                    reason:
+                      type: string
+                    message:
+                      type: string
+                    observedGeneration:
+                      type: integer
+                      format: int64
+                    lastTransitionTime:
+                      type: string
+                      format: date-time
+            default:
+              observedGeneration: -1
+        x-kubernetes-validations:
+        - rule: has(self.spec.id) || self.metadata.name.size() <= 63
+          message: a name of more than 63 characters needs a spec.id
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: routes.pult.dev
+spec:
+  group: pult.dev
+  scope: Namespaced
+  names:
+    kind: Route
+    plural: routes
+    categories:
+    - pult
+  versions:
+  - name: v1alpha1
+    served: true
+    storage: true
+    subresources:
+      status: {}
+    additionalPrinterColumns:
+    - name: Platform
+      type: string
+      jsonPath: .spec.platform
+    - name: Gateway name
+      type: string
+      jsonPath: .spec.gatewayName
+    - name: Ready
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Ready")].status
+    - name: Status
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Ready")].message
+    - name: Age
+      type: date
+      jsonPath: .metadata.creationTimestamp
+    schema:
+      openAPIV3Schema:
+        description: One name over several of a Platform's models.
+        type: object
+        required:
+        - spec
+        properties:
+          spec:
+            type: object
+            properties:
+              platform:
+                type: string
+                description: The Platform, in the same namespace.
+                maxLength: 63
+                pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                x-kubernetes-validations:
+                - rule: self == oldSelf
+                  message: cannot be changed
+              id:
+                type: string
+                description: Its id in the Platform. Left out, it is the name of this resource.
+                maxLength: 63
+                pattern: ^[a-z0-9._-]*[a-z0-9_-][a-z0-9._-]*$
+                x-kubernetes-validations:
+                - rule: self == oldSelf
+                  message: cannot be changed
+              labels:
+                type: object
+                additionalProperties:
+                  type: string
+                description: Its labels in the Platform.
+              adopt:
+                type: boolean
+                description: Take over what the Platform already has under this id.
+                default: false
+              deletionPolicy:
+                type: string
+                enum:
+                - Delete
+                - Keep
+                description: What happens in the Platform when this resource is deleted.
+                default: Delete
+              gatewayName:
+                type: string
+                description: What callers send as `model`. It never changes.
+                x-kubernetes-validations:
+                - rule: self == oldSelf
+                  message: cannot be changed
+              targets:
+                type: array
+                items:
+                  type: object
+                  properties:
+                    modelId:
+                      type: string
+                    weight:
+                      description: >-
+                        Its share of the calls within its priority. With 0 it gets none, not even on
+                        failure.
+                      type: integer
+                      minimum: 0
+                      default: 1
+                    priority:
+                      description: The lowest number is tried first, and the next only when those fail.
+                      type: integer
+                      minimum: 0
+                      default: 0
+                  required:
+                  - modelId
+              retries:
+                type: integer
+                minimum: 0
+                description: Tries after the first. Left out, there are enough to try each target once.
+                maximum: 16
+              cooldownSeconds:
+                type: number
+                description: How long a failing target is passed over.
+              timeouts:
+                type: object
+                properties:
+                  connectSeconds:
+                    type: number
+                    description: For opening a connection.
+                  firstByteSeconds:
+                    type: number
+                    description: >-
+                      From sending the request to the answer's start, which for a stream is its first
+                      event.
+                  idleSeconds:
+                    type: number
+                    description: The longest pause within an answer.
+                description: A route's come before its provider's, and those before the gateway's settings.
+              desiredState:
+                type: string
+                enum:
+                - enabled
+                - disabled
+                default: enabled
+            required:
+            - platform
+            - gatewayName
+            - targets
+            x-kubernetes-validations:
+            - rule: has(self.id) == has(oldSelf.id)
+              message: id cannot be changed
+          status:
+            type: object
+            properties:
+              id:
+                type: string
+                description: Its id in the Platform. It is set before the first command is sent.
+              createdAt:
+                type: string
+                description: >-
+                  When the Platform made the resource. It tells this one from a later one with
+                  the same id.
+              revision:
+                type: integer
+                description: The resource's revision when it was last seen to match.
+              digest:
+                type: string
+                description: A digest of what it matched.
+              observedGeneration:
+                type: integer
+                format: int64
+              conditions:
+                type: array
+                x-kubernetes-list-type: map
+                x-kubernetes-list-map-keys:
+                - type
+                items:
+                  type: object
+                  required:
+                  - type
+                  - status
+                  properties:
+                    type:
+                      type: string
+                    status:
+                      type: string
+                    reason:
+                      type: string
+                    message:
+                      type: string
+                    observedGeneration:
+                      type: integer
+                      format: int64
+                    lastTransitionTime:
+                      type: string
+                      format: date-time
+            default:
+              observedGeneration: -1
+        x-kubernetes-validations:
+        - rule: has(self.spec.id) || self.metadata.name.size() <= 63
+          message: a name of more than 63 characters needs a spec.id
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: serviceconfigs.pult.dev
+spec:
+  group: pult.dev
+  scope: Namespaced
+  names:
+    kind: ServiceConfig
+    plural: serviceconfigs
+    categories:
+    - pult
+  versions:
+  - name: v1alpha1
+    served: true
+    storage: true
+    subresources:
+      status: {}
+    additionalPrinterColumns:
+    - name: Platform
+      type: string
+      jsonPath: .spec.platform
+    - name: Chart
+      type: string
+      jsonPath: .spec.chart
+    - name: Ready
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Ready")].status
+    - name: Status
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Ready")].message
+    - name: Age
+      type: date
+      jsonPath: .metadata.creationTimestamp
+    schema:
+      openAPIV3Schema:
+        description: A Helm release that a Platform installs and keeps.
+        type: object
+        required:
+        - spec
+        properties:
+          spec:
+            type: object
+            properties:
+              platform:
+                type: string
+                description: The Platform, in the same namespace.
+                maxLength: 63
+                pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                x-kubernetes-validations:
+                - rule: self == oldSelf
+                  message: cannot be changed
+              id:
+                type: string
+                description: Its id in the Platform. Left out, it is the name of this resource.
+                maxLength: 63
+                pattern: ^[a-z0-9._-]*[a-z0-9_-][a-z0-9._-]*$
+                x-kubernetes-validations:
+                - rule: self == oldSelf
+                  message: cannot be changed
+              labels:
+                type: object
+                additionalProperties:
+                  type: string
+                description: Its labels in the Platform.
+              adopt:
+                type: boolean
+                description: Take over what the Platform already has under this id.
+                default: false
+              deletionPolicy:
+                type: string
+                enum:
+                - Delete
+                - Keep
+                description: What happens in the Platform when this resource is deleted.
+                default: Delete
+              chart:
+                type: string
+                description: >-
+                  Its name in the repository. Without a repository, an `oci://` reference or a
+                  path on the server.
+              version:
+                type: string
+                description: >-
+                  A range, or none, is resolved when it is set, and the release then stays at
+                  that version.
+              repository:
+                type: string
+                description: An `https://`, `http://`, `oci://` or `file://` URL.
+              repositorySecretId:
+                type: string
+                description: A secret whose value is `NAME:PASSWORD`.
+              plainHttp:
+                type: boolean
+                description: Reach an OCI registry without TLS.
+                default: false
+              targetNamespace:
+                type: string
+                description: The id by default. It is made if it is missing, and never deleted.
+                x-kubernetes-validations:
+                - rule: self == oldSelf
+                  message: cannot be changed
+              mode:
+                type: string
+                enum:
+                - auto
+                - manual
+                - absent
+                default: auto
+              dependencies:
+                type: array
+                items:
+                  type: string
+                description: The services that are installed before it, and uninstalled after it.
+              customvalues:
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+                description: "Helm values. `{\"$secret\": \"ID\"}` stands for the value of a secret in the namespace `default`."
+              critical:
+                type: boolean
+                description: It is repaired when it fails, and is switched off only with `force`.
+                default: false
+              force:
+                type: boolean
+                description: >-
+                  Lets the mode `absent` switch a critical service off. With any other mode it is
+                  dropped.
+                default: false
+              hidden:
+                type: boolean
+                description: >-
+                  A chart of CRDs. With the id `X-crds` it goes before the service `X`, which
+                  need not name it.
+                default: false
+              timeoutSeconds:
+                type: integer
+                minimum: 0
+                description: How long its pods may take to become ready.
+                default: 300
+              ignoreDrift:
+                type: array
+                items:
+                  type: string
+                description: >-
+                  JSON Pointers to fields of its objects that others may change, such as
+                  `/spec/replicas`.
+            required:
+            - platform
+            - chart
+            x-kubernetes-validations:
+            - rule: has(self.id) == has(oldSelf.id)
+              message: id cannot be changed
+          status:
+            type: object
+            properties:
+              id:
+                type: string
+                description: Its id in the Platform. It is set before the first command is sent.
+              createdAt:
+                type: string
+                description: >-
+                  When the Platform made the resource. It tells this one from a later one with
+                  the same id.
+              revision:
+                type: integer
+                description: The resource's revision when it was last seen to match.
+              digest:
+                type: string
+                description: A digest of what it matched.
+              observedGeneration:
+                type: integer
+                format: int64
+              conditions:
+                type: array
+                x-kubernetes-list-type: map
+                x-kubernetes-list-map-keys:
+                - type
+                items:
+                  type: object
+                  required:
+                  - type
+                  - status
+                  properties:
+                    type:
+                      type: string
+                    status:
+                      type: string
+                    reason:
+                      type: string
+                    message:
+                      type: string
+                    observedGeneration:
+                      type: integer
+                      format: int64
+                    lastTransitionTime:
+                      type: string
+                      format: date-time
+            default:
+              observedGeneration: -1
+        x-kubernetes-validations:
+        - rule: has(self.spec.id) || self.metadata.name.size() <= 63
+          message: a name of more than 63 characters needs a spec.id
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: servicepatches.pult.dev
+spec:
+  group: pult.dev
+  scope: Namespaced
+  names:
+    kind: ServicePatch
+    plural: servicepatches
+    categories:
+    - pult
+  versions:
+  - name: v1alpha1
+    served: true
+    storage: true
+    subresources:
+      status: {}
+    additionalPrinterColumns:
+    - name: Platform
+      type: string
+      jsonPath: .spec.platform
+    - name: Service
+      type: string
+      jsonPath: .spec.serviceConfigId
+    - name: Ready
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Ready")].status
+    - name: Status
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Ready")].message
+    - name: Age
+      type: date
+      jsonPath: .metadata.creationTimestamp
+    schema:
+      openAPIV3Schema:
+        description: Values that are laid over those of a service config.
+        type: object
+        required:
+        - spec
+        properties:
+          spec:
+            type: object
+            properties:
+              platform:
+                type: string
+                description: The Platform, in the same namespace.
+                maxLength: 63
+                pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                x-kubernetes-validations:
+                - rule: self == oldSelf
+                  message: cannot be changed
+              id:
+                type: string
+                description: Its id in the Platform. Left out, it is the name of this resource.
+                maxLength: 63
+                pattern: ^[a-z0-9._-]*[a-z0-9_-][a-z0-9._-]*$
+                x-kubernetes-validations:
+                - rule: self == oldSelf
+                  message: cannot be changed
+              labels:
+                type: object
+                additionalProperties:
+                  type: string
+                description: Its labels in the Platform.
+              adopt:
+                type: boolean
+                description: Take over what the Platform already has under this id.
+                default: false
+              deletionPolicy:
+                type: string
+                enum:
+                - Delete
+                - Keep
+                description: What happens in the Platform when this resource is deleted.
+                default: Delete
+              serviceConfigId:
+                type: string
+                x-kubernetes-validations:
+                - rule: self == oldSelf
+                  message: cannot be changed
+              customvalues:
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+                description: A null takes away what the config, or a lower patch, has set.
+              mode:
+                type: string
+                enum:
+                - auto
+                - manual
+                - absent
+              force:
+                type: boolean
+                description: >-
+                  Lets the mode `absent` switch a critical service off. With any other mode it is
+                  dropped.
+                default: false
+              priority:
+                type: integer
+                description: The highest wins, and among equals the last id.
+                default: 0
+            required:
+            - platform
+            - serviceConfigId
+            x-kubernetes-validations:
+            - rule: has(self.id) == has(oldSelf.id)
+              message: id cannot be changed
+          status:
+            type: object
+            properties:
+              id:
+                type: string
+                description: Its id in the Platform. It is set before the first command is sent.
+              createdAt:
+                type: string
+                description: >-
+                  When the Platform made the resource. It tells this one from a later one with
+                  the same id.
+              revision:
+                type: integer
+                description: The resource's revision when it was last seen to match.
+              digest:
+                type: string
+                description: A digest of what it matched.
+              observedGeneration:
+                type: integer
+                format: int64
+              conditions:
+                type: array
+                x-kubernetes-list-type: map
+                x-kubernetes-list-map-keys:
+                - type
+                items:
+                  type: object
+                  required:
+                  - type
+                  - status
+                  properties:
+                    type:
+                      type: string
+                    status:
+                      type: string
+                    reason:
+                      type: string
+                    message:
+                      type: string
+                    observedGeneration:
+                      type: integer
+                      format: int64
+                    lastTransitionTime:
+                      type: string
+                      format: date-time
+            default:
+              observedGeneration: -1
+        x-kubernetes-validations:
+        - rule: has(self.spec.id) || self.metadata.name.size() <= 63
+          message: a name of more than 63 characters needs a spec.id

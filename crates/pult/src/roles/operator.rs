@@ -61,7 +61,7 @@ enum Command {
 }
 
 fn controllers() -> Vec<Box<dyn Controller>> {
-    pult_operator::controllers()
+    pult_operator::controllers(pult_control::spec_schema)
 }
 
 pub fn operator(mut args: OperatorArgs) -> anyhow::Result<()> {
