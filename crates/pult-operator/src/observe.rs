@@ -21,6 +21,15 @@ pub async fn ended(pass: &Pass, selector: &str, reason: &'static str, message: &
     }
 }
 
+/// Succeeds once a Deployment has no pod of an earlier template.
+pub async fn replaced(pass: &Pass, deployment: &Value) -> Result<(), NotReady> {
+    let status = &deployment["status"];
+    if is_observed(deployment) && status["replicas"] == status["updatedReplicas"] {
+        return Ok(());
+    }
+    rolled_out(pass, deployment).await
+}
+
 /// Succeeds once all pods of a Deployment or StatefulSet are of its present template, and ready.
 pub async fn rolled_out(pass: &Pass, workload: &Value) -> Result<(), NotReady> {
     if is_rolled_out(workload) {

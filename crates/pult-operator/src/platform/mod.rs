@@ -102,15 +102,21 @@ async fn reconcile(pass: &mut Pass) -> Verdict {
     let exposed = Box::pin(exposure::outside(pass, plan)).await;
     let valkey = Box::pin(stores::provide_valkey(pass, plan)).await;
 
-    Box::pin(stores::provide_for_data(pass, plan, &record)).await?;
+    let postgres = Box::pin(stores::provide_for_data(pass, plan, &record)).await?;
     if !has_data {
+        if let Some(postgres) = &postgres {
+            observe::rolled_out(pass, postgres).await?;
+        }
         data::await_restore(pass, plan).await?;
     }
     Box::pin(data::relocate(pass, plan, &mut record)).await?;
     Box::pin(data::migrate(pass, plan, &mut record)).await?;
     show_place(pass, Some(&record.place));
-    Box::pin(roll_out(pass, plan, &mut record)).await?;
+    let deployments = Box::pin(roll_out(pass, plan, &mut record)).await?;
 
+    for workload in postgres.iter().filter(|_| !record.place.is_external).chain(&deployments) {
+        observe::rolled_out(pass, workload).await?;
+    }
     exposed?;
     match valkey? {
         Some(workload) => observe::rolled_out(pass, &workload).await?,
@@ -129,20 +135,26 @@ fn show_place(pass: &mut Pass, place: Option<&Place>) {
 }
 
 /// In the order of an upgrade: a data plane may lag behind the control plane, and never the reverse.
-async fn roll_out(pass: &Pass, plan: &Plan, record: &mut Record) -> Result<(), NotReady> {
-    if plan.is_enterprise() {
-        servers::roll_out(pass, plan, &[Role::Worker]).await?;
-    }
-    servers::roll_out(pass, plan, &[Role::Api]).await?;
-    if !record.is_installed {
-        record.is_installed = true;
-        record.write(pass, plan).await?;
+///
+/// Only old pods hold the next part back. So gateways can be scaled and mended while an API pod is down.
+async fn roll_out(pass: &Pass, plan: &Plan, record: &mut Record) -> Result<Vec<Value>, NotReady> {
+    let mut deployments = Vec::new();
+    for role in Role::ALL.into_iter().filter(|role| plan.is_enterprise() || *role != Role::Worker) {
+        let deployment = servers::deploy(pass, plan, role).await?;
+        if role.is_control_plane() {
+            observe::replaced(pass, &deployment).await?;
+            if !record.is_installed && deployment["status"]["availableReplicas"].as_u64() > Some(0) {
+                record.is_installed = true;
+                record.write(pass, plan).await?;
+            }
+        }
+        deployments.push(deployment);
     }
     if !plan.is_enterprise() {
         pass.remove("apps/v1", "Deployment", &plan.named("worker")).await?;
         pass.remove("policy/v1", "PodDisruptionBudget", &plan.named("worker")).await?;
     }
-    servers::roll_out(pass, plan, &[Role::Gateway, Role::Registry]).await
+    Ok(deployments)
 }
 
 /// The data planes go first, so that they can deliver their usage and give up their leases.

@@ -17,7 +17,7 @@ impl Pod {
     pub fn new(plan: &Plan, component: &str, image: &str, user: u32) -> Self {
         let spec = &plan.spec;
         let template = json!({
-            "metadata": {"labels": plan.labels(component), "annotations": spec.pod_annotations},
+            "metadata": {"labels": plan.labels(component)},
             "spec": {
                 "automountServiceAccountToken": false,
                 // A Service whose name starts with pult would set PULT_ variables.
@@ -34,7 +34,6 @@ impl Pod {
                 "containers": [{
                     "name": component,
                     "image": image,
-                    "imagePullPolicy": spec.image_pull_policy,
                     "terminationMessagePolicy": "FallbackToLogsOnError",
                     "resources": {"requests": {"cpu": "50m", "memory": "128Mi"}},
                     "securityContext": {
@@ -53,9 +52,12 @@ impl Pod {
         let args: Vec<_> = args.iter().map(|arg| literal(arg)).collect();
         let mut pod = Self::new(plan, component, &plan.image, USER)
             .with("args", json!(args))
+            .with("imagePullPolicy", json!(plan.spec.image_pull_policy))
             .mount("data", "/var/lib/pult", json!({"emptyDir": {}}))
             .set("HOME", "/tmp")
             .set("PULT_DATA", "/var/lib/pult/data");
+        // These often change with an upgrade, which must not restart the database.
+        pod.0["metadata"]["annotations"] = json!(plan.spec.pod_annotations);
         pod.0["spec"]["affinity"] = json!(plan.spec.affinity);
         for (number, secret) in plan.spec.files.iter().enumerate() {
             let source = json!({"secret": {"secretName": secret.name, "defaultMode": 0o440}});

@@ -7,38 +7,32 @@ use super::pod::{Pod, SECRETS, push};
 use super::record::Place;
 use super::secrets::seal;
 use crate::frame::{NotReady, PORT, Pass};
-use crate::observe;
 
 const HOST: &str = "kubernetes.io/hostname";
 /// After the drain, to deliver usage and give up the lease.
 const FAREWELL_SECONDS: u32 = 15;
 
-/// Succeeds once the pods of these roles are as the plan has them, and ready.
-pub async fn roll_out(pass: &Pass, plan: &Plan, roles: &[Role]) -> Result<(), NotReady> {
-    let mut deployments = Vec::new();
-    for &role in roles {
-        let (name, selector) = (role.name(), json!({"matchLabels": plan.selector(role.name())}));
-        let mut deployment = plan.object("apps/v1", "Deployment", name, name);
-        deployment["spec"] = json!({
-            "replicas": plan.part(role).replicas.unwrap_or(if plan.is_enterprise() { 3 } else { 1 }),
-            "selector": selector,
-            "revisionHistoryLimit": 3,
-            "strategy": {"type": "RollingUpdate", "rollingUpdate": {"maxUnavailable": 0, "maxSurge": "25%"}},
-            "template": seal(pass, plan, pod(plan, role)).await?,
-        });
-        deployments.push(pass.own(deployment).await?);
-        if plan.is_enterprise() {
-            let mut budget = plan.object("policy/v1", "PodDisruptionBudget", name, name);
-            budget["spec"] = json!({"maxUnavailable": 1, "selector": selector, "unhealthyPodEvictionPolicy": "AlwaysAllow"});
-            pass.own(budget).await?;
-        } else {
-            pass.remove("policy/v1", "PodDisruptionBudget", &plan.named(name)).await?;
-        }
+/// Gives the live Deployment.
+pub async fn deploy(pass: &Pass, plan: &Plan, role: Role) -> Result<Value, NotReady> {
+    let (name, selector) = (role.name(), json!({"matchLabels": plan.selector(role.name())}));
+    let mut deployment = plan.object("apps/v1", "Deployment", name, name);
+    deployment["spec"] = json!({
+        "replicas": plan.part(role).replicas.unwrap_or(if plan.is_enterprise() { 3 } else { 1 }),
+        "selector": selector,
+        "revisionHistoryLimit": 3,
+        "strategy": {"type": "RollingUpdate", "rollingUpdate": {"maxUnavailable": 0, "maxSurge": "25%"}},
+        "template": seal(pass, plan, pod(plan, role)).await?,
+    });
+    let deployment = pass.own(deployment).await?;
+    if plan.is_enterprise() {
+        let mut budget = plan.object("policy/v1", "PodDisruptionBudget", name, name);
+        budget["spec"] =
+            json!({"maxUnavailable": 1, "selector": selector, "unhealthyPodEvictionPolicy": "AlwaysAllow"});
+        pass.own(budget).await?;
+    } else {
+        pass.remove("policy/v1", "PodDisruptionBudget", &plan.named(name)).await?;
     }
-    for deployment in &deployments {
-        observe::rolled_out(pass, deployment).await?;
-    }
-    Ok(())
+    Ok(deployment)
 }
 
 fn pod(plan: &Plan, role: Role) -> Pod {

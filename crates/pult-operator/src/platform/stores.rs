@@ -38,13 +38,13 @@ async fn claim(pass: &Pass, plan: &Plan, name: &str, spec: Value, holds_data: bo
     pass.keep(claim).await.map(drop)
 }
 
-/// Succeeds once what holds the data can be used.
-pub async fn provide_for_data(pass: &Pass, plan: &Plan, record: &Record) -> Result<(), NotReady> {
+/// The workload, if PostgreSQL is managed.
+pub async fn provide_for_data(pass: &Pass, plan: &Plan, record: &Record) -> Result<Option<Value>, NotReady> {
     if record.place.s3.is_none() {
         claim(pass, plan, "blobs", claim_spec(&plan.spec.blobs, "10Gi"), record.is_installed).await?;
     }
     if record.place.is_external {
-        return remove(pass, plan, "postgres").await;
+        return remove(pass, plan, "postgres").await.map(|()| None);
     }
     let managed = &plan.spec.postgres;
     claim(pass, plan, "postgres", claim_spec(&managed.volume, "10Gi"), record.is_installed).await?;
@@ -70,8 +70,7 @@ pub async fn provide_for_data(pass: &Pass, plan: &Plan, record: &Record) -> Resu
         &mut pod.container()["volumeMounts"],
         json!({"name": "users", "mountPath": "/etc/passwd", "subPath": "passwd"}),
     );
-    let workload = run(pass, plan, "postgres", 5432, pod.0, &["api", "worker", "job"]).await?;
-    observe::rolled_out(pass, &workload).await
+    run(pass, plan, "postgres", 5432, pod.0, &["api", "worker", "job"]).await.map(Some)
 }
 
 /// The workload, if Valkey is managed.
