@@ -127,7 +127,11 @@ async fn reconcile(pass: &mut Pass) -> Verdict {
     let written = format!("{} is written and verified", text(&pass.status["location"]["file"]));
     Ok(match pass.status["lostBlobs"].as_u64() {
         Some(lost @ 1..) => Ready::new("Incomplete", format!("{written}, but lacks {lost} of the blobs")),
-        _ => Ready::new("Verified", written),
+        Some(0) => Ready::new("Verified", written),
+        None => Ready::new(
+            "Written",
+            format!("{written}; without its pod's log, it is unknown whether it lacks blobs"),
+        ),
     })
 }
 
@@ -174,7 +178,10 @@ async fn contents(pass: &Pass, job: &Value) -> Result<Value, NotReady> {
     let Some(pod) = pods.iter().find(|pod| pod["status"]["phase"] == "Succeeded") else {
         return Ok(Value::Null);
     };
-    let log = pass.cluster().logs(&Id::of(pod)?, 100, false).await.unwrap_or_default();
+    let log = match pass.cluster().logs(&Id::of(pod)?, 100, false).await {
+        Err(error) if error.is_passing() => return Err(error.into()),
+        other => other.unwrap_or_default(),
+    };
     // Lines of the other stream may lie between.
     let json: String = log.lines().filter(|line| line.trim_start().starts_with(['{', '"', '}'])).collect();
     Ok(serde_json::from_str(&json).unwrap_or_default())

@@ -60,7 +60,16 @@ pub async fn accomplish(
     };
     match follow(pass, &job).await? {
         Progress::Succeeded => Ok(()),
-        Progress::Running(cause) => Err(NotReady::waiting(reason, format!("{doing}{}", because(cause)))),
+        Progress::Running(cause) => {
+            let restarts = |pod: &Value| pod["status"]["containerStatuses"][0]["restartCount"].as_u64();
+            let is_stuck = pods(pass, &job).await?.iter().any(|pod| restarts(pod) > Some(MORE_TRIES.into()));
+            let message = format!("{doing}{}", because(cause));
+            Err(if is_stuck {
+                NotReady::stalled(reason, message)
+            } else {
+                NotReady::waiting(reason, message)
+            })
+        }
         Progress::Failed(cause) => {
             Err(NotReady::stalled(reason, format!("{doing}: {cause}; delete the Job {name} to try again")))
         }
@@ -79,12 +88,20 @@ pub async fn follow(pass: &Pass, job: &Value) -> Result<Progress, NotReady> {
     if condition(job, "Complete")["status"] == "True" {
         return Ok(Progress::Succeeded);
     }
-    let (failed, cause) = (condition(job, "Failed"), observe::trouble(&pods(pass, job).await?));
+    let (failed, pods) = (condition(job, "Failed"), pods(pass, job).await?);
+    let cause = if pods.is_empty() { refusal(pass, job).await? } else { observe::trouble(&pods) };
     Ok(if failed["status"] == "True" {
         Progress::Failed(cause.unwrap_or_else(|| text(&failed["message"]).into()))
     } else {
         Progress::Running(cause)
     })
+}
+
+/// Only an event tells that a quota or a policy has refused a Job's pod.
+async fn refusal(pass: &Pass, job: &Value) -> Result<Option<String>, NotReady> {
+    let fields = format!("involvedObject.uid={},reason=FailedCreate", text(&job["metadata"]["uid"]));
+    let events = pass.cluster().list_by_fields(&pass.id_of("v1", "Event", "").collection, &fields).await?;
+    Ok(events.first().map(|event| text(&event["message"]).into()))
 }
 
 pub async fn pods(pass: &Pass, job: &Value) -> Result<Vec<Value>, NotReady> {

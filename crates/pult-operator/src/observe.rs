@@ -55,7 +55,9 @@ fn is_observed(workload: &Value) -> bool {
 }
 
 fn is_rolled_out(workload: &Value) -> bool {
-    let counts = ["replicas", "updatedReplicas", "availableReplicas"];
+    // A StatefulSet's pod may stay on an earlier template.
+    let all = ["replicas", "availableReplicas", "updatedReplicas"];
+    let counts = if workload["kind"] == "StatefulSet" { &all[..2] } else { &all[..] };
     is_observed(workload)
         && counts.iter().all(|count| workload["status"][count] == workload["spec"]["replicas"])
 }

@@ -2,7 +2,7 @@
 
 use futures_util::future::BoxFuture;
 use pult_api::resource::Resource;
-use pult_api::restore::{ReportState, RestoreStatus};
+use pult_api::restore::{ReplicaReturn, ReportState, RestoreStatus};
 use pult_api::time::Time;
 use pult_client::{Client, Command, Link};
 use schemars::JsonSchema;
@@ -14,8 +14,8 @@ use crate::frame::{
     API_VERSION, Column, Controller, Definition, NotReady, Pass, Ready, Verdict, condition, schema_of,
 };
 use crate::jobs::{self, Progress};
-use crate::observe::because;
-use crate::platform::{AWAITING_RESTORE, Place, Plan, Pod, SECRETS, seal};
+use crate::observe::{self, because, text};
+use crate::platform::{AWAITING_RESTORE, Place, Plan, Pod, SECRETS, seal, selecting};
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
@@ -46,6 +46,8 @@ struct Spec {
 #[derive(Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 struct Status {
+    /// Of the Platform that it fills.
+    platform_uid: Option<String>,
     /// When the data was in the new database.
     loaded_at: Option<String>,
     /// When the list of replicas was confirmed.
@@ -116,7 +118,7 @@ fn reason_of(platform: &Value) -> &Value {
     }
 }
 
-async fn start(pass: &Pass, spec: &Spec, name: &str) -> Result<Value, NotReady> {
+async fn start(pass: &mut Pass, spec: &Spec, name: &str) -> Result<Value, NotReady> {
     let platform = pass.get(API_VERSION, "Platform", &spec.platform).await?;
     let platform = platform.ok_or_else(|| missing("Platform", &spec.platform))?;
     if platform["spec"]["restoreFrom"] != pass.name() || platform["status"]["database"].is_string() {
@@ -146,6 +148,8 @@ async fn start(pass: &Pass, spec: &Spec, name: &str) -> Result<Value, NotReady> 
     // A process has one set of AWS_ variables. If both the backup and the blobs have any, the blobs' win.
     let pod = location.attach(pod).data(&plan, &place).blob_volume(&plan, &place);
     let pod = seal(pass, &plan, pod.secrets(&[("master.key", plan.master_key())])).await?;
+    pass.status["platformUid"] = platform["metadata"]["uid"].clone();
+    pass.save_status().await?;
     pass.own(jobs::finite(name, pod)).await
 }
 
@@ -169,6 +173,14 @@ async fn confirmation(pass: &Pass, spec: &Spec) -> Result<Time, NotReady> {
     let client = client.ok_or_else(starting)?;
     let mut status: RestoreStatus = client.get(&Link::to("restore")).await?;
     if spec.confirm_replicas && status.awaits_confirmation() {
+        for pod in observe::pods(pass, &selecting(&spec.platform, "gateway,registry")).await? {
+            let name = text(&pod["metadata"]["name"]);
+            let is_its =
+                |it: &ReplicaReturn| it.name.split(':').next() == Some(name) && !it.report.is_awaited();
+            if pod["status"]["phase"] == "Running" && !status.replicas.iter().any(is_its) {
+                return Err(NotReady::waiting("Starting", format!("waiting for the pod {name} to report")));
+            }
+        }
         status = confirm(&client, &status).await?;
     }
     status.confirmed_at.ok_or_else(|| {
@@ -179,7 +191,7 @@ async fn confirmation(pass: &Pass, spec: &Spec) -> Result<Time, NotReady> {
     })
 }
 
-/// The new Platform's own replicas are ready, so those that have not called are the original's.
+/// The Platform's own replicas have reported, so those that have not called are the original's.
 async fn confirm(client: &Client, status: &RestoreStatus) -> Result<RestoreStatus, pult_client::Error> {
     let (absent, present): (Vec<_>, Vec<_>) =
         status.replicas.iter().partition(|it| it.report == ReportState::Absent);

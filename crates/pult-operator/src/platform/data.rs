@@ -12,17 +12,29 @@ use crate::{jobs, observe};
 
 /// The reason by which a Platform says that a restore can begin.
 pub const AWAITING_RESTORE: &str = "AwaitingRestore";
+const CHECK: [&str; 3] = ["operator", "move", "--check"];
 
-pub async fn await_restore(pass: &Pass, plan: &Plan) -> Result<(), NotReady> {
+/// For a Platform without data. Succeeds once servers may start on the places that the spec names.
+pub async fn prepare(pass: &Pass, plan: &Plan, place: &Place) -> Result<(), NotReady> {
+    if place.s3.is_some() {
+        let pod = Pod::of_job(plan, &CHECK).data(plan, place).set("PULT_MOVE_BLOBS_TO", place.blobs());
+        let pod = seal(pass, plan, pod).await?;
+        jobs::accomplish(pass, &plan.named("check"), pod, "Checking", "trying the database and S3").await?;
+    }
     let Some(name) = &plan.spec.restore_from else { return Ok(()) };
     let restore = pass.get(API_VERSION, "PlatformRestore", name).await?.unwrap_or_default();
-    if restore["spec"]["platform"] == plan.name && restore["status"]["loadedAt"].is_string() {
-        return Ok(());
+    if restore["status"]["loadedAt"].is_null() {
+        // In a restore in place, those of the lost database still run. Its gateways stay, to report what they know.
+        stop(pass, &["api", "worker"], "Stopping").await?;
+        let message = format!("waiting for the PlatformRestore {name} to load its backup");
+        return Err(NotReady::waiting(AWAITING_RESTORE, message));
     }
-    Err(NotReady::waiting(
-        AWAITING_RESTORE,
-        format!("waiting for the PlatformRestore {name} to load its backup"),
-    ))
+    if restore["status"]["platformUid"] != pass.object["metadata"]["uid"] {
+        let message =
+            format!("the PlatformRestore {name} has filled another Platform; delete it, and make it again");
+        return Err(NotReady::stalled("RestoreUsed", message));
+    }
+    Ok(())
 }
 
 /// Succeeds once the data is where the spec wants it. Gateways and registries serve throughout.
@@ -40,19 +52,12 @@ pub async fn relocate(pass: &Pass, plan: &Plan, record: &mut Record) -> Result<(
     };
     if !record.is_moving && from != to {
         // A slip in an address must not stop the control plane.
-        let check = seal(pass, plan, pod(&["operator", "move", "--check"])).await?;
-        jobs::accomplish(
-            pass,
-            &plan.named("check"),
-            check,
-            "CheckingMove",
-            "trying the new places for the data",
-        )
-        .await?;
+        let check = seal(pass, plan, pod(&CHECK)).await?;
+        jobs::accomplish(pass, &plan.named("check"), check, "Checking", "trying the new places for the data")
+            .await?;
         record.is_moving = true;
         record.write(pass, plan).await?;
     }
-    pass.remove("batch/v1", "Job", &plan.named("check")).await?;
     if record.is_moving {
         stop(pass, &["api", "worker"], "Moving").await?;
         let moving = seal(pass, plan, pod(&["operator", "move"]).blob_volume(plan, &from)).await?;
@@ -71,14 +76,16 @@ pub async fn migrate(pass: &Pass, plan: &Plan, record: &mut Record) -> Result<()
     let wanted =
         Sha256::of([plan.image.as_str(), url.expose_secret(), salt.expose_secret()].join("\n")).to_string();
     if record.migrated != wanted {
-        let has_data = record.is_installed || plan.spec.restore_from.is_some();
-        let args: &[&str] = if has_data { &["migrate", "--existing"] } else { &["migrate"] };
+        let args: &[&str] = if record.is_installed { &["migrate", "--existing"] } else { &["migrate"] };
         let pod = seal(pass, plan, Pod::of_job(plan, args).set_from("PULT_DATABASE", &source)).await?;
         jobs::accomplish(pass, &name, pod, "Migrating", "migrating the database").await?;
         record.migrated = wanted;
     }
     record.write(pass, plan).await?;
-    pass.remove("batch/v1", "Job", &name).await.map(drop)
+    for job in [plan.named("check"), name] {
+        pass.remove("batch/v1", "Job", &job).await?;
+    }
+    Ok(())
 }
 
 /// Succeeds once no pod of these parts runs, or can come back.

@@ -13,7 +13,7 @@ mod stores;
 
 pub use data::AWAITING_RESTORE;
 use futures_util::future::BoxFuture;
-pub use plan::{Plan, Role};
+pub use plan::{Plan, Role, selecting};
 pub use pod::{Pod, SECRETS};
 use pult_client::Link;
 use pult_kube::{Collection, Id};
@@ -94,6 +94,9 @@ async fn reconcile(pass: &mut Pass) -> Verdict {
     }
     show_place(pass, has_data.then_some(&record.place));
     record.place.check_move(&wanted)?;
+    if record.place == wanted {
+        servers::scale_data_planes(pass, plan).await?;
+    }
 
     Box::pin(secrets::provide(pass, plan, &record.place, has_data)).await?;
     Box::pin(rights::grant(pass, plan)).await?;
@@ -107,7 +110,8 @@ async fn reconcile(pass: &mut Pass) -> Verdict {
         if let Some(postgres) = &postgres {
             observe::rolled_out(pass, postgres).await?;
         }
-        data::await_restore(pass, plan).await?;
+        Box::pin(data::prepare(pass, plan, &record.place)).await?;
+        record.is_installed = plan.spec.restore_from.is_some();
     }
     Box::pin(data::relocate(pass, plan, &mut record)).await?;
     Box::pin(data::migrate(pass, plan, &mut record)).await?;
@@ -172,7 +176,7 @@ async fn clean_up(pass: &Pass) -> Result<(), NotReady> {
     if !is_foreign {
         data::stop(pass, &["gateway", "registry"], "Deleting").await?;
         data::stop(pass, &["api", "worker"], "Deleting").await?;
-        let agents = plan::selecting(pass.name(), "agent");
+        let agents = selecting(pass.name(), "agent");
         for (api_version, kind) in AGENTS_KINDS {
             let collection = Collection::new(api_version, kind).within(pass.namespace());
             for object in pass.cluster().list(&collection, &agents).await? {

@@ -9,7 +9,7 @@ use crate::observe::text;
 
 pub const COMPONENT_LABEL: &str = "app.kubernetes.io/component";
 /// The operator relies on its own values for these.
-const RESERVED: [&str; 19] = [
+const RESERVED: [&str; 21] = [
     "PULT_ADMIN_TOKEN_FILE",
     "PULT_AGENT_NAMESPACE",
     "PULT_BLOBS",
@@ -22,8 +22,10 @@ const RESERVED: [&str; 19] = [
     "PULT_MASTER_KEY_FILE",
     "PULT_MOVE_BLOBS_TO",
     "PULT_MOVE_DATABASE_TO",
+    "PULT_NAME",
     "PULT_POD",
     "PULT_REPLICA_TOKEN_FILE",
+    "PULT_REQUIRE_INSTALLATION",
     "PULT_ROLE",
     "PULT_TLS_CERT",
     "PULT_TOKEN",

@@ -98,6 +98,12 @@ impl Pod {
         self.variable(json!({"name": name, "valueFrom": {"secretKeyRef": secret}}))
     }
 
+    /// To `true` once the Platform has data. It is read at each start, and so changes no template.
+    pub fn set_if_installed(self, name: &str, plan: &Plan) -> Self {
+        let source = json!({"name": plan.named("data"), "key": "installed", "optional": true});
+        self.variable(json!({"name": name, "valueFrom": {"configMapKeyRef": source}}))
+    }
+
     pub fn variables(self, variables: &[Variable]) -> Self {
         variables.iter().fold(self, |pod, variable| pod.variable(json!(variable)))
     }

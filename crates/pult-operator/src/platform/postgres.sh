@@ -1,6 +1,10 @@
 # shellcheck shell=sh
 set -e
 if [ ! -s "$PGDATA/PG_VERSION" ]; then
+  if [ "$INSTALLED" = true ]; then
+    echo 'the volume held data, and is empty; put it back, or restore a backup in place' >&2
+    exit 1
+  fi
   # A first start that is cut short must leave nothing that looks whole.
   rm -rf "$PGDATA.new"
   initdb --pgdata="$PGDATA.new" --username=pult --pwfile=/etc/pult/secrets/password \

@@ -47,6 +47,10 @@ pub async fn provide(pass: &Pass, plan: &Plan, place: &Place, has_data: bool) ->
     for (suffix, data) in secrets {
         let mut secret = plan.object("v1", "Secret", suffix, "api");
         secret["stringData"] = data;
+        if suffix == "master-key" {
+            // Backups and restored Platforms need it, so it must not be cleared away with what has the Platform's labels.
+            secret["metadata"]["labels"] = json!({});
+        }
         pass.provide(secret).await?;
     }
     Ok(())

@@ -12,12 +12,29 @@ const HOST: &str = "kubernetes.io/hostname";
 /// After the drain, to deliver usage and give up the lease.
 const FAREWELL_SECONDS: u32 = 15;
 
+/// They serve on their own, so this waits for no step of an upgrade.
+pub async fn scale_data_planes(pass: &Pass, plan: &Plan) -> Result<(), NotReady> {
+    for role in [Role::Gateway, Role::Registry] {
+        let (name, wanted) = (plan.named(role.name()), replicas(plan, role));
+        let live = pass.get("apps/v1", "Deployment", &name).await?;
+        if live.is_some_and(|live| pass.is_own(&live) && live["spec"]["replicas"] != wanted) {
+            let id = pass.id_of("apps/v1", "Deployment", &name);
+            pass.cluster().merge(&id, &json!({"spec": {"replicas": wanted}})).await?;
+        }
+    }
+    Ok(())
+}
+
+fn replicas(plan: &Plan, role: Role) -> u32 {
+    plan.part(role).replicas.unwrap_or(if plan.is_enterprise() { 3 } else { 1 })
+}
+
 /// Gives the live Deployment.
 pub async fn deploy(pass: &Pass, plan: &Plan, role: Role) -> Result<Value, NotReady> {
     let (name, selector) = (role.name(), json!({"matchLabels": plan.selector(role.name())}));
     let mut deployment = plan.object("apps/v1", "Deployment", name, name);
     deployment["spec"] = json!({
-        "replicas": plan.part(role).replicas.unwrap_or(if plan.is_enterprise() { 3 } else { 1 }),
+        "replicas": replicas(plan, role),
         "selector": selector,
         "revisionHistoryLimit": 3,
         "strategy": {"type": "RollingUpdate", "rollingUpdate": {"maxUnavailable": 0, "maxSurge": "25%"}},
@@ -96,6 +113,7 @@ fn of_control_plane(pod: Pod, plan: &Plan, role: Role) -> Pod {
         .set("PULT_MASTER_KEY_FILE", &format!("{SECRETS}/master.key"))
         .set("PULT_ADMIN_TOKEN_FILE", &format!("{SECRETS}/admin.token"))
         .set("PULT_REPLICA_TOKEN_FILE", &format!("{SECRETS}/replica.token"))
+        .set_if_installed("PULT_REQUIRE_INSTALLATION", plan)
         .set("PULT_IN_CLUSTER", "true")
         .set("PULT_KUBE_INSTANCE", &plan.name)
         .set("PULT_AGENT_RUNTIME", "kubernetes")

@@ -1,5 +1,6 @@
 //! The managed PostgreSQL and Valkey, and volumes. A volume is never deleted.
 
+use pult_api::secret::Sha256;
 use pult_kube::INSTANCE_LABEL;
 use serde_json::{Value, json};
 
@@ -13,6 +14,8 @@ use crate::observe;
 
 /// That of the public images.
 const USER: u32 = 999;
+/// The digest of a pod's image, resources and secrets.
+const ESSENCE: &str = "pult.dev/essence";
 const POLICIES: &str = "networking.k8s.io/v1";
 
 pub fn claim_spec(volume: &Volume, default_size: &str) -> Value {
@@ -26,9 +29,8 @@ pub fn claim_spec(volume: &Volume, default_size: &str) -> Value {
 async fn claim(pass: &Pass, plan: &Plan, name: &str, spec: Value, holds_data: bool) -> Result<(), NotReady> {
     if holds_data && pass.get("v1", "PersistentVolumeClaim", &plan.named(name)).await?.is_none() {
         let message = format!(
-            "the PersistentVolumeClaim {} held data, and is gone; put it back, or delete the ConfigMap {} to do without",
-            plan.named(name),
-            plan.named("data")
+            "the PersistentVolumeClaim {} held data, and is gone; put it back, or restore a backup in place",
+            plan.named(name)
         );
         return Err(NotReady::stalled("VolumeLost", message));
     }
@@ -59,6 +61,7 @@ pub async fn provide_for_data(pass: &Pass, plan: &Plan, record: &Record) -> Resu
         .with("lifecycle", json!({"preStop": {"exec": {"command": ["pg_ctl", "stop", "-m", "fast", "-W"]}}}))
         .resources(managed.resources.as_ref())
         .set("PGDATA", "/data/pgdata")
+        .set_if_installed("INSTALLED", plan)
         .claim("data", "/data", &plan.named("postgres"))
         .mount("shm", "/dev/shm", json!({"emptyDir": {"medium": "Memory"}}))
         .secrets(&[("password", plan.own_key("postgres", "password"))]);
@@ -98,7 +101,7 @@ async fn run(
     plan: &Plan,
     name: &str,
     port: u16,
-    pod: Value,
+    mut pod: Value,
     clients: &[&str],
 ) -> Result<Value, NotReady> {
     let selector = plan.selector(name);
@@ -116,31 +119,40 @@ async fn run(
     let mut service = plan.object("v1", "Service", name, name);
     service["spec"] = json!({"selector": selector, "ports": [{"name": name, "port": port}]});
     pass.own(service).await?;
+    let container = &pod["spec"]["containers"][0];
+    let essence = json!([container["image"], container["resources"], pod["metadata"]["annotations"]]);
+    pod["metadata"]["annotations"][ESSENCE] = Sha256::of(essence.to_string()).to_string().into();
     let mut set = plan.object("apps/v1", "StatefulSet", name, name);
     set["spec"] = json!({
         "replicas": 1, "serviceName": plan.named(name), "selector": {"matchLabels": selector}, "template": pod,
+        "updateStrategy": {"type": "OnDelete"},
     });
-    let set = pass.own(set).await?;
-    replace_stuck_pod(pass, &set).await?;
+    let mut set = pass.own(set).await?;
+    if replace_pod(pass, &set).await? {
+        set["status"]["availableReplicas"] = 0.into();
+    }
     Ok(set)
 }
 
-/// A StatefulSet does not replace a pod that is not ready, even once its template is mended.
-async fn replace_stuck_pod(pass: &Pass, set: &Value) -> Result<(), NotReady> {
-    let status = &set["status"];
-    if status["observedGeneration"] != set["metadata"]["generation"] || status["readyReplicas"] == 1 {
-        return Ok(());
-    }
+/// Whether the pod is ending. It is the only one, so a ready one ends only for a change of its [`ESSENCE`].
+async fn replace_pod(pass: &Pass, set: &Value) -> Result<bool, NotReady> {
     let id = pass.id_of("v1", "Pod", &format!("{}-0", observe::text(&set["metadata"]["name"])));
-    if let Some(pod) = pass.cluster().get(&id).await?
-        && pod["metadata"]["ownerReferences"][0]["uid"] == set["metadata"]["uid"]
-        && pod["metadata"]["deletionTimestamp"].is_null()
-        && pod["metadata"]["labels"]["controller-revision-hash"] != status["updateRevision"]
-        && condition(&pod, "Ready")["status"] != "True"
+    let pod = pass.cluster().get(&id).await?.unwrap_or_default();
+    let (metadata, status) = (&pod["metadata"], &set["status"]);
+    if metadata["ownerReferences"][0]["uid"] != set["metadata"]["uid"]
+        || !metadata["deletionTimestamp"].is_null()
     {
+        return Ok(true);
+    }
+    let is_due = status["observedGeneration"] == set["metadata"]["generation"]
+        && metadata["labels"]["controller-revision-hash"] != status["updateRevision"]
+        && (condition(&pod, "Ready")["status"] != "True"
+            || metadata["annotations"][ESSENCE]
+                != set["spec"]["template"]["metadata"]["annotations"][ESSENCE]);
+    if is_due {
         pass.cluster().delete(&id).await?;
     }
-    Ok(())
+    Ok(is_due)
 }
 
 /// All but its volume and its Secret.

@@ -33,6 +33,9 @@ pub struct ServeArgs {
     /// The file with the master key [default: master.key in the data folder]
     #[arg(long, env = "PULT_MASTER_KEY_FILE", value_name = "FILE")]
     pub master_key_file: Option<PathBuf>,
+    /// Refuse an empty database, where the data folder is too short-lived to tell that it was not always empty
+    #[arg(long, env = "PULT_REQUIRE_INSTALLATION")]
+    pub require_installation: bool,
     #[command(flatten)]
     pub tokens: super::given_tokens::TokenOptions,
     /// The name of this environment, as the status of agents shows it

@@ -122,6 +122,11 @@ impl Server {
                 .hint(data_folder::EMPTY_DATABASE_HINT)
                 .into());
         }
+        anyhow::ensure!(
+            has_data || !args.require_installation,
+            "the database {} is empty, and should hold an installation",
+            files.database
+        );
         let folder = early_lock.map_or_else(|| DataFolder::lock(&data), Ok)?;
         let database_lock = data_folder::lock_database(&files.database)?;
 
