@@ -15,7 +15,7 @@ from kube import Kubernetes, run
 from services import ENVIRONMENT, PULT, ROOT, eventually
 
 API_VERSION = "pult.dev/v1alpha1"
-VOLUMES = 8
+VOLUMES = 9
 SMALL = {"resources": {"requests": {"cpu": "0.005", "memory": "32Mi"}}}
 
 
@@ -107,7 +107,9 @@ class Operator:
             "valkey": {"volume": volume} | SMALL,
         }
         parts = {"api": SMALL, "gateway": SMALL, "registry": SMALL}
-        self.create("Platform", name, stores | parts | {"shutdownDelaySeconds": 3} | spec)
+        # A dozen debug builds may share two cores.
+        times = {"shutdownDelaySeconds": 3, "env": [{"name": "PULT_VERIFICATION_TIMEOUT", "value": "60s"}]}
+        self.create("Platform", name, stores | parts | times | spec)
         return Platform(self.kubernetes, self.namespace, name)
 
 

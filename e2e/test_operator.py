@@ -131,6 +131,34 @@ def test_a_token_from_a_file_is_made_once(tmp_path):
         assert (works(server, first), works(server, second)) == (False, True)
 
 
+def test_a_move_can_be_repeated_and_given_up(postgres, tmp_path):
+    old, new, other = (postgres.new_database() for _ in range(3))
+    places = {"PULT_DATABASE": old, "PULT_BLOBS": str(tmp_path / "data/blobs")}
+    with serving(tmp_path, "--database", old) as server:
+        server.run("apply", "-f", "-", stdin=SET_UP)
+
+    def error_of(*args, **variables):
+        done = run_pult(*args, folder=tmp_path, **places | variables)
+        return done.stderr if done.returncode else None
+
+    def holders():
+        return [url for url in (old, new, other) if not error_of("migrate", "--existing", PULT_DATABASE=url)]
+
+    assert not error_of("operator", "move", "--check", PULT_MOVE_DATABASE_TO=new)
+    assert holders() == [old]
+    for _ in range(2):
+        assert not error_of("operator", "move", PULT_MOVE_DATABASE_TO=new)
+        assert holders() == [new]
+    # To the next run, a crash between the two commits looks like this.
+    assert not error_of("operator", "move", PULT_MOVE_DATABASE_TO=other)
+    assert not error_of("operator", "move")
+    assert holders() == [old, new, other]
+    assert "new database cannot be used" in error_of("operator", "move", "--check", PULT_MOVE_DATABASE_TO=new)
+
+    serve = ["serve", "--data", "fresh", "--listen", "127.0.0.1:0", "--require-installation"]
+    assert "should hold an installation" in error_of(*serve, PULT_DATABASE=postgres.new_database())
+
+
 @pytest.mark.parametrize(
     ("kind", "spec", "words"),
     [
@@ -232,7 +260,9 @@ def test_an_idle_operator_makes_no_writes_and_still_heals(platform, work):
         assert writes() == before
     finally:
         kubernetes.kubectl("delete", "flowschema", name)
-    found = run(*kubernetes.on_node("sh", "-c", "cat /proc/$(pgrep -nf '/pult operator$')/status"))
+    container = pod["status"]["containerStatuses"][0]["containerID"].split("//")[1]
+    script = 'cat "$(dirname "$(grep -ls "$0" /proc/[0-9]*/cgroup)")/status"'
+    found = run(*kubernetes.on_node("sh", "-c", script, container))
     print("the idle operator:", re.findall(r"(?:VmRSS|RssAnon):.*", found))
 
 
@@ -321,6 +351,27 @@ def test_deleting_a_platform_keeps_its_data(copy, work):
     expect_revocation(copy)
 
 
+def test_a_restore_in_place_keeps_the_revocations_that_gateways_know(copy, work):
+    key = create_key(copy)
+    copy.create("PlatformBackup", "last", {"platform": "copy", "claimName": "main-backups"})
+    copy.wait("platformbackup", "last")
+    copy.pult("key", "revoke", key["id"])
+
+    with under_load(copy, work, "chat", "agent"):
+        copy.kubectl("delete", "pvc/copy-postgres", "pod/copy-postgres-0", "--wait=false")
+        copy.expect("platform", "copy", "VolumeLost", "copy-postgres")
+        copy.change(restoreFrom="rescue")
+        copy.create(
+            "PlatformRestore", "rescue", {"platform": "copy", "backup": "last", "confirmReplicas": True}
+        )
+        copy.kubectl("delete", "configmap", "copy-data")
+        copy.wait("platformrestore", "rescue")
+
+    assert copy.api("GET", f"/keys/{key['id']}")["state"]["ended"] == "revoked"
+    assert chat(copy, key["oneTimeSecret"]) == 401
+    expect_revocation(copy)
+
+
 def test_growth_becomes_enterprise_with_its_data(copy, work, tmp_path):
     kubernetes, namespace = copy.kubernetes, copy.namespace
     url = platforms.start_postgres(kubernetes, namespace, "external")
@@ -340,7 +391,7 @@ def test_growth_becomes_enterprise_with_its_data(copy, work, tmp_path):
         assert "3 or more replicas" in copy.change(**enterprise, gateway={"replicas": 2}, status=1)
         with under_load(copy, work, "chat", "agent"):
             copy.change(**enterprise)
-            copy.expect("platform", "copy", "CheckingMove", '"postgres-typo" does not exist')
+            copy.expect("platform", "copy", "Checking", '"postgres-typo" does not exist')
             later_key = create_key(copy)["oneTimeSecret"]
             kubernetes.apply(platforms.secret("database", namespace, {"url": url}))
             copy.wait("platform", "copy", seconds=300)
