@@ -710,6 +710,9 @@ spec:
           status:
             type: object
             properties:
+              platformUid:
+                type: string
+                description: Of the Platform that it fills.
               loadedAt:
                 type: string
                 description: When the data was in the new database.
