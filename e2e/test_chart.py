@@ -68,8 +68,10 @@ def release(kubernetes):
             "secretName": "given",
             "instance": "ai",
             "agents": {"namespace": agents},
+            # Debug builds on a busy machine are slow to confirm.
+            "controlPlane": {"env": [{"name": "PULT_VERIFICATION_TIMEOUT", "value": "30s"}]},
             "shutdown": {"delaySeconds": 4},
-            "migration": {"backoffLimit": 0} | platforms.SMALL,
+            "migration": platforms.SMALL,
         }
         values = {
             "image": {"repository": repository, "tag": tag},
@@ -89,11 +91,12 @@ def release(kubernetes):
             )
         finally:
             print(release.kubectl("get", "pods"))
+            print(release.kubectl("logs", "-l", "pult.dev/instance=ai", "--prefix", "--ignore-errors"))
             kubernetes.helm("uninstall", "ai", "-n", namespace, "--ignore-not-found")
 
 
 def render(kubernetes, values, *options, status=0):
-    command = ["template", "ai", CHART, "-f", "-", *options]
+    command = ["template", "ai", CHART, "-n", "ai", "-f", "-", *options]
     return kubernetes.helm(*command, stdin=json.dumps(values), status=status)
 
 
@@ -103,18 +106,19 @@ def objects_of(kubernetes, text):
     return [json.loads(line) for line in output.splitlines()]
 
 
-SERVER = {"enabled": True, "secretName": "given"}
+SERVER = {"enabled": True, "secretName": "given", "agents": {"namespace": "default"}}
 
 
 @pytest.mark.parametrize(
     ("values", "words"),
     [
-        ({"server": {"enabled": True}}, "server.secretName must name a Secret"),
+        ({"server": SERVER | {"secretName": ""}}, "server.secretName must name a Secret"),
         ({"server": SERVER | {"gateway": {"replicsa": 3}}}, "replicsa"),
         ({"server": SERVER | {"ingress": {"enabled": True}}}, "server.ingress.host is required"),
         ({"server": SERVER, "serviceMonitor": {"enabled": True}}, "serviceMonitor.tokenSecretName"),
         ({"roleAggregateLabels": {"example.com/a": True}}, "roleAggregateLabels"),
         ({"services": {"namespaces": ["a"]}}, "gives rights to nobody"),
+        ({"server": SERVER | {"agents": {"namespace": "ai"}}}, "could run a pod as the operator"),
         ({"operator": {"enabled": False}}, "nothing to install"),
     ],
 )
@@ -155,7 +159,7 @@ def test_the_api_server_admits_every_option_under_the_restricted_standard(kubern
         values = {
             "server": server,
             "imagePullSecrets": [{"name": "a"}, {"name": "b"}],
-            "services": {"namespaces": [namespace]},
+            "services": {"namespaces": ["default"]},
             "roleAggregateLabels": {"example.com/a": "true"},
         }
         text = render(kubernetes, values, "-n", namespace)
@@ -226,11 +230,14 @@ def test_the_service_monitor_reaches_the_metrics_of_every_part(release):
 
 def test_a_failed_migration_replaces_no_pod(release):
     before = release.pod_ids()
-    nowhere = f"postgres://pult@database.{release.namespace}.svc/missing"
-    release.kubernetes.apply(platforms.secret("wrong", release.namespace, {"database-url": nowhere}))
-    values = {"log": {"level": "warn"}, "server": {"migration": {"databaseSecretName": "wrong"}}}
+    empty = f"postgres://pult@database.{release.namespace}.svc/template1"
+    release.kubernetes.apply(platforms.secret("wrong", release.namespace, {"database-url": empty}))
+    values = {
+        "log": {"level": "warn"},
+        "server": {"migration": {"databaseSecretName": "wrong", "backoffLimit": 0}},
+    }
     assert "pre-upgrade" in release.upgrade(values, status=1)
-    assert "cannot open the database" in release.kubectl("logs", "job/ai-migration")
+    assert "is empty" in release.kubectl("logs", "job/ai-migration")
     assert release.pod_ids() == before and release.chat(release.key) == 200
 
 

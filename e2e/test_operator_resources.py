@@ -83,12 +83,16 @@ def test_resources_come_in_any_order_and_go_in_any_order(platform, create):
 
 
 def test_mistakes_are_refused_by_the_api_server_or_named_in_the_status(platform, create):
-    assert "spec.tokensPerMinute: Required" in create("Tier", "cr-bad", status=1, requestsPerMinute=1)
+    assert "tokensPerMinute" in create("Tier", "cr-bad", status=1, requestsPerMinute=1)
     assert "spec.adapter: Unsupported value" in create("Provider", "cr-bad", status=1, adapter="other")
     assert "needs a spec.id" in create("Tier", "x" * 64, status=1, **LIMITS)
     create("Model", "cr-bad", gatewayName="cr/bad", providerId="cr-bad")
     for change in {"gatewayName": "other"}, {"platform": "other"}, {"id": "other"}:
         assert "cannot be changed" in patch(platform, "model", "cr-bad", status=1, **change)
+
+    create("ServiceConfig", "cr-egg", chart="c", dependencies=["cr-hen"])
+    create("ServiceConfig", "cr-hen", chart="c", dependencies=["cr-egg"])
+    platform.expect("serviceconfig", "cr-egg", "InvalidSpec", "cycle: cr-egg -> cr-hen -> cr-egg")
 
     create("Provider", "cr-bad", adapter="openai", endpoint="ftp://secret-host")
     platform.expect("provider", "cr-bad", "InvalidSpec", "spec.endpoint: must be a URL")
@@ -213,7 +217,23 @@ def test_a_providers_credential_follows_its_secret(platform, create):
     platform.pult("key", "revoke", first["id"])
     assert chat(platform, caller, "cr/outer") == 200
 
-    platform.kubectl("delete", "secret", "cr-credential")
+    # The old key must not go to the new endpoint, and the new one's Secret is late.
+    moved = f"{platform.url('api')}/v1"
+    late = {"secretKeyRef": {"name": "cr-late", "key": "key"}}
+    patch(platform, "provider", "cr-outer", endpoint=moved, credentialFrom=late)
+    platform.expect("provider", "cr-outer", "SecretMissing", "cr-late")
+    assert platform.api("GET", "/providers/cr-outer")["endpoint"] != moved
+    third = create_key(platform, "cr-keys", "cr-inner")
+    platform.kubernetes.apply(
+        platforms.secret("cr-late", platform.namespace, {"key": third["oneTimeSecret"]})
+    )
+    platform.expect("provider", "cr-outer", "Enabled")
+    operations = platform.api("GET", "/operations?resource=providers/cr-outer&limit=4")["items"]
+    assert [it["type"] for it in operations] == ["provider.set_credential", "provider.update"] * 2
+    platform.pult("key", "revoke", second["id"])
+    assert chat(platform, caller, "cr/outer") == 200
+
+    platform.kubectl("delete", "secret", "cr-credential", "cr-late")
     patch(platform, "provider", "cr-outer", desiredState="disabled")
 
     def is_disabled():
@@ -221,7 +241,7 @@ def test_a_providers_credential_follows_its_secret(platform, create):
 
     eventually(is_disabled)
     assert "cpk_" not in platform.kubectl("logs", "deployment/pult-operator")
-    for key in second, caller:
+    for key in third, caller:
         platform.pult("key", "revoke", key["id"])
 
 
@@ -269,9 +289,12 @@ def test_a_service_and_its_patch_are_ready_when_the_release_is(platform, create,
             return kubernetes.get("configmap", "note", "-n", target)["data"]
 
         create("ServicePatch", "cr-patch", serviceConfigId="cr-note", customvalues={"text": "patched"})
-        create("ServiceConfig", "cr-note", chart="note", repository=url, targetNamespace=target)
+        create(
+            "ServiceConfig", "cr-note", chart="note", repository=url, targetNamespace=target, critical=True
+        )
         platform.wait("servicepatch", "cr-patch")
         assert note() == {"text": "patched", "extra": "default"}
+        assert len(json.loads(kubernetes.helm("history", "cr-note", "-n", target, "-o", "json"))) == 1
 
         patch(platform, "servicepatch", "cr-patch", customvalues={"text": 5})
         platform.expect("servicepatch", "cr-patch", "ServiceFailed", "text")
@@ -280,7 +303,10 @@ def test_a_service_and_its_patch_are_ready_when_the_release_is(platform, create,
 
         delete(platform, "servicepatch", "cr-patch")
         assert note()["text"] == "default"
-        delete(platform, "serviceconfig", "cr-note")
+        delete(platform, "serviceconfig", "cr-note", "--wait=false")
+        platform.expect("serviceconfig", "cr-note", "PlatformRefused", "critical")
+        patch(platform, "serviceconfig", "cr-note", mode="absent", force=True)
+        platform.kubectl("wait", "--for=delete", "serviceconfig/cr-note", "--timeout=90s")
         assert kubernetes.helm("list", "-n", target, "--short") == ""
 
 

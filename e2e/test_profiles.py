@@ -216,6 +216,14 @@ def test_drift_is_healed_and_an_idle_profile_writes_nothing(stage):
     stage.grant("", "podtemplates")
     stage.apply("drift", *manifests)
 
+    versions = manifests[1]["spec"]["versions"]
+    versions[0]["schema"]["openAPIV3Schema"]["properties"] = {"colour": {"type": "integer"}}
+    stage.apply("drift", *manifests)
+    # The object is valid only under the definition that comes with it.
+    versions[0]["schema"]["openAPIV3Schema"]["properties"] = {"colour": {"type": "string"}}
+    gadget["colour"] = "red"
+    stage.apply("drift", *manifests)
+
     def is_corrected(**expected):
         assert (stage.state("drift")["lastCorrection"] or {}).items() >= expected.items()
         assert stage.live(f"gadgets.{group}", "one")["spec"]["size"] == 1

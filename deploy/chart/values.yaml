@@ -82,6 +82,10 @@ server:
     enabled: true
     # The Secret of a database user who may change the schema. Empty is the server's.
     databaseSecretName: ""
+    # In an upgrade, an empty database is a slip in its URL. Turn this off to retry a first installation that failed.
+    refusesEmptyDatabase: true
+    # For the Job, such as Argo CD's hook and wave.
+    annotations: {}
     deadlineSeconds: 600
     backoffLimit: 3
     resources:

@@ -131,7 +131,7 @@ async fn expose(pass: &Pass, status: &mut Status) -> Verdict {
     };
     if listeners == 0 {
         let message = format!("{address} is exposed, but no pod of the Platform listens for nodes");
-        return Err(NotReady::stalled("NoListener", message));
+        return Err(NotReady::failed("NoListener", message));
     }
     Ok(Ready::new("Exposed", format!("nodes dial {address}")))
 }

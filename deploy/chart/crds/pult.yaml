@@ -1029,6 +1029,12 @@ spec:
               digest:
                 type: string
                 description: A digest of what it matched.
+              credentialVersion:
+                type: string
+                description: Stands for the version of the Secret whose credential it then had.
+              attempted:
+                type: string
+                description: A digest of what the commands since then were for.
               observedGeneration:
                 type: integer
                 format: int64
@@ -1224,6 +1230,12 @@ spec:
               digest:
                 type: string
                 description: A digest of what it matched.
+              credentialVersion:
+                type: string
+                description: Stands for the version of the Secret whose credential it then had.
+              attempted:
+                type: string
+                description: A digest of what the commands since then were for.
               observedGeneration:
                 type: integer
                 format: int64
@@ -1415,6 +1427,12 @@ spec:
               digest:
                 type: string
                 description: A digest of what it matched.
+              credentialVersion:
+                type: string
+                description: Stands for the version of the Secret whose credential it then had.
+              attempted:
+                type: string
+                description: A digest of what the commands since then were for.
               observedGeneration:
                 type: integer
                 format: int64
@@ -1605,6 +1623,12 @@ spec:
               digest:
                 type: string
                 description: A digest of what it matched.
+              credentialVersion:
+                type: string
+                description: Stands for the version of the Secret whose credential it then had.
+              attempted:
+                type: string
+                description: A digest of what the commands since then were for.
               observedGeneration:
                 type: integer
                 format: int64
@@ -1808,6 +1832,12 @@ spec:
               digest:
                 type: string
                 description: A digest of what it matched.
+              credentialVersion:
+                type: string
+                description: Stands for the version of the Secret whose credential it then had.
+              attempted:
+                type: string
+                description: A digest of what the commands since then were for.
               observedGeneration:
                 type: integer
                 format: int64
@@ -1966,6 +1996,12 @@ spec:
               digest:
                 type: string
                 description: A digest of what it matched.
+              credentialVersion:
+                type: string
+                description: Stands for the version of the Secret whose credential it then had.
+              attempted:
+                type: string
+                description: A digest of what the commands since then were for.
               observedGeneration:
                 type: integer
                 format: int64

@@ -50,6 +50,9 @@
 - {name: PULT_AGENT_IMAGE, value: {{ include "pult.image" (dict "root" . "own" .Values.server.worker) | quote }}}
 - {name: PULT_AGENT_NAMESPACE, value: {{ include "pult.agentNamespace" . | quote }}}
 - {name: PULT_AGENT_GATEWAY, value: "http://{{ .Release.Name }}-gateway.{{ .Release.Namespace }}.svc:7400"}
+{{- if and .Release.IsUpgrade .Values.server.migration.refusesEmptyDatabase }}
+- {name: PULT_REQUIRE_INSTALLATION, value: "true"}
+{{- end }}
 {{- with .Values.imagePullSecrets }}
 - {name: PULT_AGENT_PULL_SECRETS, value: "{{ range $index, $it := . }}{{ if $index }},{{ end }}{{ $it.name }}{{ end }}"}
 {{- end }}

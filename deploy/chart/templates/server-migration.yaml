@@ -12,6 +12,9 @@ metadata:
     helm.sh/hook: pre-install,pre-upgrade
     # A failed one stays, for its log.
     helm.sh/hook-delete-policy: before-hook-creation,hook-succeeded
+    {{- with $server.migration.annotations }}
+    {{- toYaml . | nindent 4 }}
+    {{- end }}
 spec:
   backoffLimit: {{ int $server.migration.backoffLimit }}
   activeDeadlineSeconds: {{ int $server.migration.deadlineSeconds }}
@@ -23,7 +26,7 @@ spec:
       restartPolicy: Never
       automountServiceAccountToken: false
       containers:
-        - args: [migrate, --data, /tmp]
+        - args: [migrate, --data, /tmp{{ if and .Release.IsUpgrade $server.migration.refusesEmptyDatabase }}, --existing{{ end }}]
           {{- include "pult.container" $it | nindent 10 }}
           env:
             {{- include "pult.env" (concat (list $database) $server.env ($server.migration.env | default list)) | nindent 12 }}

@@ -1,5 +1,8 @@
 {{- if .Values.server.enabled }}
 {{- $it := dict "root" . "component" "server" }}
+{{- if and .Values.operator.enabled (has .Release.Namespace (append .Values.services.namespaces (include "pult.agentNamespace" .))) }}
+{{- fail "the server could run a pod as the operator; set operator.enabled=false, or keep server.agents.namespace and services.namespaces out of the release's namespace" }}
+{{- end }}
 apiVersion: v1
 kind: ServiceAccount
 metadata:

@@ -17,6 +17,7 @@ pub struct Kind {
 }
 
 pub const SERVICE_CONFIGS: &str = "service-configs";
+pub const SERVICE_PATCHES: &str = "service-patches";
 
 pub static KINDS: [Kind; 6] = [
     Kind {
@@ -57,7 +58,7 @@ pub static KINDS: [Kind; 6] = [
     Kind {
         name: "ServicePatch",
         plural: "servicepatches",
-        collection: "service-patches",
+        collection: SERVICE_PATCHES,
         description: "Values that are laid over those of a service config.",
         column: Column { name: "Service", path: ".spec.serviceConfigId" },
     },
@@ -120,6 +121,10 @@ pub struct Status {
     revision: Option<i64>,
     /// A digest of what it matched.
     digest: Option<String>,
+    /// Stands for the version of the Secret whose credential it then had.
+    pub credential_version: Option<String>,
+    /// A digest of what the commands since then were for.
+    pub attempted: Option<String>,
 }
 
 impl Status {
@@ -127,12 +132,14 @@ impl Status {
         Self::deserialize(&pass.status).unwrap_or_default()
     }
 
-    pub fn settled(live: &Resource, digest: &str) -> Self {
+    pub fn settled(live: &Resource, digest: &str, credential_version: Option<String>) -> Self {
         Self {
             id: Some(live.id.clone()),
             created_at: Some(live.created_at.to_string()),
             revision: Some(live.revision),
             digest: Some(digest.into()),
+            credential_version,
+            attempted: None,
         }
     }
 

@@ -3,26 +3,30 @@
 //! It knows no kind's fields: the Platform plans the commands, as it does for `pult apply`. The status
 //! records the revision at which nothing was left to do, so an idle pass only reads.
 
+mod credential;
 mod definition;
 mod operations;
 mod ownership;
 mod readiness;
+mod services;
 
 use futures_util::future::BoxFuture;
-use pult_api::plan::{PlanRequest, PlannedCommand};
+use pult_api::plan::PlanRequest;
 use pult_api::problem::Problem;
-use pult_api::resource::{Phase, Resource};
+use pult_api::resource::{Phase, Resource, etag};
 use pult_api::secret::Sha256;
 use pult_client::{Client, Command, Link};
-use secrecy::{ExposeSecret as _, SecretString};
 use serde_json::{Map, Value, json};
 
+use self::credential::{Credential, First};
 use self::definition::{DeletionPolicy, Envelope, KINDS, Kind, Status};
 use self::ownership::{OWNER_LABEL, Owner};
 use crate::frame::{API_VERSION, Controller, Definition, NotReady, Pass, Verdict};
 
-/// Enough to replace a failed creation, set a credential, and then find nothing left to do.
-const ROUNDS: usize = 6;
+/// Each sends at most one command. A provider that moves needs the most.
+const ROUNDS: usize = 8;
+
+type Document = Map<String, Value>;
 
 /// Gives the JSON Schema of the spec of one of pult's kinds.
 pub type SpecOf = fn(&str) -> Option<Value>;
@@ -81,15 +85,25 @@ impl Target {
         Ok(self.api.find(&self.link()).await?)
     }
 
-    /// The command that would make it match the document, if it differs.
-    async fn plan(&self, document: &Map<String, Value>) -> Result<Option<PlannedCommand>, NotReady> {
+    /// The command that would make `live` match the document, if it differs.
+    async fn plan(&self, document: &Document, live: Option<&Resource>) -> Result<Option<Command>, NotReady> {
         let request = PlanRequest { documents: vec![document.clone()] };
         let plan = self.api.plan(&request, None).await.map_err(|error| match error.problem() {
             Some(problem) if problem.status == 400 => refusal(problem),
             _ => error.into(),
         })?;
         let change = plan.items.into_iter().find(|item| item.before.as_ref() != Some(&item.after));
-        Ok(change.and_then(|item| item.command))
+        let Some(planned) = change.and_then(|item| item.command) else { return Ok(None) };
+        // The plan may have seen another resource than the one whose owner was checked.
+        if planned.if_match != live.map(|live| etag(live.revision)) {
+            return Err(self.changing());
+        }
+        let invalid = || NotReady::failed("PlatformRefused", "its plan holds no valid command");
+        Command::planned(&planned).map(Some).ok_or_else(invalid)
+    }
+
+    fn changing(&self) -> NotReady {
+        NotReady::waiting("Changing", format!("{} keeps changing", self.address()))
     }
 
     async fn delete(&self, live: &Resource) -> Result<(), NotReady> {
@@ -106,55 +120,91 @@ async fn reconcile(kind: &'static Kind, pass: &mut Pass) -> Verdict {
     let target = Target::of(kind, pass, &envelope).await?.ok_or_else(|| {
         NotReady::waiting("PlatformMissing", format!("there is no Platform {}", envelope.platform))
     })?;
-    let document = document(kind, &target.id, pass.name(), &pass.object["spec"]);
-    // A missing Secret must not hold back a change, which may be the one that disables the provider.
-    let mut credential = credential(pass, &envelope).await;
-    let version = credential.as_ref().ok().and_then(Option::as_ref).map(|it| &it.version);
-    let digest = format!("{:.32}", Sha256::of(json!([document, version]).to_string()));
+    let declared = document(kind, &target.id, pass.name(), &pass.object["spec"]);
+    let credential = match &envelope.credential_from {
+        Some(from) => Some(Credential::read(pass, &from.secret_key_ref).await?),
+        None => None,
+    };
+    let version = credential.as_ref().map(|it| it.version.clone());
+    let digest = format!("{:.32}", Sha256::of(json!([declared, version]).to_string()));
+    let mut has_sent_credential = false;
 
     for _ in 0..ROUNDS {
-        let (live, mut status) = (target.read().await?, Status::of(pass));
+        let (live, status) = (target.read().await?, Status::of(pass));
         if let Some(live) = &live {
             require_own(&target, pass, &envelope, live).await?;
-            if status.is_settled(live, &digest) && credential.is_ok() {
+            if status.is_settled(live, &digest) {
                 return readiness::judge(&target, live).await;
             }
             if !matches!(live.phase, Phase::Creating | Phase::Ready) {
+                prepare(pass, &target, &digest).await?;
                 target.delete(live).await?;
                 continue;
             }
         }
-        if let Some(planned) = target.plan(&document).await? {
-            // The plan may have seen another resource than the one whose owner was checked.
-            if planned.if_match != live.as_ref().map(|live| pult_api::resource::etag(live.revision)) {
+
+        let mut document = declared.clone();
+        let awaited = services::awaited_patch(pass, &target, live.as_ref()).await?;
+        if awaited.is_some() {
+            document.insert("mode".into(), "manual".into());
+        }
+        match (&credential, &live) {
+            (None, _) => {}
+            (Some(credential), None) => {
+                credential.require()?;
+            }
+            (Some(credential), Some(live)) => match credential.first(live, &declared, &status) {
+                First::Disable => {
+                    credential.require()?;
+                    document.insert("desiredState".into(), "disabled".into());
+                }
+                First::SetCredential if !has_sent_credential => {
+                    // A document that is refused must not cost a command in each pass.
+                    target.plan(&declared, Some(live)).await?;
+                    operations::require_ended(&target).await?;
+                    prepare(pass, &target, &digest).await?;
+                    credential.send(&target).await?;
+                    has_sent_credential = true;
+                    continue;
+                }
+                First::SetCredential | First::Nothing => {}
+            },
+        }
+        match target.plan(&document, live.as_ref()).await {
+            Err(refusal) => return Err(services::explain(pass, &target, refusal).await),
+            Ok(Some(command)) => {
+                prepare(pass, &target, &digest).await?;
+                operations::run(&target, &command).await?;
                 continue;
             }
-            if live.is_none() {
-                // Without its credential, a new provider would fail its callers.
-                credential = Ok(credential?);
-            }
-            status.id = Some(target.id.clone());
-            status.write(pass);
-            pass.save_status().await?;
-            let command = Command::planned(&planned)
-                .ok_or_else(|| NotReady::failed("PlatformRefused", "its plan holds no valid command"))?;
-            operations::run(&target, &command).await?;
-            continue;
+            Ok(None) => awaited.map_or(Ok(()), Err)?,
         }
+
         let Some(live) = live else { continue };
         operations::require_ended(&target).await?;
-        credential = Ok(credential?);
-        if let Ok(Some(Credential { secret, .. })) = &credential {
-            let body = json!({"secret": secret.expose_secret()});
-            operations::run(&target, &Command::put(target.link().join("credential"), &body)).await?;
+        if let Some(credential) = &credential {
+            credential.require()?;
+            prepare(pass, &target, &digest).await?;
+            credential.send(&target).await?;
             // A credential is never read back. Only an unchanged revision shows that it was this one.
             if target.read().await?.is_none_or(|after| after.revision != live.revision) {
                 continue;
             }
         }
-        Status::settled(&live, &digest).write(pass);
+        Status::settled(&live, &digest, version.clone()).write(pass);
     }
-    Err(NotReady::waiting("Changing", format!("{} keeps changing", target.address())))
+    Err(target.changing())
+}
+
+/// Before a command: it is put on record, and one that has just failed is not sent again at once.
+async fn prepare(pass: &mut Pass, target: &Target, digest: &str) -> Result<(), NotReady> {
+    let mut status = Status::of(pass);
+    if status.attempted.as_deref() == Some(digest) {
+        return operations::require_rested(target, pass.settings().resync).await;
+    }
+    (status.id, status.attempted) = (Some(target.id.clone()), Some(digest.into()));
+    status.write(pass);
+    pass.save_status().await
 }
 
 async fn clean_up(kind: &'static Kind, pass: &mut Pass) -> Result<(), NotReady> {
@@ -163,10 +213,16 @@ async fn clean_up(kind: &'static Kind, pass: &mut Pass) -> Result<(), NotReady> 
         return Ok(());
     }
     let Some(target) = Target::of(kind, pass, &envelope).await? else { return Ok(()) };
-    match target.read().await? {
-        Some(live) if Owner::of(&live, pass.name(), &status) == Owner::This => target.delete(&live).await,
-        _ => Ok(()),
+    let live = target.read().await?.filter(|live| Owner::of(live, pass.name(), &status) == Owner::This);
+    let Some(live) = live else { return Ok(()) };
+    // A critical service goes only once its spec has switched it off, which may be done after the deletion.
+    if live.phase != Phase::Deleting && live.fields.get("critical").is_some_and(|it| it == true) {
+        let document = document(kind, &target.id, pass.name(), &pass.object["spec"]);
+        if let Some(command) = target.plan(&document, Some(&live)).await? {
+            return operations::run(&target, &command).await.and(Err(target.changing()));
+        }
     }
+    target.delete(&live).await
 }
 
 async fn require_own(
@@ -181,7 +237,10 @@ async fn require_own(
         Owner::Other(name) => {
             let other = pass.get(API_VERSION, kind, name).await?.unwrap_or_default();
             let spec = &other["spec"];
-            if spec["platform"] == envelope.platform && spec["id"].as_str().unwrap_or(name) == target.id {
+            let is_leaving = !other["metadata"]["deletionTimestamp"].is_null();
+            let is_same =
+                spec["platform"] == envelope.platform && spec["id"].as_str().unwrap_or(name) == target.id;
+            if is_same && !(is_leaving && envelope.adopt) {
                 return Err(NotReady::failed("Conflict", format!("{address} belongs to the {kind} {name}")));
             }
         }
@@ -195,7 +254,7 @@ async fn require_own(
 }
 
 /// As `pult apply` would send it.
-fn document(kind: &Kind, id: &str, name: &str, spec: &Value) -> Map<String, Value> {
+fn document(kind: &Kind, id: &str, name: &str, spec: &Value) -> Document {
     let mut document = spec.as_object().cloned().unwrap_or_default();
     document.retain(|field, _| !Envelope::FIELDS.contains(&field.as_str()));
     let mut labels = spec["labels"].as_object().cloned().unwrap_or_default();
@@ -203,22 +262,6 @@ fn document(kind: &Kind, id: &str, name: &str, spec: &Value) -> Map<String, Valu
     let envelope = [("kind", json!(kind.name)), ("id", json!(id)), ("labels", labels.into())];
     document.extend(envelope.map(|(field, value)| (field.to_owned(), value)));
     document
-}
-
-struct Credential {
-    secret: SecretString,
-    /// Of the Secret, so that nothing derived from its value reaches the status.
-    version: Value,
-}
-
-async fn credential(pass: &Pass, envelope: &Envelope) -> Result<Option<Credential>, NotReady> {
-    let Some(source) = envelope.credential_from.as_ref().map(|from| &from.secret_key_ref) else {
-        return Ok(None);
-    };
-    // The version comes first: a change in between then costs another pass, and is not missed.
-    let found = pass.get("v1", "Secret", &source.name).await?.unwrap_or_default();
-    let version = json!([source.key, found["metadata"]["uid"], found["metadata"]["resourceVersion"]]);
-    Ok(Some(Credential { secret: pass.secret(&source.name, &source.key).await?, version }))
 }
 
 /// A plan's refusal, in the custom resource's terms.

@@ -40,8 +40,7 @@ fn of_service(state: &Value) -> Verdict {
     match status {
         "ready" => Ok(Ready::new("Installed", message)),
         "absent" => Ok(Ready::new("Absent", message)),
-        // In the mode `manual`, that is all that was asked for.
-        "out_of_sync" => Ok(Ready::new("OutOfSync", message)),
+        "out_of_sync" => Err(NotReady::failed("OutOfSync", message)),
         "no_cluster" => Err(NotReady::stalled("NoCluster", message)),
         "blocked" | "failed" | "degraded" | "unreachable" => Err(NotReady::failed("ServiceFailed", message)),
         _ => Err(NotReady::waiting("Progressing", message)),
@@ -66,6 +65,7 @@ mod tests {
 
         assert_eq!(reason(of_service(&json!({}))), Err("Progressing"));
         assert_eq!(reason(of_service(&json!({"status": "of-a-later-version"}))), Err("Progressing"));
+        assert_eq!(reason(of_service(&json!({"status": "out_of_sync"}))), Err("OutOfSync"));
         assert_eq!(reason(of_service(&json!({"status": "no_cluster"}))), Err("NoCluster"));
     }
 }

@@ -13,12 +13,13 @@ use tokio::time::Instant;
 
 use super::round::{Round, Wanted};
 use super::state::{Entered, Obstacle, ProfileStatus};
-use super::{ClusterProfile, manifest};
+use super::{ClusterProfile, claim, manifest};
 use crate::agents::Secret;
 use crate::error::{Error, Result};
 use crate::model::{Kind as _, Typed, fetch, find, save, typed, untyped};
 use crate::plane::Plane;
 use crate::services::ServiceConfig;
+use crate::services::state::Status;
 use crate::services::verdict::{Verdict, verdict};
 
 pub const SERVICE_UNDERWAY: &str = "service_underway";
@@ -81,7 +82,9 @@ async fn tend(plane: &Plane, profile: &Profile) -> Result<ProfileStatus> {
         store(plane, profile, |stored| conclude(stored, profile, Some(&obstacle))).await?;
         return Ok(ProfileStatus::NoCluster);
     };
-    let owner = format!("{}/{}", plane.settings.kube_instance, profile.address.id);
+    // Installations in two namespaces may have one name, but not one data key.
+    let installation = plane.vault.digest(b"cluster-profiles");
+    let owner = format!("{}.{installation:.8}/{}", plane.settings.kube_instance, profile.address.id);
     let is_deleting = profile.phase == Phase::Deleting;
     let (wanted, services) = if is_deleting {
         (Vec::new(), Some(Obstacle::new(ProfileStatus::Waiting, "deleting", "it is being deleted")))
@@ -90,7 +93,8 @@ async fn tend(plane: &Plane, profile: &Profile) -> Result<ProfileStatus> {
         (render(plane, &mut reader, profile, &owner).await?, services(plane, &mut reader, profile).await?)
     };
 
-    let mut round = Round::new(cluster, &owner, &wanted, profile.private.objects.clone(), services.is_some());
+    let mut round =
+        Round::new(cluster, &owner, &wanted, still_own(plane, profile).await?, services.is_some());
     let mut outcome = round.survey().await;
     if outcome.is_ok() {
         if !enter(plane, profile, &round.entered).await? {
@@ -112,6 +116,18 @@ async fn tend(plane: &Plane, profile: &Profile) -> Result<ProfileStatus> {
     };
     store(plane, profile, finish).await?;
     Ok(status)
+}
+
+/// An object that another profile declares by now is that one's, and is not deleted on its way there.
+async fn still_own(plane: &Plane, profile: &Profile) -> Result<Vec<Entered>> {
+    let (mut reader, mut own) = (plane.store.read().await?, Vec::new());
+    for entry in &profile.private.objects {
+        let holder = reader.claimant(&claim(&entry.id()).value).await?;
+        if holder.is_none_or(|holder| holder.address == profile.address) {
+            own.push(entry.clone());
+        }
+    }
+    Ok(own)
 }
 
 /// Records what the round may make. False if the profile has changed since it was read, and the round is void.
@@ -193,8 +209,8 @@ async fn services(plane: &Plane, reader: &mut Reader, profile: &Profile) -> Resu
             }
             Verdict::Failed { message, .. } => format!("the service {message}"),
             Verdict::Done => match fetch::<ServiceConfig>(reader, &ServiceConfig::address(id)).await?.state {
-                state if state.ready => continue,
-                state => format!("the service {id} is {}, and has no ready pods", wire_name(&state.status)),
+                state if state.status == Status::Ready => continue,
+                state => format!("the service {id} is {}", wire_name(&state.status)),
             },
         };
         return Ok(Some(Obstacle::new(ProfileStatus::Failed, "service_not_ready", message)));

@@ -86,6 +86,12 @@ fn mistakes(object: &Value) -> Vec<(String, &'static str)> {
         let is_flag = matches!(annotations[name].as_str(), None | Some("true" | "false"));
         require(is_flag, &format!("metadata.annotations.{name}"), r#"must be "true" or "false""#);
     }
+    let expires = object["kind"] == "Job" && !object["spec"]["ttlSecondsAfterFinished"].is_null();
+    require(
+        !expires,
+        "spec.ttlSecondsAfterFinished",
+        "would make the Job run again each time that it is removed",
+    );
     if is_secret(object) {
         let rule = r#"a profile is stored as it stands; write each value in stringData as {"$secret": "ID"}"#;
         let values = &object["stringData"];

@@ -5,6 +5,7 @@
 
 mod keeper;
 mod manifest;
+mod readiness;
 mod rights;
 mod round;
 mod state;
@@ -50,6 +51,10 @@ impl ClusterProfileSpec {
     fn objects(&self) -> impl Iterator<Item = Value> {
         self.manifests.iter().cloned().map(Value::Object)
     }
+}
+
+fn claim(object: &Id) -> Claim {
+    Claim::new("object in manifests", "manifest", manifest::identity(object))
 }
 
 impl ClusterProfile {
@@ -111,7 +116,7 @@ impl Kind for ClusterProfile {
     /// Two profiles would undo each other's work on one object.
     fn claims(profile: &Typed<Self>) -> Vec<Claim> {
         let ids = profile.spec.objects().filter_map(|object| Id::of(&object).ok());
-        ids.map(|id| Claim::new("object in manifests", "manifest", manifest::identity(&id))).collect()
+        ids.map(|id| claim(&id)).collect()
     }
 
     fn brief<'a>(attempt: &'a Attempt, profile: &'a Typed<Self>) -> BoxFuture<'a, StepResult> {

@@ -7,17 +7,17 @@ use std::collections::HashSet;
 use pult_api::secret::Sha256;
 use pult_api::time::Time;
 use pult_kube::drift::changed_paths;
-use pult_kube::helm::Unready;
 use pult_kube::{Cluster, Error, Id, Resource, Write};
 use serde_json::Value;
 
 use super::manifest::{self, ADOPT, PRUNE, identity};
+use super::readiness::shortfall;
 use super::rights::Needs;
 use super::state::{Correction, Entered, Obstacle, ProfileStatus};
 
 /// One for all profiles, so that an object that moves between two keeps no field of the first.
 const MANAGER: &str = "pult-profile";
-/// `INSTANCE/PROFILE`.
+/// `INSTALLATION/PROFILE`.
 const OWNER: &str = "pult.dev/profile";
 /// A digest of the manifest that was applied.
 const APPLIED: &str = "pult.dev/applied";
@@ -205,8 +205,13 @@ impl<'a> Round<'a> {
     async fn rehearse(&mut self) -> Result<(), Obstacle> {
         let absent = self.to_apply.iter().filter(|(_, live)| live.is_none());
         let coming: Vec<_> = absent.map(|(wanted, _)| format!("\"{}\" not found", wanted.id.name)).collect();
+        let changing: Vec<_> = self.to_apply.iter().map(|(wanted, _)| *wanted).collect();
         for (wanted, live) in std::mem::take(&mut self.to_apply) {
             let id = &wanted.id;
+            if changing.iter().any(|other| manifest::defined_by(&other.object, id).is_some()) {
+                self.wait("unknown_kind", format!("{id} waits for its new definition"));
+                continue;
+            }
             match self.cluster.apply_as(MANAGER, &wanted.object, Write::DryRun).await {
                 Ok(_) => {}
                 // It needs an object that this round makes first, such as its namespace.
@@ -265,8 +270,8 @@ impl<'a> Round<'a> {
     }
 
     fn note_readiness(&mut self, id: &Id, live: &Value) {
-        if let Some(unready) = Unready::of(id, live) {
-            self.wait("object_not_ready", format!("{id} {}", unready.why));
+        if let Some(why) = shortfall(id, live) {
+            self.wait("object_not_ready", format!("{id} {why}"));
         }
     }
 

@@ -34,7 +34,7 @@ pub enum ProfileStatus {
     Ready,
     /// pult may not apply a manifest, or the cluster refuses one.
     Blocked,
-    /// One of its services has failed, or is switched off.
+    /// One of its services has failed, is out of sync, or is switched off.
     Failed,
     Unreachable,
     NoCluster,
