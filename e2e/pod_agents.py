@@ -69,6 +69,8 @@ class Installation:
             "PULT_AGENT_IMAGE": self.kubernetes.pult_image(),
             "PULT_AGENT_GATEWAY": self.url,
             "PULT_AGENT_PEERS": f"{self.node_ip}/32",
+            # The API server stores these in another form, which must not pass for drift.
+            "PULT_AGENT_LIMITS": "cpu=1.0,memory=0.5Gi",
             "PULT_AGENT_PULL_SECRETS": "registry",
             "PULT_AGENT_START_TIMEOUT": "90s",
         }

@@ -93,7 +93,8 @@ def test_an_agent_answers_from_a_restricted_pod_of_its_own(pult):
 
     def versions():
         owned = pult.objects("assistant", "services,secrets,networkpolicies")
-        return [it["metadata"]["resourceVersion"] for it in owned]
+        [deployment] = pult.objects("assistant", "deployments")
+        return [it["metadata"]["resourceVersion"] for it in owned], deployment["metadata"]["generation"]
 
     before = versions()
     pult.run("agent", "revalidate", "assistant")
@@ -156,6 +157,51 @@ def test_a_replacement_that_a_policy_refuses_suspends_the_agent(pult):
     assert pult.json("agent", "revalidate", "assistant")["publicationState"] == "active"
 
 
+def test_an_update_that_a_policy_refuses_leaves_the_old_pod_serving(pult):
+    pod = pult.name("assistant", "pods")
+    # The same gateway, spelt otherwise.
+    with refusing(pult, "pods", "1.0.0"), pult.restarted(PULT_AGENT_GATEWAY=pult.url.replace("http", "HTTP")):
+        pult.expect("assistant", "degraded", workload_ready="these pods have not been reviewed")
+        assert answers(pult)
+    pult.expect("assistant", "active")
+    assert pult.name("assistant", "pods") == pod
+
+
+def test_a_pod_that_stays_holds_up_its_job_and_no_revocation(pult):
+    def are_keys(*states):
+        keys = [it for it in pult.json("get", "keys") if it["owner"]["id"] == "stuck"]
+        assert sorted(it["verifiedState"] for it in keys) == list(states)
+
+    def set_finalizers(*names):
+        pult.kubectl(
+            "patch", "pod", pod, "--type=merge", "-p", json.dumps({"metadata": {"finalizers": names}})
+        )
+
+    pult.run(*publish("stuck", "1.0.0"))
+    pod = pult.name("stuck", "pods")
+    set_finalizers("example.com/held")
+    try:
+        pult.run(*publish("stuck", "2.0.0"), "--no-wait")
+        pult.kubectl("wait", "pod", pod, "--for=jsonpath={.metadata.deletionTimestamp}", "--timeout=90s")
+        are_keys("disabled", "enabled")
+        pult.run("agent", "unpublish", "stuck", "--reason", "security_response", "--no-wait")
+        eventually(lambda: are_keys("disabled", "disabled"), seconds=20)
+        assert pult.json("agent", "status", "stuck")["publicationState"] != "unpublished"
+    finally:
+        set_finalizers()
+    pult.expect("stuck", "unpublished")
+    assert pult.objects("stuck") == []
+
+
+def test_settings_that_would_abandon_running_pods_are_refused(pult):
+    pult.stop()
+    try:
+        done = pult.attempt("serve", "--listen", "127.0.0.1:0", PULT_KUBE_INSTANCE="another")
+    finally:
+        pult.start()
+    assert done.returncode == 1 and f"--kube-instance {pult.namespace}" in done.stderr
+
+
 def test_edits_suspend_the_agent_until_they_are_repaired_and_an_orphan_goes_only_when_confirmed(pult):
     name = pult.name("assistant", "deployments")
     pult.kubectl("annotate", "deployment", name, "note=harmless")
@@ -176,10 +222,11 @@ def test_edits_suspend_the_agent_until_they_are_repaired_and_an_orphan_goes_only
     )
     assert "was changed at spec.ingress" in pult.refusal("agent", "revalidate", "assistant")
     pult.refusal("agent", "call", "assistant", "Hello")
+    pult.kubectl("set", "image", "pods", "-l", "pult.dev/agent=assistant", "agent=localhost/busybox:1")
 
     preview, faults = pult.faults()
     assert faults.keys() == {"drifted", "unknown_origin"}
-    assert "spec.minReadySeconds" in faults["drifted"]["detail"]
+    assert all(it in faults["drifted"]["detail"] for it in ["spec.minReadySeconds", "the image of the pod"])
     pult.run("recover", "--preview", preview, "--confirm", faults["drifted"]["id"])
     assert pult.json("agent", "revalidate", "assistant")["publicationState"] == "active"
     assert answers(pult) and pult.faults()[1].keys() == {"unknown_origin"}

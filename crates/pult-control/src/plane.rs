@@ -267,6 +267,11 @@ impl ControlPlane {
         http::router(Arc::clone(&self.0)).merge(oidc::router(self.0.oidc.as_ref()))
     }
 
+    /// Fails if this worker's settings would lose sight of agents' pods.
+    pub async fn claim_agents_site(&self) -> Result<(), OpenError> {
+        Ok(agents::home::claim_site(&self.0).await?)
+    }
+
     /// Brings back the workloads of published agents, unless another worker leads. It needs the local replicas to be serving.
     pub async fn restore_agents(&self) {
         if self.0.leadership.is_held() || leader::campaign(&self.0).await {

@@ -130,6 +130,11 @@ impl Cluster {
         call(Api::<Pod>::namespaced(self.client.clone(), namespace).logs(&pod.name, &params)).await
     }
 
+    /// Fetches only the metadata.
+    pub async fn exists(&self, id: &Id) -> Result<bool, Error> {
+        Ok(call(self.api(&id.collection, false).await?.get_metadata_opt(&id.name)).await?.is_some())
+    }
+
     /// Gives a pod less time to end than it asks for.
     pub async fn delete_within(&self, id: &Id, seconds: u32) -> Result<(), Error> {
         let api = self.api(&id.collection, false).await?;

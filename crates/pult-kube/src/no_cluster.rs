@@ -63,6 +63,10 @@ impl Cluster {
         match self.0 {}
     }
 
+    pub async fn exists(&self, _: &Id) -> Result<bool, Error> {
+        match self.0 {}
+    }
+
     pub async fn delete_within(&self, _: &Id, _: u32) -> Result<(), Error> {
         match self.0 {}
     }

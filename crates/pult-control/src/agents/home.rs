@@ -3,20 +3,24 @@
 //! Only the leader starts and stops them. A new leader goes on in its predecessor's folder if it can see
 //! that, as on one machine. Otherwise it starts them afresh in its own.
 //!
-//! Pods need no home, and any worker starts one. They too are ended by the leader, which alone
-//! brings back what is missing, so that the two never cross.
+//! Pods need no home, and any worker starts a candidate. Whatever could cross with the leader's watch or
+//! with a change of a secret is the leader's too: every end, a start with secrets, and a revalidation.
 
 use std::fs;
 use std::path::PathBuf;
 
 use pult_api::secret::random_id;
+use pult_store::Filter;
 use serde::{Deserialize, Serialize};
 
+use super::Agent;
 use super::processes::{Place, runtime_failure};
 use crate::error::{ELSEWHERE, Error, Result};
+use crate::model::{Kind as _, typed};
 use crate::plane::Plane;
 
 const SETTING: &str = "workloads_home";
+const SITE_SETTING: &str = "workloads_site";
 /// Tells the folder from one with the same path on another machine.
 const MARK_FILE: &str = "workloads.mark";
 
@@ -61,6 +65,36 @@ pub async fn settle(plane: &Plane) -> Result<()> {
     tx.commit().await?;
     processes.move_to(Place { root: home.root, gateway_url: home.gateway_url });
     Ok(())
+}
+
+/// Pods that were made under other settings would keep their keys and secrets, and no job would find them.
+pub async fn claim_site(plane: &Plane) -> Result<()> {
+    let settings = &plane.settings;
+    let site = settings.cluster.as_ref().zip(settings.agent_pods.as_ref()).map(|(cluster, pods)| {
+        let namespace = pods.namespace.as_deref().unwrap_or(cluster.namespace());
+        format!("--agent-namespace {namespace} --kube-instance {}", settings.kube_instance)
+    });
+    let mut tx = plane.store.write().await?;
+    let (epoch, stored) = (tx.snapshot_head().await?.epoch, tx.setting(SITE_SETTING).await?);
+    let stored: Option<(u64, Option<String>)> = stored.as_deref().map(serde_json::from_slice).transpose()?;
+    let earlier = stored.filter(|(of, _)| *of == epoch).and_then(|(_, site)| site);
+    if earlier == site {
+        return Ok(());
+    }
+    if let Some(earlier) = earlier {
+        for record in tx.list(&Filter::collection(Agent::ABOUT.collection), None, usize::MAX).await? {
+            if !typed::<Agent>(&record)?.private.deployments.is_empty() {
+                let detail = format!(
+                    "{} runs in a pod that these settings would abandon; start with \
+                     `--agent-runtime kubernetes {earlier}`, and unpublish every agent before you change them",
+                    record.address
+                );
+                return Err(Error::conflict("agents_elsewhere", detail));
+            }
+        }
+    }
+    tx.put_setting(SITE_SETTING, &serde_json::to_vec(&(epoch, site))?).await?;
+    Ok(tx.commit().await?)
 }
 
 /// Ends what an earlier leader left on this machine, once the workloads live on another.

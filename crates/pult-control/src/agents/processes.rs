@@ -24,7 +24,7 @@ use tokio::time::{Instant, sleep};
 
 use super::folder::Folder;
 use super::gates::Gate;
-use super::runtime::{self, Answer, Found, HANDOVER_TIME, Launch, Marks, Progress, Runtime};
+use super::runtime::{self, Answer, Condition, Found, HANDOVER_TIME, Launch, Marks, Progress, Runtime};
 use crate::error::Error;
 
 /// lfx takes about ten seconds on an idle machine.
@@ -153,16 +153,23 @@ impl Runtime for Processes {
         Box::pin(async move { self.slot(name).remove(grace).await.map_err(runtime_failure) })
     }
 
-    fn examine<'a>(&'a self, launch: &'a Launch) -> Answer<'a, (Classification, String)> {
+    fn examine<'a>(&'a self, launch: &'a Launch) -> Answer<'a, Condition> {
         Box::pin(async move {
             let (spec, folder) = (&launch.spec, self.folder(&launch.spec.name));
-            let Some(running) = folder.running().map_err(runtime_failure)? else {
-                return Ok((Classification::Missing, "no process runs".into()));
+            let running = folder.running().map_err(runtime_failure)?;
+            let (classification, detail) = match &running {
+                None => (Classification::Missing, "no process runs".into()),
+                Some(_)
+                    if folder.spec().as_ref() != Some(spec)
+                        || folder.flow_digest() != Some(spec.flow_digest) =>
+                {
+                    (Classification::Drifted, "its files are not the version's".into())
+                }
+                Some(running) => {
+                    (Classification::Consistent, format!("process {} runs the version's flow", running.pid))
+                }
             };
-            if folder.spec().as_ref() != Some(spec) || folder.flow_digest() != Some(spec.flow_digest) {
-                return Ok((Classification::Drifted, "its files are not the version's".into()));
-            }
-            Ok((Classification::Consistent, format!("process {} runs the version's flow", running.pid)))
+            Ok(Condition { classification, detail, is_stopped: running.is_none(), needs_reset: true })
         })
     }
 

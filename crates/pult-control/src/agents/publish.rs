@@ -1,6 +1,8 @@
 //! The publish job. The candidate is built beside the active version, which is not touched until
 //! callers are seen to reach the candidate.
 
+use std::time::Duration;
+
 use pult_api::resource::wire_name;
 use pult_api::secret::Sha256;
 use pult_api::snapshot::{EntryId, Table};
@@ -12,7 +14,7 @@ use tokio::time::{Instant, sleep};
 use super::Version;
 use super::deployment::{Deployment, Identity, Stage};
 use super::gates::{Gates, Observation, Verdict};
-use super::runtime::{EXIT_TIME, Progress, START_POLL};
+use super::runtime::{EXIT_TIME, Progress, START_POLL, UNAVAILABLE};
 use super::workload::{self, Workload, edit};
 use crate::model::fetch;
 use crate::model::programs::{Attempt, verify};
@@ -185,8 +187,22 @@ async fn render(attempt: Attempt) -> StepResult {
 
 /// It has had callers if the undo began at its selection.
 async fn remove_workload(attempt: Attempt) -> StepResult {
-    workload::drain(&attempt.app, &name(&attempt)).await?;
-    Ok(workload::remove(&attempt.app, &name(&attempt), EXIT_TIME).await?)
+    let (plane, name) = (&attempt.app, name(&attempt));
+    workload::drain(plane, &name).await?;
+    let (began, timeout) = (Instant::now(), plane.runtime.start_timeout());
+    // The next undos forget the candidate, so a cluster that is away gets as long as it does for a start.
+    loop {
+        let detail = match workload::remove(plane, &name, EXIT_TIME).await {
+            Err(error) if error.0.code == UNAVAILABLE && !timeout.is_zero() => error.0.detail,
+            outcome => return Ok(outcome?),
+        };
+        workload::withdraw_key(&attempt, &name).await?;
+        if began.elapsed() >= timeout {
+            return Err(StepError::fail(UNAVAILABLE, format!("{detail}; `pult recover` lists what is left")));
+        }
+        attempt.report(detail).await?;
+        sleep(Duration::from_secs(1)).await;
+    }
 }
 
 async fn apply(attempt: Attempt) -> StepResult {
@@ -240,7 +256,8 @@ async fn retire_replaced(attempt: Attempt) -> StepResult {
     let Some(replaced) = replaced else { return Ok(()) };
     confirm(&attempt, attempt.resource(), Demand::Withdrawal).await?;
     workload::drain(&attempt.app, &replaced).await?;
-    workload::remove(&attempt.app, &replaced, EXIT_TIME).await?;
+    // First, since a pod on a node that is out of touch cannot be removed.
     workload::withdraw_key(&attempt, &replaced).await?;
+    workload::remove(&attempt.app, &replaced, EXIT_TIME).await?;
     workload::forget(&attempt, &replaced).await
 }

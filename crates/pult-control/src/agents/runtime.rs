@@ -26,6 +26,9 @@ pub const HANDOVER_TIME: Duration = Duration::from_secs(2);
 pub const START_POLL: Duration = Duration::from_millis(300);
 const SHUTDOWN_TIME: Duration = Duration::from_secs(5);
 
+/// The code of an error that may pass by itself.
+pub const UNAVAILABLE: &str = "runtime_unavailable";
+
 pub type Answer<'a, T = ()> = BoxFuture<'a, Result<T>>;
 /// Of each secret, a mark that changes with its value.
 pub type Marks = BTreeMap<String, String>;
@@ -57,7 +60,7 @@ pub trait Runtime: Send + Sync {
     fn remove<'a>(&'a self, name: &'a str, grace: Duration) -> Answer<'a>;
 
     /// Holds what exists against `launch`, and changes nothing.
-    fn examine<'a>(&'a self, launch: &'a Launch) -> Answer<'a, (Classification, String)>;
+    fn examine<'a>(&'a self, launch: &'a Launch) -> Answer<'a, Condition>;
     /// Those of each part of the workload that holds secrets.
     fn secret_marks<'a>(&'a self, name: &'a str) -> Answer<'a, Vec<Marks>>;
     /// Every workload of which anything exists.
@@ -95,6 +98,15 @@ impl From<Observation> for Progress {
     }
 }
 
+pub struct Condition {
+    pub classification: Classification,
+    pub detail: String,
+    /// Nothing of it runs.
+    pub is_stopped: bool,
+    /// A start alone would not mend it.
+    pub needs_reset: bool,
+}
+
 pub struct Found {
     pub name: String,
     /// What it says of itself.
@@ -103,7 +115,7 @@ pub struct Found {
 }
 
 pub fn unavailable(detail: impl Into<String>) -> Error {
-    Error::new(503, "runtime_unavailable", detail)
+    Error::new(503, UNAVAILABLE, detail)
 }
 
 pub async fn health(http: &reqwest::Client, url: &str) -> Option<Health> {

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use futures_util::future::join_all;
 use pult_engine::{Program, Step, StepResult};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -11,6 +12,8 @@ use super::workload;
 use crate::model::programs::Attempt;
 use crate::plane::Plane;
 use crate::replicas::{Demand, confirm};
+
+const CUT_OFF_TIME: Duration = Duration::from_secs(3);
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
@@ -38,23 +41,33 @@ pub fn program() -> Program<Plane> {
     Program { name: "unpublish", version: 1, steps }
 }
 
-/// In an emergency the processes end now, since a registry that is out of touch still routes to them.
+/// In an emergency the workloads end now, since a registry that is out of touch still routes to them.
 async fn cut_off(attempt: Attempt) -> StepResult {
-    let Unpublish { reason_code, deployments } = attempt.input()?;
-    for name in deployments.iter().filter(|_| reason_code == Reason::SecurityResponse) {
-        super::home::require_leader(&attempt.app)?;
-        if let Some(processes) = attempt.app.runtime.processes() {
+    let (plane, Unpublish { reason_code, deployments }) = (&attempt.app, attempt.input()?);
+    if reason_code != Reason::SecurityResponse || deployments.is_empty() {
+        return Ok(());
+    }
+    super::home::require_leader(plane)?;
+    if let Some(processes) = plane.runtime.processes() {
+        for name in &deployments {
             processes.folder(name).kill();
+            workload::remove(plane, name, Duration::ZERO).await?;
         }
-        workload::remove(&attempt.app, name, Duration::ZERO).await?;
+    } else {
+        // A cluster that is away must not hold up the confirmations. The last step insists.
+        let removals = deployments.iter().map(|name| workload::remove(plane, name, Duration::ZERO));
+        let _ = tokio::time::timeout(CUT_OFF_TIME, join_all(removals)).await;
     }
     Ok(())
 }
 
 async fn await_registries(attempt: Attempt) -> StepResult {
     confirm(&attempt, attempt.resource(), Demand::Withdrawal).await?;
-    for name in attempt.input::<Unpublish>()?.deployments {
-        workload::drain(&attempt.app, &name).await?;
+    let Unpublish { reason_code, deployments } = attempt.input()?;
+    if reason_code != Reason::SecurityResponse {
+        for name in deployments {
+            workload::drain(&attempt.app, &name).await?;
+        }
     }
     Ok(())
 }

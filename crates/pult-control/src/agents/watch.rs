@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 use std::time::Duration;
 
+use futures_util::future::join_all;
 use futures_util::stream::FuturesUnordered;
 use futures_util::{StreamExt as _, stream};
 use pult_api::time::Time;
@@ -18,6 +19,7 @@ use super::publish::{pass, running};
 use super::runtime::{EXIT_TIME, Progress, START_POLL};
 use super::workload::{Workload, edit};
 use super::{Agent, Secret};
+use crate::auth::Subject;
 use crate::error::Result;
 use crate::model::programs::Attempt;
 use crate::model::{Kind as _, Typed, fetch, typed, untyped};
@@ -149,39 +151,62 @@ pub async fn all_agents(plane: &Plane) -> Result<Vec<Typed<Agent>>> {
 pub async fn tend_users_of(plane: &Plane, secret: &Address) -> Result<()> {
     let users = plane.store.read().await?.referrers(secret, None, usize::MAX).await?;
     let mark = Secret::open(plane, &mut plane.store.read().await?, secret).await.ok().map(|(_, mark)| mark);
+    let mut holders = Vec::new();
     for agent in users.iter().filter(|user| user.address.collection == Agent::ABOUT.collection) {
         let agent = typed::<Agent>(agent)?;
         for deployment in agent.private.deployments.iter().filter(|it| it.secret_ids.contains(&secret.id)) {
             super::home::require_leader(plane)?;
-            let turn = plane.runtime.turn(&deployment.name).await;
-            let (owner, ids) = (agent.spec.owner.as_ref(), &deployment.secret_ids);
-            let refusal = Secret::refusal(&mut plane.store.read().await?, &agent.address, owner, ids).await?;
-            let held = plane.runtime.secret_marks(&deployment.name).await?;
-            if refusal.is_none() && held.iter().all(|marks| marks.get(&secret.id) == mark.as_ref()) {
-                continue;
-            }
-            plane.runtime.stop(&deployment.name, EXIT_TIME).await?;
-            drop(turn);
-            // Any other is on its way in or out, or suspended. Whoever needs it starts it again.
-            if deployment.takes_calls() {
-                log_failure(&agent.address, restart(plane, &agent.address, &deployment.name).await);
-            }
+            let (address, owner) = (agent.address.clone(), agent.spec.owner.clone());
+            holders.push(Holder { agent: address, owner, deployment: deployment.clone() });
         }
     }
+    // Side by side, so that one that cannot restart does not keep the old value alive in the others.
+    let renewals = holders.iter().map(|holder| holder.renew(plane, &secret.id, mark.as_ref()));
+    join_all(renewals).await.into_iter().collect::<Result<()>>()?;
     confirm_suspensions(plane).await
 }
 
-/// Tends a workload that was stopped, until it has started or failed to.
-pub async fn restart(plane: &Plane, agent: &Address, name: &str) -> Result<()> {
-    let deadline = Instant::now() + plane.runtime.start_timeout();
-    while tend(plane, agent, name).await? && Instant::now() < deadline {
-        sleep(START_POLL).await;
-    }
-    Ok(())
+/// A deployment that has a secret.
+struct Holder {
+    agent: Address,
+    owner: Option<Subject>,
+    deployment: Deployment,
 }
 
-/// Says whether the workload is still starting.
-async fn tend(plane: &Plane, agent: &Address, name: &str) -> Result<bool> {
+impl Holder {
+    async fn renew(&self, plane: &Plane, secret_id: &str, mark: Option<&String>) -> Result<()> {
+        let Self { agent, owner, deployment: deployment @ Deployment { name, secret_ids, .. } } = self;
+        let turn = plane.runtime.turn(name).await;
+        let refusal =
+            Secret::refusal(&mut plane.store.read().await?, agent, owner.as_ref(), secret_ids).await?;
+        let held = plane.runtime.secret_marks(name).await?;
+        if refusal.is_none() && held.iter().all(|marks| marks.get(secret_id) == mark) {
+            return Ok(());
+        }
+        plane.runtime.stop(name, EXIT_TIME).await?;
+        drop(turn);
+        // Any other is on its way in or out, or suspended. Whoever needs it starts it again.
+        if deployment.takes_calls() {
+            log_failure(agent, restart(plane, agent, name).await.map(drop));
+        }
+        Ok(())
+    }
+}
+
+/// Tends a workload until it has started or failed to. Gives what it still waits for when the time is up.
+pub async fn restart(plane: &Plane, agent: &Address, name: &str) -> Result<Option<String>> {
+    let deadline = Instant::now() + plane.runtime.start_timeout();
+    loop {
+        let awaited = tend(plane, agent, name).await?;
+        if awaited.is_none() || Instant::now() >= deadline {
+            return Ok(awaited);
+        }
+        sleep(START_POLL).await;
+    }
+}
+
+/// Gives what the workload's start waits for, if that is still under way.
+async fn tend(plane: &Plane, agent: &Address, name: &str) -> Result<Option<String>> {
     let mut workload = Workload::load(plane, agent, name).await?;
     let known_url = workload.deployment.url.clone();
     if workload.deployment.stage == Stage::Serving && workload.has_ended().await? {
@@ -195,7 +220,7 @@ async fn tend(plane: &Plane, agent: &Address, name: &str) -> Result<bool> {
     }
     // Until its job has ended, the gates are the job's to observe.
     if workload.deployment.stage != Stage::Serving {
-        return Ok(awaited.is_some());
+        return Ok(awaited);
     }
     let mut observations = Vec::new();
     let checked = workload.deployment.gates.observed_at(Gate::SourceIntact).unwrap_or_default();
@@ -210,7 +235,7 @@ async fn tend(plane: &Plane, agent: &Address, name: &str) -> Result<bool> {
         Verdict::Unknown => Gate::WorkloadReady.failed(seen.detail),
         Verdict::Passed | Verdict::Failed => seen,
     }));
-    note(&workload, &observations).await.map(|()| awaited.is_some())
+    note(&workload, &observations).await.map(|()| awaited)
 }
 
 async fn observe_the_rest(workload: &Workload<'_>) -> Result<Vec<Observation>> {

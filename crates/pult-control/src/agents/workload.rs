@@ -144,7 +144,12 @@ impl<'a> Workload<'a> {
 
     /// Takes the workload's turn, unless it was retired while that was awaited.
     pub async fn turn(&self) -> Result<OwnedMutexGuard<()>> {
-        super::home::require_reach(self.plane)?;
+        match self.deployment.stage {
+            Stage::Candidate if self.deployment.secret_ids.is_empty() => {
+                super::home::require_reach(self.plane)?
+            }
+            _ => super::home::require_leader(self.plane)?,
+        }
         let turn = self.plane.runtime.turn(&self.deployment.name).await;
         Self::load(self.plane, &self.agent, &self.deployment.name).await?;
         Ok(turn)

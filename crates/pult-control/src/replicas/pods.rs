@@ -10,7 +10,7 @@ use std::time::Duration;
 use pult_api::replica::Pod;
 use pult_api::resource::Phase;
 use pult_api::time::Time;
-use pult_kube::{Cluster, Collection};
+use pult_kube::{Cluster, Collection, Id};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use tokio::time::sleep;
@@ -38,6 +38,8 @@ pub struct Lodging {
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct Sighting {
     node: String,
+    /// Only then does a missing lease mean that the node is gone.
+    node_has_lease: bool,
     /// A restored installation may be looking at another cluster.
     epoch: u64,
 }
@@ -71,8 +73,8 @@ struct Vigil {
 
 impl Vigil {
     /// Whether the node has caught up with the pod's deletion. Its clock is never compared with ours.
-    fn hear(&mut self, node_lease: Option<&Value>) -> bool {
-        let Some(lease) = node_lease else { return true };
+    fn hear(&mut self, node_lease: Option<&Value>, had_lease: bool) -> bool {
+        let Some(lease) = node_lease else { return had_lease };
         let renewed = &lease["spec"]["renewTime"];
         let count = self.heartbeats.take().map_or(0, |(last, count)| count + u32::from(last != *renewed));
         self.heartbeats = Some((renewed.clone(), count));
@@ -137,7 +139,8 @@ async fn look(
     let was_gone = std::mem::replace(&mut vigil.was_gone, !matches!(fate, Fate::RunsOn(_)));
     match (fate, seen) {
         (Fate::RunsOn(node), None) => {
-            note(plane, replica, Some(Sighting { node, epoch })).await?;
+            let node_has_lease = cluster.exists(&lease_of(&node)).await.unwrap_or(false);
+            note(plane, replica, Some(Sighting { node, node_has_lease, epoch })).await?;
             tracing::info!("the replica {} runs in the pod {pod}", replica.spec.name);
             Ok(())
         }
@@ -145,15 +148,22 @@ async fn look(
         // It has outlived the pod, and so does not run where it says.
         (_, Some(_)) if !is_silent && was_gone => note(plane, replica, None).await,
         (_, Some(_)) if !is_silent => Ok(()),
-        (Fate::Absent, Some(Sighting { node, .. }))
+        (Fate::Absent, Some(Sighting { node, node_has_lease, .. }))
             if contact.lease_expires_at.is_some_and(|end| end > now) =>
         {
-            let id = Collection::new("coordination.k8s.io/v1", "Lease").within("kube-node-lease").named(node);
-            let lease = cluster.get(&id).await.map_err(failure)?;
-            if vigil.hear(lease.as_ref()) { forget(plane, replica, pod).await } else { Ok(()) }
+            let lease = cluster.get(&lease_of(node)).await.map_err(failure)?;
+            if vigil.hear(lease.as_ref(), *node_has_lease) {
+                forget(plane, replica, pod).await
+            } else {
+                Ok(())
+            }
         }
         (Fate::Absent | Fate::Ended, Some(_)) => forget(plane, replica, pod).await,
     }
+}
+
+fn lease_of(node: &str) -> Id {
+    Collection::new("coordination.k8s.io/v1", "Lease").within("kube-node-lease").named(node)
 }
 
 async fn note(plane: &Plane, replica: &Typed<Replica>, seen: Option<Sighting>) -> Result<()> {
@@ -205,8 +215,8 @@ mod tests {
     #[test]
     fn a_node_that_is_cut_off_is_waited_for() {
         let mut vigil = Vigil::default();
-        let heard = [1, 1, 1, 2, 2, 3].map(|at| vigil.hear(Some(&json!({"spec": {"renewTime": at}}))));
+        let heard = [1, 1, 1, 2, 2, 3].map(|at| vigil.hear(Some(&json!({"spec": {"renewTime": at}})), true));
         assert_eq!(heard, [false, false, false, false, false, true]);
-        assert!(Vigil::default().hear(None));
+        assert!(vigil.hear(None, true) && !vigil.hear(None, false));
     }
 }

@@ -144,6 +144,9 @@ impl Server {
         let settings = Settings { cluster, agent_pods, services, ..settings };
         let control =
             ControlPlane::open(settings, &master_key).await.map_err(|error| files.explain(error))?;
+        if args.has(Role::Worker) {
+            control.claim_agents_site().await?;
+        }
         given_tokens.offer(&control).await?;
         let admin_token = if given_tokens.has_admin() { None } else { folder.admin_token(&control).await? };
         drop(turn);

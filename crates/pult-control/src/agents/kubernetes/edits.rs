@@ -51,6 +51,29 @@ fn walk(owned: &Value, (wanted, live): (&Value, &Value), path: &str, paths: &mut
     }
 }
 
+/// Whether somebody other than its maker has set an image of the pod. A webhook's changes count as the maker's.
+pub fn has_other_image(pod: &Value) -> bool {
+    let entries = pod["metadata"]["managedFields"].as_array().into_iter().flatten();
+    entries.map(|entry| &entry["fieldsV1"]).any(|owned| {
+        let mut containers = owned["f:spec"]["f:containers"].as_object().into_iter().flatten();
+        owned["f:metadata"]["f:generateName"].is_null() && containers.any(|(_, it)| it["f:image"].is_object())
+    })
+}
+
+/// `wanted` with the values of `live`, so that they differ only in what `live` lacks.
+pub fn with_values_of(wanted: &Value, live: &Value) -> Value {
+    match (wanted, live) {
+        (_, Value::Null) => wanted.clone(),
+        (Value::Object(fields), _) => {
+            fields.iter().map(|(name, field)| (name.clone(), with_values_of(field, &live[name]))).collect()
+        }
+        (Value::Array(items), Value::Array(others)) if items.len() >= others.len() => {
+            items.iter().enumerate().map(|(index, item)| with_values_of(item, &live[index])).collect()
+        }
+        _ => live.clone(),
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use serde_json::json;
@@ -75,6 +98,14 @@ mod tests {
             ["spec.containers[0]", "spec.containers[1].command"]
         );
         assert!(edits(&wanted, &live, MANAGER, &owned).is_empty());
+    }
+
+    #[test]
+    fn a_value_in_another_form_is_told_from_one_that_was_removed() {
+        let wanted = json!({"containers": [{"cpu": "0.5", "readOnly": true}], "rules": [1, 2]});
+        let live = json!({"containers": [{"cpu": "500m"}], "rules": [1]});
+        let paths = pult_kube::drift::changed_paths(&with_values_of(&wanted, &live), &live);
+        assert_eq!(paths, ["containers[0].readOnly", "rules"]);
     }
 
     #[test]

@@ -19,7 +19,6 @@ use std::time::Duration;
 
 use futures_util::StreamExt as _;
 use futures_util::future::BoxFuture;
-use pult_api::recovery::Classification;
 use pult_flow::workload::POD_PORT;
 use pult_kube::{Cluster, Id};
 use serde_json::Value;
@@ -28,10 +27,14 @@ use tokio::sync::Notify;
 pub use self::site::{AgentContainer, AgentPods};
 use self::site::{Kind, Site};
 use super::processes::Processes;
-use super::runtime::{Answer, Found, HANDOVER_TIME, Launch, Marks, Progress, Runtime, unavailable};
+use super::runtime::{
+    Answer, Condition, Found, HANDOVER_TIME, Launch, Marks, Progress, Runtime, unavailable,
+};
 use crate::error::{Error, Result};
 
 const WATCH_PAUSE: Duration = Duration::from_secs(5);
+/// Each round asks the API server about every agent, so the changes within this time start only one.
+const WAKE_PAUSE: Duration = Duration::from_secs(1);
 
 pub struct Kubernetes {
     pub(super) cluster: Cluster,
@@ -41,7 +44,11 @@ pub struct Kubernetes {
 }
 
 fn failure(error: pult_kube::Error) -> Error {
-    unavailable(error.to_string())
+    let detail = error.to_string();
+    if error.is_passing() || detail.contains("exceeded quota") {
+        return unavailable(detail);
+    }
+    Error::new(503, "cluster_refused", detail)
 }
 
 fn listed(ids: &[Id]) -> String {
@@ -129,7 +136,7 @@ impl Runtime for Kubernetes {
         Box::pin(self.take_down(name, grace, &[Kind::Service, Kind::NetworkPolicy]))
     }
 
-    fn examine<'a>(&'a self, launch: &'a Launch) -> Answer<'a, (Classification, String)> {
+    fn examine<'a>(&'a self, launch: &'a Launch) -> Answer<'a, Condition> {
         Box::pin(self.classify(launch))
     }
 
@@ -154,9 +161,13 @@ impl Runtime for Kubernetes {
         Box::pin(async move {
             let (pods, selector) = (self.site.all(Kind::Pod), self.site.selector_of_all());
             loop {
-                if let Ok(mut changes) = self.cluster.watch(&pods, &selector).await {
-                    while changes.next().await.is_some() {
-                        self.attention.notify_one();
+                if let Ok(changes) = self.cluster.watch(&pods, &selector).await {
+                    let mut batches = changes.ready_chunks(256);
+                    while let Some(batch) = batches.next().await {
+                        if batch.iter().any(Result::is_ok) {
+                            self.attention.notify_one();
+                        }
+                        tokio::time::sleep(WAKE_PAUSE).await;
                     }
                 }
                 tokio::time::sleep(WATCH_PAUSE).await;

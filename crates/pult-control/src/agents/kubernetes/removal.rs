@@ -25,7 +25,14 @@ impl Kubernetes {
         self.delete(&self.site.id(Kind::Deployment, name)).await?;
         loop {
             let mut left = self.delete_labelled(name, &[Kind::Deployment, Kind::Secret]).await?;
-            left.extend(self.ids(Kind::ReplicaSet, name).await?);
+            for set in self.parts(Kind::ReplicaSet, name).await? {
+                let id = self.site.all(Kind::ReplicaSet).named(status::name(&set));
+                // Its Deployment was deleted with `--cascade=orphan`.
+                if set["metadata"]["ownerReferences"].is_null() {
+                    self.delete(&id).await?;
+                }
+                left.push(id);
+            }
             if left.is_empty() {
                 left = self.end_pods(name, grace).await?;
             }

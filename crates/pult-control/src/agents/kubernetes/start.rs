@@ -8,9 +8,9 @@ use serde_json::Value;
 
 use super::site::Kind;
 use super::survey::{Readiness, Survey};
-use super::{Kubernetes, failure, listed, objects, status};
+use super::{Kubernetes, failure, listed, status};
 use crate::agents::gates::Gate;
-use crate::agents::runtime::{Launch, Progress};
+use crate::agents::runtime::{Launch, Progress, UNAVAILABLE};
 use crate::error::{Error, Result};
 
 const REFUSED: &str = "admission_refused";
@@ -26,7 +26,10 @@ impl Kubernetes {
             Err(Error(problem)) if problem.code == REFUSED => {
                 Gate::WorkloadAdmitted.failed(problem.detail).into()
             }
-            Err(Error(problem)) => Gate::WorkloadAdmitted.unknown(problem.detail).into(),
+            Err(Error(problem)) => Progress {
+                observations: vec![Gate::WorkloadAdmitted.unknown(&problem.detail)],
+                awaited: (problem.code == UNAVAILABLE).then_some(problem.detail),
+            },
         }
     }
 
@@ -37,7 +40,14 @@ impl Kubernetes {
                 .failed(format!("{drift}; `pult recover` repairs it"))
                 .into());
         }
-        let applied = self.fill_gaps(launch, &survey).await?;
+        // A refused update is no reason to end a pod that was admitted, and that serves.
+        let is_serving = survey.has_ready_pod();
+        let applied = match self.fill_gaps(launch, &survey).await {
+            Err(Error(problem)) if problem.code == REFUSED && is_serving => {
+                return Ok(waiting_for(problem.detail));
+            }
+            applied => applied?,
+        };
         if !applied.is_empty() {
             return Ok(waiting_for(format!("pult has just applied {}", listed(&applied))));
         }
@@ -47,15 +57,13 @@ impl Kubernetes {
         };
         Ok(match self.readiness(launch, &survey).await {
             Readiness::Serving { pod } => admitted(&format!("the pod {pod}")).into(),
+            Readiness::NoPod(Some(reason)) | Readiness::Refusing(reason) if is_serving => waiting_for(reason),
             Readiness::NoPod(Some(reason)) if status::is_refusal(&reason) => {
                 self.give_up(launch, reason).await
             }
             Readiness::Refusing(reason) => self.give_up(launch, reason).await,
             Readiness::NoPod(reason) => waiting_for(reason.unwrap_or_else(|| "it has no pod yet".into())),
             Readiness::Starting(reason) => {
-                // A pod that runs has read its flow. Only a new one misses a part that was deleted.
-                let shape = survey.deployment.as_ref().and_then(objects::shape_of);
-                self.apply_flow(launch, shape.map_or(0, |shape| shape.flow_parts)).await?;
                 let mut progress = waiting_for(reason);
                 progress.observations.insert(0, admitted("its pod"));
                 progress
@@ -73,25 +81,19 @@ impl Kubernetes {
         for gap in &survey.gaps {
             applied.push(self.apply(&gap.wanted).await?);
         }
+        if !survey.needs_deployment && survey.missing_flow_parts.is_empty() {
+            return Ok(applied);
+        }
+        let (objects, flow) = (self.objects(launch), launch.flow().await?);
+        let parts = parcel::count_parts(&flow);
+        for index in self.missing_flow_parts(&launch.spec.name, parts).await? {
+            let packed = parcel::part(&flow, index).map_err(Error::internal)?;
+            applied.push(self.apply(&objects.flow_part(index, &packed)).await?);
+        }
         if survey.needs_deployment {
-            let (objects, parts) = (self.objects(launch), parcel::count_parts(&launch.flow().await?));
-            self.apply_flow(launch, parts).await?;
             applied.push(self.apply(&objects.deployment(&objects.shape(parts))).await?);
         }
         Ok(applied)
-    }
-
-    async fn apply_flow(&self, launch: &Launch, parts: usize) -> Result<()> {
-        let missing = self.missing_flow_parts(&launch.spec.name, parts).await?;
-        if missing.is_empty() {
-            return Ok(());
-        }
-        let flow = launch.flow().await?;
-        for index in missing {
-            let packed = parcel::part(&flow, index).map_err(Error::internal)?;
-            self.apply(&self.objects(launch).flow_part(index, &packed)).await?;
-        }
-        Ok(())
     }
 
     async fn apply(&self, wanted: &Value) -> Result<Id> {

@@ -1,7 +1,7 @@
 //! Holding a workload's objects against what its version wants. Nothing here changes anything.
 
 use futures_util::future::{try_join, try_join_all};
-use pult_api::recovery::Classification::{self, Consistent, Drifted, Missing};
+use pult_api::recovery::Classification::{Consistent, Drifted, Missing};
 use pult_flow::workload::parcel;
 use pult_kube::drift::{self, Drift};
 use pult_kube::{Id, Write};
@@ -11,7 +11,7 @@ use super::objects::{self, Objects};
 use super::site::Kind;
 use super::status::{self, PodState};
 use super::{Kubernetes, edits, failure};
-use crate::agents::runtime::{self, Launch};
+use crate::agents::runtime::{self, Condition, Launch};
 use crate::error::Result;
 
 /// An object that pult must apply.
@@ -26,9 +26,18 @@ pub struct Survey {
     pub needs_deployment: bool,
     /// In the order in which they are applied.
     pub gaps: Vec<Gap>,
+    /// Of those that the Deployment mounts.
+    pub missing_flow_parts: Vec<usize>,
     /// What others have changed.
     pub drift: Option<String>,
     pub pods: Vec<Value>,
+}
+
+impl Survey {
+    /// Of any revision.
+    pub fn has_ready_pod(&self) -> bool {
+        self.pods.iter().any(|pod| status::is_live(pod) && status::state(pod) == PodState::Ready)
+    }
 }
 
 pub enum Readiness {
@@ -69,7 +78,8 @@ impl Kubernetes {
                 Drift::Missing | Drift::Outdated if kind == Kind::Deployment => needs_deployment = true,
                 Drift::Missing | Drift::Outdated => gaps.push(Gap { wanted, is_missing: live.is_none() }),
                 Drift::Changed(paths) => {
-                    let paths = self.apart_from_mutations(&wanted, paths).await?;
+                    let paths =
+                        self.apart_from_mutations(&wanted, live.unwrap_or(&Value::Null), paths).await?;
                     if paths.iter().any(|path| path == edits::REPLICAS) {
                         gaps.push(Gap { wanted, is_missing: false });
                     }
@@ -82,18 +92,38 @@ impl Kubernetes {
                 changes.push(format!("{} was changed at {:.300}", ids[index], edited.join(", ")));
             }
         }
+        for pod in pods.iter().filter(|pod| status::is_live(pod) && edits::has_other_image(pod)) {
+            changes.push(format!("the image of the pod {} was changed", status::name(pod)));
+        }
+        let missing_flow_parts = self.missing_flow_parts(name, shape.flow_parts).await?;
         let drift = (!changes.is_empty()).then(|| changes.join("; "));
-        Ok(Survey { deployment: live.pop().flatten(), needs_deployment, gaps, drift, pods })
+        Ok(Survey {
+            deployment: live.pop().flatten(),
+            needs_deployment,
+            gaps,
+            missing_flow_parts,
+            drift,
+            pods,
+        })
     }
 
     /// The API server and its webhooks may store what pult applies in another form, which a dry run shows.
-    async fn apart_from_mutations(&self, wanted: &Value, mut paths: Vec<String>) -> Result<Vec<String>> {
+    async fn apart_from_mutations(
+        &self,
+        wanted: &Value,
+        live: &Value,
+        mut paths: Vec<String>,
+    ) -> Result<Vec<String>> {
         match self.cluster.apply(&drift::stamped(wanted), Write::DryRun).await {
             Ok(stored) => {
                 let mutated = drift::changed_paths(wanted, &stored);
                 paths.retain(|path| !mutated.contains(path));
             }
-            Err(error) if status::is_refusal(&error.to_string()) => {}
+            Err(error) if status::is_refusal(&error.to_string()) => {
+                // A value that somebody has changed still shows by its owner.
+                let removed = drift::changed_paths(&edits::with_values_of(wanted, live), live);
+                paths.retain(|path| removed.contains(path) || path == edits::REPLICAS);
+            }
             Err(error) => return Err(failure(error)),
         }
         Ok(paths)
@@ -103,7 +133,9 @@ impl Kubernetes {
     pub(super) async fn missing_flow_parts(&self, name: &str, count: usize) -> Result<Vec<usize>> {
         let mut missing = Vec::new();
         for index in 0..count {
-            missing.extend(self.get(&self.site.flow_part(name, index)).await?.is_none().then_some(index));
+            if !self.cluster.exists(&self.site.flow_part(name, index)).await.map_err(failure)? {
+                missing.push(index);
+            }
         }
         Ok(missing)
     }
@@ -146,32 +178,33 @@ impl Kubernetes {
         events.iter().max_by_key(|event| event["lastTimestamp"].as_str()).map(status::words)
     }
 
-    pub(super) async fn classify(&self, launch: &Launch) -> Result<(Classification, String)> {
+    pub(super) async fn classify(&self, launch: &Launch) -> Result<Condition> {
         let (survey, name) = (self.survey(launch).await?, &launch.spec.name);
-        if let Some(drift) = &survey.drift {
-            return Ok((Drifted, drift.clone()));
-        }
-        let parts =
-            survey.deployment.as_ref().and_then(objects::shape_of).map_or(0, |shape| shape.flow_parts);
-        let gaps = survey.gaps.iter().filter(|gap| gap.is_missing);
         let mut missing =
             Vec::from_iter(survey.deployment.is_none().then(|| self.site.id(Kind::Deployment, name)));
-        missing.extend(gaps.filter_map(|gap| Id::of(&gap.wanted).ok()));
-        let parts = self.missing_flow_parts(name, parts).await?;
-        missing.extend(parts.into_iter().map(|index| self.site.flow_part(name, index)));
-        if !missing.is_empty() {
-            return Ok((Missing, format!("the cluster has no {}", super::listed(&missing))));
-        }
-        if survey.needs_deployment || !survey.gaps.is_empty() {
-            return Ok((Drifted, "its objects are not as pult wants them now".into()));
-        }
-        Ok(match self.readiness(launch, &survey).await {
-            Readiness::Serving { pod } => (Consistent, format!("pod {pod} runs the version's flow")),
-            Readiness::NoPod(None) => (Missing, "it has no pod".into()),
-            Readiness::NoPod(Some(reason))
-            | Readiness::Starting(reason)
-            | Readiness::Broken(reason)
-            | Readiness::Refusing(reason) => (Missing, reason),
-        })
+        missing.extend(
+            survey.gaps.iter().filter(|gap| gap.is_missing).filter_map(|gap| Id::of(&gap.wanted).ok()),
+        );
+        missing.extend(survey.missing_flow_parts.iter().map(|&index| self.site.flow_part(name, index)));
+        let (classification, detail, needs_reset) = if let Some(drift) = &survey.drift {
+            (Drifted, drift.clone(), true)
+        } else if !missing.is_empty() {
+            (Missing, format!("the cluster has no {}", super::listed(&missing)), false)
+        } else if survey.needs_deployment || !survey.gaps.is_empty() {
+            (Drifted, "its objects are not as pult wants them now".into(), false)
+        } else {
+            match self.readiness(launch, &survey).await {
+                Readiness::Serving { pod } => {
+                    (Consistent, format!("pod {pod} runs the version's flow"), true)
+                }
+                Readiness::NoPod(reason) => {
+                    (Missing, reason.unwrap_or_else(|| "it has no pod".into()), false)
+                }
+                Readiness::Starting(reason) => (Missing, reason, false),
+                Readiness::Broken(reason) | Readiness::Refusing(reason) => (Missing, reason, true),
+            }
+        };
+        let is_stopped = survey.deployment.is_none() && survey.pods.is_empty();
+        Ok(Condition { classification, detail, is_stopped, needs_reset })
     }
 }

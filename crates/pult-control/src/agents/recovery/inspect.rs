@@ -9,6 +9,7 @@ use pult_store::Filter;
 
 use crate::access::Key;
 use crate::agents::gates::{Gate, Observation, Verdict};
+use crate::agents::runtime::Condition;
 use crate::agents::workload::Workload;
 use crate::agents::{Agent, watch};
 use crate::auth::SubjectType;
@@ -139,17 +140,18 @@ async fn key(workload: &Workload<'_>) -> Result<Option<Finding>> {
 async fn running(workload: &Workload<'_>) -> Result<Finding> {
     let (launch, runtime) = (workload.launch().await?, &workload.plane.runtime);
     let turn = runtime.turn(&workload.deployment.name).await;
-    let found = runtime.examine(&launch).await?;
+    let Condition { classification, detail, is_stopped, .. } = runtime.examine(&launch).await?;
     drop(turn);
-    Ok(match found.0 {
-        Missing if workload.deployment.suspended => {
+    Ok(match classification {
+        Missing if is_stopped && workload.deployment.suspended => {
             (Consistent, "it is stopped until a revalidation passes".into())
         }
         Consistent => {
             let gates = [Gate::WorkloadReady, Gate::WorkloadMatchesVersion];
-            fault_of(&workload.observe_runtime().await, &gates).map_or(found, |fault| (Drifted, fault))
+            let fault = fault_of(&workload.observe_runtime().await, &gates);
+            fault.map_or((Consistent, detail), |fault| (Drifted, fault))
         }
-        _ => found,
+        _ => (classification, detail),
     })
 }
 

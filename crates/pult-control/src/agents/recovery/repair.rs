@@ -83,14 +83,7 @@ async fn repair(attempt: &Attempt, item: &RecoveryItem) -> StepResult {
     }
     let workload = Workload::load(plane, &agent.address, &item.name).await?;
     if item.part == Part::Workload {
-        let turn = workload.turn().await?;
-        plane.runtime.reset(&item.name).await?;
-        drop(turn);
-        // Only a revalidation starts what is suspended.
-        if !workload.deployment.suspended {
-            watch::restart(plane, &agent.address, &item.name).await?;
-        }
-        return Ok(());
+        return repair_workload(&workload, item).await;
     }
     let mut tx = attempt.write().await?;
     // An unpublish may have revoked the key on purpose since it was observed.
@@ -103,6 +96,20 @@ async fn repair(attempt: &Attempt, item: &RecoveryItem) -> StepResult {
         save::<Key>(&mut tx, &key).await?;
     }
     Ok(tx.commit().await?)
+}
+
+async fn repair_workload(workload: &Workload<'_>, item: &RecoveryItem) -> StepResult {
+    let (plane, is_suspended) = (workload.plane, workload.deployment.suspended);
+    let (launch, turn) = (workload.launch().await?, workload.turn().await?);
+    if is_suspended || plane.runtime.examine(&launch).await?.needs_reset {
+        plane.runtime.reset(&item.name).await?;
+    }
+    drop(turn);
+    // Only a revalidation starts what is suspended.
+    if !is_suspended && let Some(awaited) = watch::restart(plane, &workload.agent, &item.name).await? {
+        return Err(StepError::fail("not_repaired", format!("{}: {awaited}", item.id)));
+    }
+    Ok(())
 }
 
 /// What was wrong may have granted too much, so every replica must have the repair.
