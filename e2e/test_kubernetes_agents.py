@@ -286,7 +286,7 @@ def test_a_crash_is_told_in_the_containers_words(pult):
         (Path(folder) / "pult").write_bytes(Path("/bin/ls").read_bytes())
         (Path(folder) / "pult").chmod(0o755)
         image = pult.kubernetes.image("not-pult", f"{folder}/pult", options=("--user", "65532"))
-    with pult.restarted(PULT_AGENT_IMAGE=image):
+    with pult.restarted(PULT_AGENT_IMAGE=image, PULT_AGENT_START_TIMEOUT="10s"):
         said = pult.refusal(*publish("crashing", "1.0.0"))
     assert "ended with code 2" in said and "--help' for more information" in said
     assert pult.objects("crashing") == []
