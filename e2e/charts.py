@@ -36,7 +36,7 @@ APP = """
 {{- end }}
 apiVersion: v1
 kind: ConfigMap
-metadata: {name: {{ .Release.Name }}}
+metadata: {name: {{ .Release.Name }}, namespace: {{ .Values.place | default .Release.Namespace }}}
 data:
   greeting: {{ .Values.greeting | default .Values.salute | quote }}
   extra: {{ toJson .Values.extra | quote }}

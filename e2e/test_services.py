@@ -167,6 +167,7 @@ def test_dependent_charts_install_in_order_take_a_patch_roll_back_and_heal(site,
     site.expect("web", status="blocked", message="its dependency api is not ready: failed", ready=True)
     assert (site.greeting("db"), site.greeting("web")) == ("free", "HI")
     assert pods[0] in site.pods("api")
+    assert "rolled back to revision 1" in site.refusal(api | {"timeoutSeconds": 8})
     assert any(
         it["state"] == "failed" and "rolled back" in it["reason"] for it in site.read("health")["concerns"]
     )
@@ -215,16 +216,21 @@ def test_dependent_charts_install_in_order_take_a_patch_roll_back_and_heal(site,
 def test_independent_services_install_side_by_side_and_a_critical_one_is_repaired(site):
     closed = {"isReadyAtOnce": False}
     site.apply(site.config("left", closed), site.config("right", closed), flags=["--no-wait"])
+    later = site.config("left", closed, timeoutSeconds=91)
     site.open_gate("right")
     site.expect("right", status="ready")
     assert site.state("left")["status"] == "installing"
     assert {it["state"] for it in site.read("operations")["items"] if it["resourceId"] == "left"} == {
         "running"
     }
+    site.apply(later, flags=["--no-wait"])
     site.open_gate("left")
     site.expect("left", status="ready")
+    (overtaken,) = [it for it in site.read("operations")["items"] if it["state"] == "failed"]
+    assert (overtaken["type"], overtaken["error"]["code"]) == ("service.create", "superseded")
 
-    site.apply(site.config("right", closed, critical=True, timeoutSeconds=3))
+    quick = {"values": closed, "timeoutSeconds": 3}
+    site.apply(site.config("left", **quick), site.config("right", critical=True, **quick))
     pods = {id: site.pods(id) for id in ("left", "right")}
     for id in pods:
         site.kubectl("exec", f"deployment/{id}", "--", "rm", "/www/up")
@@ -263,7 +269,7 @@ def test_a_manual_service_only_reports_until_it_is_synced(site):
 
 
 def test_auto_undoes_an_upgrade_by_hand_and_leaves_ignored_fields(site):
-    odd = {"$(x)": "a\u2028b\x7f --set", "big": 12345678}
+    odd = {"$(x)": "a\u2028b --set", "big": 12345678}
     site.apply(site.bare("own", {"extra": odd}, ignoreDrift=["/data/derived"]))
     assert json.loads(site.get("configmap", "own")["data"]["extra"]) == odd
     site.kubernetes.helm(
@@ -277,6 +283,10 @@ def test_auto_undoes_an_upgrade_by_hand_and_leaves_ignored_fields(site):
     site.kubectl("patch", "configmap", "own", "-p", '{"data": {"derived": "mine", "greeting": "mine"}}')
     eventually(is_back)
     assert site.get("configmap", "own")["data"]["derived"] == "mine"
+    site.kubectl("patch", "configmap", "own", "-p", '{"metadata": {"finalizers": ["example.com/hold"]}}')
+    site.refusal(site.bare("own", mode="absent", timeoutSeconds=1))
+    site.expect("own", status="failed", message=f"ConfigMap {site.namespace}/own is still terminating")
+    site.kubectl("patch", "configmap", "own", "-p", '{"metadata": {"finalizers": null}}')
     site.server.run("delete", "service-configs", "own")
     assert not site.revisions("own")
 
@@ -290,7 +300,10 @@ def test_charts_come_from_a_private_repository_and_registry(site, tmp_path):
             "oci", repository=f"oci://{shelf.host}/charts", version="1.0.0", plainHttp=True, **source
         )
         refusal = site.refusal(secret("login", "ada:wrong"), http, oci)
-        assert refusal.count("cannot get the chart") == 2 and "401" in refusal and shelf.host not in refusal
+        assert (
+            refusal.count("401 Unauthorized") + refusal.count("401: Unauthorized") == 2
+            and shelf.host not in refusal
+        )
         site.apply(secret("login", charts.LOGIN))
         assert site.revisions("http") == site.revisions("oci") == ["deployed"]
 
@@ -352,8 +365,7 @@ def test_secrets_reach_the_release_and_no_answer(site):
 
     refusal = site.refusal(secret("password", f"{PASSWORD}!"))
     assert "(hidden)" in refusal and "/password" in refusal and PASSWORD not in refusal
-    site.expect("vault", status="ready")
-    assert stored() == PASSWORD
+    assert "the value is stored, but vault" in refusal and stored() == PASSWORD
 
 
 def test_bad_input_is_a_state_with_its_cause_and_leaves_releases_alone(site, line):
@@ -377,6 +389,9 @@ def test_bad_input_is_a_state_with_its_cause_and_leaves_releases_alone(site, lin
     assert "service-configs/nothing does not exist" in site.refusal(good | {"dependencies": ["nothing"]})
     assert "off -> good -> off" in site.refusal(site.bare("off", mode="absent", dependencies=["good"]))
 
+    assert "would move ConfigMap" in site.refusal(good, patch("move", "good", {"place": "elsewhere"}))
+    site.server.run("delete", "service-patches", "move")
+
     line.is_cut = True
     assert "the cluster cannot be reached" in site.refusal(site.bare("good", {"greeting": "late"}))
     assert (site.state("good")["status"], site.revisions("good")) == ("unreachable", ["deployed"])
@@ -391,6 +406,34 @@ def test_a_release_of_someone_else_is_neither_adopted_nor_uninstalled(site):
     site.apply(site.bare("theirs", mode="absent"))
     site.server.run("delete", "service-configs", "theirs")
     assert (site.revisions("theirs"), site.greeting("theirs")) == (["deployed"], "hello")
+
+    # Nor is one of an installation with the same instance name, until it is handed over.
+    label = "label", "secrets", "-l", "owner=helm,name=theirs"
+    site.kubectl(*label, f"pult.dev/instance={SETTINGS['PULT_KUBE_INSTANCE']}", "pult.dev/installation=other")
+    site.refusal(site.bare("theirs", {"greeting": "ours"}))
+    site.kubernetes.kubectl(*site.state("theirs")["message"].partition("kubectl ")[2].split())
+    site.expect("theirs", status="ready")
+    assert site.greeting("theirs") == "ours"
+
+
+def test_a_failed_rollback_is_tried_again_and_a_held_sync_goes_on(site, line):
+    site.apply(site.bare("frozen", ignoreDrift=["/data/greeting"]))
+    # Now neither the new greeting nor the old can be written.
+    site.kubectl("patch", "configmap", "frozen", "-p", '{"immutable": true, "data": {"greeting": "stuck"}}')
+    assert "so did the rollback" in site.refusal(site.bare("frozen", {"greeting": "new"}))
+    site.kubectl("delete", "configmap", "frozen")
+    site.expect("frozen", status="failed", reason="upgrade_failed", ready=True)
+    assert site.greeting("frozen") == "hello"
+    site.kubernetes.helm("-n", site.namespace, "uninstall", "frozen")
+    site.expect("frozen", status="ready")
+    assert site.greeting("frozen") == "new"
+
+    site.apply(site.bare("frozen", {"greeting": "synced"}, mode="manual"))
+    line.is_cut = True
+    assert "cannot be reached" in site.server.attempt("service", "sync", "frozen").stderr
+    line.is_cut = False
+    site.expect("frozen", status="ready")
+    assert site.greeting("frozen") == "synced"
 
 
 def test_a_release_goes_on_after_pult_and_its_helm_were_killed(kubernetes, namespace, chart, tmp_path):

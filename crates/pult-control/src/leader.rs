@@ -81,6 +81,11 @@ async fn term(reader: &mut Reader) -> Result<Term> {
     Ok(reader.setting(SETTING).await?.as_deref().map(serde_json::from_slice).transpose()?.unwrap_or_default())
 }
 
+/// For a leader's write, in its transaction: a process that was paused may not know yet that it is deposed.
+pub async fn is_still_leading(plane: &Plane, reader: &mut Reader) -> Result<bool> {
+    Ok(!plane.store.is_shared() || term(reader).await?.holder == plane.leadership.own_name)
+}
+
 /// Whether some worker has renewed its term lately.
 pub async fn is_anybody_leading(reader: &mut Reader) -> Result<bool> {
     Ok(term(reader).await?.until > Time::now())

@@ -113,9 +113,9 @@ impl Kind for Secret {
             if secret.previous.is_some() {
                 watch::tend_users_of(&attempt.app, &secret.address).await?;
             }
-            if secret.previous.as_ref().is_some_and(|previous| !previous["private"].is_null()) {
-                crate::services::await_users_of(attempt, &secret.address).await?;
-                crate::services::await_profiles_using(attempt, &secret.address).await?;
+            // An undo has left its mark, which is a string.
+            if secret.previous.as_ref().is_some_and(|it| it.is_string() || !it["private"].is_null()) {
+                crate::services::await_users_of(attempt, secret).await?;
             }
             Ok(())
         })

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use pult_api::resource::{DEFAULT_NAMESPACE, Phase, wire_name};
+use pult_kube::helm::{Helm, Release};
 use pult_store::{Filter, Reader};
 use serde_json::{Value, json};
 
@@ -29,6 +30,8 @@ pub struct Service {
     /// Its dependencies, and its hidden chart of CRDs.
     pub needs: Vec<String>,
     pub marks: Marks,
+    /// It follows from the data key, and so survives a restore.
+    installation: String,
 }
 
 /// Keyed digests, each of which covers the one before.
@@ -82,6 +85,7 @@ impl Service {
             mode,
             is_forced,
             marks: Marks::default(),
+            installation: String::new(),
         }
     }
 
@@ -103,7 +107,12 @@ impl Service {
         let ask =
             digest(json!([attempt, spec, login, self.needs, self.is_deleting(), self.config.created_at]));
         self.marks = Marks { source, inputs, attempt, ask };
+        self.installation = format!("{:.32}", plane.vault.digest(b"helm releases"));
         Ok(())
+    }
+
+    pub fn release<'a>(&'a self, helm: &'a Helm) -> Release<'a> {
+        helm.release(self.id(), &self.spec().target_namespace, &self.installation)
     }
 
     pub fn id(&self) -> &str {
@@ -120,6 +129,10 @@ impl Service {
 
     pub fn secret_ids(&self) -> BTreeSet<String> {
         values::references(&self.values).into_iter().map(|reference| reference.id).collect()
+    }
+
+    pub fn uses_secret(&self, id: &str) -> bool {
+        self.secret_ids().contains(id) || self.spec().repository_secret_id.as_deref() == Some(id)
     }
 
     pub fn is_deleting(&self) -> bool {

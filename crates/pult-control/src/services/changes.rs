@@ -88,6 +88,19 @@ fn compare(before: &[Value], after: &[Value]) -> Vec<ObjectChange> {
     changes
 }
 
+/// An object that both have, but in different namespaces. One that names none is in `default`.
+pub fn first_moved(before: &[Value], after: &[Value], default: &str) -> Option<Id> {
+    let ids = |objects: &[Value]| objects.iter().filter_map(|object| Id::of(object).ok()).collect::<Vec<_>>();
+    let (after, place) =
+        (ids(after), |id: &Id| id.collection.namespace.clone().unwrap_or_else(|| default.into()));
+    ids(before).into_iter().find(|old| {
+        let same =
+            after.iter().filter(|new| (&new.collection.kind, &new.name) == (&old.collection.kind, &old.name));
+        let places: Vec<_> = same.map(place).collect();
+        !places.is_empty() && !places.contains(&place(old))
+    })
+}
+
 /// For two renderings that differ only in their secrets.
 pub fn differing_fields(real: &[Value], decoy: &[Value]) -> SecretFields {
     let mut found = SecretFields::default();
@@ -101,10 +114,11 @@ pub fn differing_fields(real: &[Value], decoy: &[Value]) -> SecretFields {
     found
 }
 
+/// Without `is_before_known`, nobody can say which of the old fields were secret.
 pub fn between(
     before: &[Value],
     after: &[Value],
-    secret: &SecretFields,
+    (secret, is_before_known): (&SecretFields, bool),
     redactor: &Redactor,
 ) -> Vec<ObjectChange> {
     let mut changes = compare(before, after);
@@ -114,7 +128,7 @@ pub fn between(
                 && (path.starts_with("data.") || path.starts_with("stringData."));
             let is_secret =
                 is_data || secret.is_any || secret.known.contains(&(object.clone(), path.clone()));
-            for value in [before, after] {
+            for (value, is_secret) in [(before, is_secret || !is_before_known), (after, is_secret)] {
                 match value {
                     Value::Null => {}
                     _ if is_secret => *value = Redactor::HIDDEN.into(),
@@ -145,7 +159,8 @@ mod tests {
             ]
         };
         let secret = differing_fields(&release("real", 2), &release("decoy", 2));
-        let changes = json!(between(&release("old", 1), &release("real", 2), &secret, &Redactor::default()));
+        let changes =
+            json!(between(&release("old", 1), &release("real", 2), (&secret, true), &Redactor::default()));
         let hidden = |path| json!({"path": path, "before": "(hidden)", "after": "(hidden)"});
         assert_eq!(
             changes[0]["fields"],

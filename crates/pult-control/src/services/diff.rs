@@ -7,6 +7,7 @@ use serde::Serialize;
 use super::catalog::Service;
 use super::changes::{self, ObjectChange};
 use super::inputs::Inputs;
+use super::pass::foreign;
 use super::stale;
 use super::state::{Drift, Outcome, StaleKey, Status};
 use crate::error::{Error, Result};
@@ -40,11 +41,10 @@ pub async fn of(plane: &Plane, service: &Service, inputs: &Inputs) -> Result<Ser
 }
 
 async fn compare(helm: &Helm, service: &Service, inputs: &Inputs) -> Result<ServiceDiff, Outcome> {
-    let release = helm.release(service.id(), &service.spec().target_namespace);
+    let release = service.release(helm);
     let history = release.history().await?;
     if history.is_foreign() {
-        let message = "a release of this name exists in the namespace, and is not pult's";
-        return Err(Outcome::new(Status::Failed, "foreign_release", message));
+        return Err(foreign(service, &release));
     }
     let old = history.latest().filter(|latest| !latest.is_removed()).map(Revision::rendering).transpose()?;
     let (mut new, mut secret_fields) = (None, service.ledger().secret_fields.clone());
@@ -56,9 +56,16 @@ async fn compare(helm: &Helm, service: &Service, inputs: &Inputs) -> Result<Serv
     }
     let objects = |side: &Option<Rendering>| side.as_ref().map(|it| it.objects.clone()).unwrap_or_default();
     let survey = Surveyor::new(objects(&old), service.spec().ignore_drift.clone()).survey(&release).await?;
+    let applied = service.ledger().applied.as_ref().map(|applied| applied.revision);
+    let is_known = applied == history.latest().map(|latest| latest.number);
     let known = &service.config.state.stale_keys;
     Ok(ServiceDiff {
-        changes: changes::between(&objects(&old), &objects(&new), &secret_fields, &inputs.redactor),
+        changes: changes::between(
+            &objects(&old),
+            &objects(&new),
+            (&secret_fields, is_known),
+            &inputs.redactor,
+        ),
         drift: survey.deviations.iter().map(Drift::of).collect(),
         stale_keys: new
             .iter()

@@ -18,6 +18,8 @@ use crate::plane::Plane;
 #[derive(Default)]
 pub struct Inputs {
     references: Value,
+    /// The config's own values, if patches have changed them.
+    unpatched: Option<Value>,
     secrets: BTreeMap<String, SecretString>,
     login: Option<SecretString>,
     /// Knows these secrets, and the repository's host.
@@ -27,6 +29,8 @@ pub struct Inputs {
 impl Inputs {
     pub async fn open(plane: &Plane, reader: &mut Reader, service: &Service) -> Result<Self> {
         let mut inputs = Self { references: service.values.clone().into(), ..Self::default() };
+        let own = &service.spec().customvalues;
+        inputs.unpatched = (*own != service.values).then(|| own.clone().into());
         // Its secrets may be gone already, and no uninstall needs them.
         if service.is_deleting() {
             return Ok(inputs);
@@ -49,12 +53,12 @@ impl Inputs {
     }
 
     pub fn values(&self) -> Value {
-        self.values_with(str::to_owned)
+        self.filled(&self.references, str::to_owned)
     }
 
-    fn values_with(&self, spell: fn(&str) -> String) -> Value {
+    fn filled(&self, references: &Value, spell: fn(&str) -> String) -> Value {
         let secret = |id: &str| self.secrets.get(id).map(|it| spell(it.expose_secret())).unwrap_or_default();
-        values::resolved(&self.references, &secret)
+        values::resolved(references, &secret)
     }
 
     pub async fn fetch(&self, helm: &Helm, service: &Service) -> Result<Chart, Outcome> {
@@ -86,10 +90,19 @@ impl Inputs {
         chart: &Chart,
     ) -> Result<(Rendering, SecretFields), Outcome> {
         let rendering = release.render(verb, chart, &self.values()).await.map_err(|error| refusal(&error))?;
+        // Charts have many names for the value that moves their objects. One that needs its patches cannot be compared.
+        if let Some(unpatched) = &self.unpatched
+            && let Ok(alone) = release.render(verb, chart, &self.filled(unpatched, str::to_owned)).await
+            && let Some(object) =
+                changes::first_moved(&alone.objects, &rendering.objects, release.namespace())
+        {
+            let message = format!("a patch cannot change the target namespace, and would move {object}");
+            return Err(Outcome::new(Status::Failed, "values_refused", message));
+        }
         if self.secrets.is_empty() {
             return Ok((rendering, SecretFields::default()));
         }
-        let fields = match release.render(verb, chart, &self.values_with(decoy)).await {
+        let fields = match release.render(verb, chart, &self.filled(&self.references, decoy)).await {
             Ok(other) => changes::differing_fields(&rendering.objects, &other.objects),
             Err(_) => SecretFields::any(),
         };

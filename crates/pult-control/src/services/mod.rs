@@ -13,6 +13,7 @@ mod observe;
 mod pass;
 mod patch;
 mod profile;
+mod record;
 mod rollout;
 mod routes;
 mod rules;

@@ -21,16 +21,9 @@ impl Pass<'_> {
             Some(watched) => watched,
             None => {
                 let it = revision.rendering()?;
-                let (chart, version, app_version) = (it.chart, it.version, it.app_version);
                 Watched {
                     uid: revision.uid().into(),
-                    release: ReleaseState {
-                        revision: revision.number,
-                        status: String::new(),
-                        chart,
-                        version,
-                        app_version,
-                    },
+                    release: ReleaseState::of(revision, &it),
                     surveyor: Surveyor::new(it.objects, self.service.spec().ignore_drift.clone()),
                 }
             }
@@ -65,8 +58,15 @@ impl Pass<'_> {
         if let Some(staleness) = staleness {
             return Ok(self.out_of_sync("not_applied", staleness));
         }
-        if let Some(deviation) = survey.deviations.first().filter(|_| is_manual || refusal.is_some()) {
-            let message = refusal.unwrap_or_else(|| format!("{} differs from the release", deviation.id));
+        if let Some(deviation) = survey.deviations.first() {
+            let message = refusal.unwrap_or_else(|| {
+                let cure = if is_manual {
+                    ""
+                } else {
+                    " again at once; ignoreDrift can leave a field to whoever changes it"
+                };
+                format!("{} differs from the release{cure}", deviation.id)
+            });
             return Ok(Outcome::new(
                 if is_manual { Status::OutOfSync } else { Status::Degraded },
                 "drift",

@@ -3,8 +3,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use pult_api::resource::{Phase, wire_name};
-use pult_kube::helm::{Helm, History, Release, Turn};
+use pult_api::resource::wire_name;
+use pult_kube::helm::{Helm, History, Release, Revision, Turn};
+use serde_json::{Value, json};
 use tokio::time::Instant;
 
 use super::catalog::{Catalog, Service};
@@ -12,9 +13,10 @@ use super::config::Mode;
 use super::inputs::Inputs;
 use super::observe::Watched;
 use super::state::{Failure, Ledger, Outcome, ServiceState, Status};
-use super::{ServiceConfig, ServicePatch, stale};
+
+use crate::after_restore::{UNCONFIRMED, unconfirmed_since};
 use crate::error::Result;
-use crate::model::{put, untyped};
+
 use crate::plane::Plane;
 
 const SOON: Duration = Duration::from_secs(1);
@@ -52,7 +54,9 @@ pub struct Pass<'a> {
     pub memory: &'a mut Memory,
     pub state: ServiceState,
     pub ledger: Ledger,
-    obstacle: Option<Outcome>,
+    pub obstacle: Option<Outcome>,
+    /// Where this process runs its helms.
+    place: String,
 }
 
 pub async fn run(plane: &Arc<Plane>, id: &str, memory: &mut Memory) -> Result<()> {
@@ -63,10 +67,15 @@ pub async fn run(plane: &Arc<Plane>, id: &str, memory: &mut Memory) -> Result<()
         return Ok(());
     };
     let inputs = Inputs::open(plane, &mut reader, service).await?;
+    // The backup's config may be older than the release, and nobody asked for a downgrade.
+    let restored = unconfirmed_since(&mut reader)
+        .await?
+        .map(|_| Outcome::new(Status::Blocked, "restore_unconfirmed", UNCONFIRMED));
     drop(reader);
     let (state, ledger) = (service.config.state.clone(), service.ledger().clone());
-    let obstacle = catalog.obstacle(service);
-    let mut pass = Pass { plane, service, inputs: &inputs, memory, state, ledger, obstacle };
+    let obstacle = restored.or_else(|| catalog.obstacle(service));
+    let mut pass =
+        Pass { plane, service, inputs: &inputs, memory, state, ledger, obstacle, place: String::new() };
     let outcome = match &plane.settings.services.helm {
         Some(helm) => Box::pin(pass.converge(helm)).await.unwrap_or_else(|outcome| outcome),
         None => {
@@ -82,22 +91,40 @@ impl Pass<'_> {
         if service.is_deleting() && service.mode == Mode::Manual {
             return Ok(self.absent());
         }
-        let release = helm.release(service.id(), &service.spec().target_namespace);
+        let release = service.release(helm);
+        self.place = helm.place().map_err(|error| Outcome::of_helm("", &error))?;
         let mut history = match self.recover(&release).await {
             Err(_) if service.is_deleting() && !service.may_be_installed() => return Ok(self.absent()),
             history => history?,
         };
         if history.is_foreign() {
-            let absent = self.absent();
-            let message =
-                "a release of this name exists in the namespace and is not pult's, so it is left alone";
-            let foreign = Outcome::new(Status::Failed, "foreign_release", message);
-            return Ok(if service.is_leaving() { absent } else { foreign });
+            // If pult once made it, as under another instance name, it is not for pult to call it absent.
+            if service.is_deleting() || service.is_leaving() && self.ledger.applied.is_none() {
+                return Ok(self.absent());
+            }
+            (self.state.release, self.state.ready, self.state.drift) = (None, false, Vec::new());
+            return Ok(foreign(service, &release));
         }
         if service.is_leaving() {
             return self.leave(&release, &history).await;
         }
-        self.ledger.failure.take_if(|failure| failure.attempt != service.marks.attempt);
+        let latest = history.latest().map(Revision::uid);
+        self.ledger.failure.take_if(|it| {
+            it.attempt != service.marks.attempt || it.uid.is_some() && it.uid.as_deref() != latest
+        });
+        let is_stranded =
+            service.mode == Mode::Auto && history.latest().is_some_and(|latest| !latest.is_deployed());
+        if is_stranded
+            && self.ledger.failure.is_some()
+            && self.obstacle.is_none()
+            && self.pause().is_none()
+            && let Some(good) = history.deployed().map(|good| good.number)
+        {
+            let outcome = self.roll_back_again(&release, good).await;
+            // The ledger's failure goes on speaking for it.
+            let _ = self.note_try(outcome);
+            history = release.history().await?;
+        }
         let mut held = self.ledger.failure.as_ref().map(|failure| failure.outcome.clone());
         if self.wants_rollout(&history) {
             held = self.obstacle.clone().or_else(|| self.pause());
@@ -121,8 +148,9 @@ impl Pass<'_> {
             if self.service.mode == Mode::Manual && !self.ledger.is_applying && !self.is_sync_wanted() {
                 return Ok(history);
             }
-            if !self.ledger.is_applying && !is_overdue {
-                let message = format!("someone else's helm is making revision {}", pending.number);
+            let has_ended = self.ledger.is_applying && self.ledger.place == self.place;
+            if !has_ended && !is_overdue {
+                let message = format!("a helm elsewhere is making revision {}", pending.number);
                 return Err(Outcome::new(Status::Waiting, "release_busy", message));
             }
             release.give_up(pending).await?;
@@ -138,7 +166,8 @@ impl Pass<'_> {
     }
 
     fn is_sync_wanted(&self) -> bool {
-        self.service.config.private.syncs > self.ledger.synced
+        let asked = &self.service.config.private;
+        asked.syncs > self.ledger.synced && asked.sync_inputs == self.service.marks.inputs
     }
 
     /// Why the latest revision is not what is asked, if it is not.
@@ -187,11 +216,18 @@ impl Pass<'_> {
     }
 
     async fn leave(&mut self, release: &Release<'_>, history: &History) -> Result<Outcome, Outcome> {
-        if history.latest().is_some() {
+        if let Some(latest) = history.latest() {
             if let Some(held) = self.obstacle.clone().or_else(|| self.pause()) {
                 return Ok(held);
             }
             let turn = take_turn(release)?;
+            let name = |it: &Value| {
+                let metadata =
+                    json!({"name": it["metadata"]["name"], "namespace": it["metadata"]["namespace"]});
+                json!({"apiVersion": it["apiVersion"], "kind": it["kind"], "metadata": metadata})
+            };
+            self.ledger.leftovers =
+                latest.rendering().map(|it| it.objects.iter().map(name).collect()).unwrap_or_default();
             self.begin(Status::Uninstalling).await?;
             let outcome = release.uninstall(&turn, self.service.spec().timeout()).await;
             self.ledger.is_applying = false;
@@ -200,6 +236,13 @@ impl Pass<'_> {
                 return Ok(Outcome::new(Status::Waiting, "release_busy", "the release is there again"));
             }
             tracing::info!(service = self.service.id(), "uninstalled");
+        }
+        if let Some(object) = release.find_terminating(&self.ledger.leftovers).await? {
+            return Ok(Outcome::new(
+                Status::Failed,
+                "uninstall_failed",
+                format!("{object} is still terminating"),
+            ));
         }
         Ok(self.absent())
     }
@@ -214,6 +257,7 @@ impl Pass<'_> {
     /// Stores that helm is about to run, unless what is asked, or another service, has changed meanwhile.
     pub async fn begin(&mut self, status: Status) -> Result<(), Outcome> {
         self.ledger.is_applying = true;
+        self.ledger.place.clone_from(&self.place);
         let may_begin = self.store(status.into()).await?.is_some_and(|obstacle| obstacle.is_none());
         self.ledger.is_applying = may_begin;
         if may_begin { Ok(()) } else { Err(Status::Pending.into()) }
@@ -222,12 +266,19 @@ impl Pass<'_> {
     async fn conclude(mut self, outcome: Outcome) -> Result<()> {
         let (service, status) = (self.service, outcome.status);
         let outcome = self.redacted(outcome);
-        if self.is_sync_wanted() && !status.is_underway() {
+        // A sync stays wanted while something else holds it up.
+        if !(status.is_underway() || matches!(status, Status::Blocked | Status::Unreachable)) {
+            let was_wanted = self.is_sync_wanted();
             self.ledger.synced = service.config.private.syncs;
             // Nothing will try again, so the next look must not hide the failure.
-            if service.mode == Mode::Manual && status.is_trouble() && self.ledger.failure.is_none() {
+            if was_wanted
+                && service.mode == Mode::Manual
+                && status == Status::Failed
+                && self.ledger.failure.is_none()
+            {
                 let attempt = service.marks.attempt.clone();
-                self.ledger.failure = Some(Failure { attempt, outcome: outcome.clone(), awaits_pods: false });
+                self.ledger.failure =
+                    Some(Failure { attempt, uid: None, outcome: outcome.clone(), awaits_pods: false });
             }
         }
         if status.is_trouble() && (status, &outcome.reason) != (self.state.status, &self.state.reason) {
@@ -248,57 +299,15 @@ impl Pass<'_> {
     pub fn redacted(&self, outcome: Outcome) -> Outcome {
         Outcome { message: outcome.message.map(|text| self.inputs.redactor.message(&text)), ..outcome }
     }
+}
 
-    /// Writes only what has changed. If the same is still asked, it gives the present obstacle.
-    async fn store(&mut self, outcome: Outcome) -> Result<Option<Option<Outcome>>> {
-        (self.state.status, self.state.reason, self.state.message) =
-            (outcome.status, outcome.reason, outcome.message);
-        self.ledger.judged.clone_from(&self.service.marks.ask);
-        if self.records(self.service)?.is_empty() && !self.ledger.is_applying && self.is_as_read().await? {
-            return Ok(Some(self.obstacle.clone()));
-        }
-        let mut tx = self.plane.store.write().await?;
-        let catalog = Catalog::read(self.plane, &mut tx).await?;
-        let is_same = |current: &&Service| current.config.created_at == self.service.config.created_at;
-        let Some(current) = catalog.get(self.service.id()).filter(is_same) else { return Ok(None) };
-        for record in self.records(current)? {
-            put(&mut tx, record).await?;
-        }
-        tx.commit().await?;
-        Ok((current.marks.ask == self.service.marks.ask).then(|| catalog.obstacle(current)))
-    }
-
-    /// Whether nothing, not even this pass, has written the config since the pass read it.
-    async fn is_as_read(&self) -> Result<bool> {
-        let stored = self.plane.store.read().await?.get(&self.service.config.address).await?;
-        Ok(stored == Some(untyped::<ServiceConfig>(&self.service.config)?))
-    }
-
-    /// The config and the patches, where they must change to say what this pass has found.
-    fn records(&self, current: &Service) -> Result<Vec<pult_store::Record>> {
-        let mut state = ServiceState { mode: current.config.state.mode, ..self.state.clone() };
-        if current.marks.ask != self.service.marks.ask {
-            (state.status, state.reason, state.message) = (Status::Pending, None, None);
-        }
-        stale::keep_those_still_set(&mut state.stale_keys, &current.patches);
-        let is_confirmed = !state.status.is_underway() && !state.status.is_trouble();
-        let phase = |phase| if phase == Phase::Creating && is_confirmed { Phase::Ready } else { phase };
-
-        let before = untyped::<ServiceConfig>(&current.config)?;
-        let mut after = before.clone();
-        (after.phase, after.verified_state) = (phase(before.phase), Some(state.status.verified()));
-        (after.state, after.private["ledger"]) =
-            (serde_json::to_value(&state)?, serde_json::to_value(&self.ledger)?);
-        let mut changed = Vec::from_iter((after != before).then_some(after));
-        for patch in &current.patches {
-            let before = untyped::<ServicePatch>(patch)?;
-            let mut after = pult_store::Record { phase: phase(before.phase), ..before.clone() };
-            let own = state.stale_keys.iter().filter(|key| key.patch_id == patch.address.id);
-            after.state["staleKeys"] = own.map(|key| key.path.as_str()).collect();
-            changed.extend((after != before).then_some(after));
-        }
-        Ok(changed)
-    }
+pub fn foreign(service: &Service, release: &Release<'_>) -> Outcome {
+    let (namespace, id, labels) = (release.namespace(), service.id(), release.labels().join(" "));
+    let cure = format!("kubectl label secrets -n {namespace} -l owner=helm,name={id} --overwrite {labels}");
+    let message = format!(
+        "a release of this name exists and is not pult's, so it is left alone; to hand it over: {cure}"
+    );
+    Outcome::new(Status::Failed, "foreign_release", message)
 }
 
 pub fn take_turn(release: &Release<'_>) -> Result<Turn, Outcome> {

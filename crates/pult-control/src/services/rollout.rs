@@ -2,13 +2,13 @@
 
 use std::time::Duration;
 
-use pult_kube::helm::{Helm, History, Release, Revision, Turn, Verb};
+use pult_kube::helm::{Helm, HelmError, History, Release, Revision, Turn, Verb};
 use tokio::time::Instant;
 
 use super::inputs::UNKNOWN_KIND;
 use super::pass::{Pass, take_turn};
 use super::stale;
-use super::state::{Applied, Failure, Outcome, SecretFields, Status};
+use super::state::{Applied, Failure, Outcome, ReleaseState, SecretFields, Status};
 
 impl Pass<'_> {
     /// A failure that has made a revision goes into the ledger. Any other has touched nothing, and may be tried again.
@@ -54,16 +54,17 @@ impl Pass<'_> {
 
         let after = release.history().await?;
         let made = after.latest().filter(|latest| latest.is_ours && Some(latest.number) > last);
-        let reason = if verb == Verb::Install { "install_failed" } else { "upgrade_failed" };
         let outcome = match (outcome, made) {
             (Ok(()), Some(made)) => {
                 self.ledger.secret_fields = secret_fields;
                 self.note_success(before, made)
             }
-            (Ok(()), None) => {
-                Err(Outcome::new(Status::Failed, reason, "the cluster lacks the revision that helm made"))
-            }
-            (Err(error), None) => Err(Outcome::of_helm(reason, &error)),
+            (Ok(()), None) => Err(Outcome::new(
+                Status::Failed,
+                "cluster_refused",
+                "the cluster lacks the revision that helm made",
+            )),
+            (Err(error), None) => Err(Outcome::of_helm("cluster_refused", &error)),
             (Err(error), Some(made)) => {
                 Err(self.fall_back(release, &turn, (made, after.deployed()), &error.to_string()).await?)
             }
@@ -77,6 +78,8 @@ impl Pass<'_> {
         let old = before.deployed().map(Revision::rendering).transpose()?;
         self.state.stale_keys =
             stale::find(&service.patches, old.as_ref(), &rendering, &self.state.stale_keys);
+        self.state.release = Some(ReleaseState::of(made, &rendering));
+        self.ledger.leftovers.clear();
         let (source, inputs) = (service.marks.source.clone(), service.marks.inputs.clone());
         self.ledger.applied =
             Some(Applied { source, inputs, version: rendering.version, revision: made.number });
@@ -104,21 +107,15 @@ impl Pass<'_> {
         };
         let (reason, message) = match good {
             None => ("install_failed", format!("the installation failed: {cause}")),
-            Some(good) => match release.roll_back(turn, good.number, self.service.spec().timeout()).await {
+            Some(good) => match self.roll_back(release, turn, good.number).await? {
                 Ok(()) => {
-                    let history = release.history().await?;
-                    let applied =
-                        self.ledger.applied.as_mut().filter(|applied| applied.revision == good.number);
-                    if let Some((applied, latest)) = applied.zip(history.latest()) {
-                        applied.revision = latest.number;
-                    }
                     // A StatefulSet waits for its broken pod for ever, even after its template is put back.
                     for stuck in &unready {
                         if stuck.id.collection.kind == "StatefulSet" {
                             let _ = release.restart_pods(stuck, Duration::ZERO).await;
                         }
                     }
-                    self.memory.settling_until = Some(Instant::now() + self.service.spec().timeout());
+
                     (
                         "upgrade_failed",
                         format!(
@@ -128,9 +125,6 @@ impl Pass<'_> {
                     )
                 }
                 Err(error) => {
-                    if let Some(pending) = release.history().await?.latest().filter(|it| it.is_pending()) {
-                        release.give_up(pending).await?;
-                    }
                     ("rollback_failed", format!("the upgrade failed: {cause}; so did the rollback: {error}"))
                 }
             },
@@ -138,7 +132,49 @@ impl Pass<'_> {
         let outcome = self.redacted(Outcome::new(Status::Failed, reason, message));
         let (attempt, awaits_pods) =
             (self.service.marks.attempt.clone(), good.is_none() && !unready.is_empty());
-        self.ledger.failure = Some(Failure { attempt, outcome: outcome.clone(), awaits_pods });
+        let uid = release.history().await?.latest().map(|latest| latest.uid().to_owned());
+        self.ledger.failure = Some(Failure { attempt, uid, outcome: outcome.clone(), awaits_pods });
         Ok(outcome)
+    }
+
+    /// The inner error is helm's own.
+    async fn roll_back(
+        &mut self,
+        release: &Release<'_>,
+        turn: &Turn,
+        good: u64,
+    ) -> Result<Result<(), HelmError>, Outcome> {
+        let timeout = self.service.spec().timeout();
+        let outcome = release.roll_back(turn, good, timeout).await;
+        let history = release.history().await?;
+        let Some(latest) = history.latest() else { return Ok(outcome) };
+        if latest.is_pending() {
+            release.give_up(latest).await?;
+        }
+        if let Some(applied) =
+            self.ledger.applied.as_mut().filter(|it| it.revision == good && outcome.is_ok())
+        {
+            applied.revision = latest.number;
+        }
+        if let Some(failure) = &mut self.ledger.failure {
+            failure.uid = Some(latest.uid().into());
+        }
+        self.memory.settling_until = Some(Instant::now() + timeout);
+        Ok(outcome)
+    }
+
+    /// Until a rollback works, the release is neither the old one nor the new.
+    pub async fn roll_back_again(&mut self, release: &Release<'_>, good: u64) -> Result<(), Outcome> {
+        let turn = take_turn(release)?;
+        self.begin(Status::Upgrading).await?;
+        let outcome = self.roll_back(release, &turn, good).await?;
+        self.ledger.is_applying = false;
+        outcome.map_err(|error| Outcome::of_helm("rollback_failed", &error))?;
+        if let Some(failure) = &mut self.ledger.failure {
+            let message =
+                format!("the upgrade failed, and was rolled back to revision {good} at a later try");
+            failure.outcome = Outcome::new(Status::Failed, "upgrade_failed", message);
+        }
+        Ok(())
     }
 }

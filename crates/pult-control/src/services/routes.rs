@@ -38,31 +38,36 @@ pub fn endpoints() -> Vec<Endpoint> {
     ]
 }
 
-/// The store is let go of before helm runs.
-async fn look_up(mut request: Request, is_proposal: bool) -> Result<(Service, Inputs)> {
-    if is_proposal {
-        let (_, mut rehearsal) = http::rehearse(&mut request).await?;
-        read(&request, &mut rehearsal.tx).await
-    } else {
-        read(&request, &mut request.plane.store.read().await?).await
-    }
+async fn service(request: &Request, reader: &mut Reader) -> Result<Service> {
+    Catalog::read(&request.plane, reader).await?.take(&request.address()?.id)
 }
 
-async fn read(request: &Request, reader: &mut Reader) -> Result<(Service, Inputs)> {
-    let service = Catalog::read(&request.plane, reader).await?.take(&request.address()?.id)?;
+async fn values(mut request: Request, is_proposal: bool) -> Result<Response> {
+    let service = if is_proposal {
+        let (_, mut rehearsal) = http::rehearse(&mut request).await?;
+        service(&request, &mut rehearsal.tx).await?
+    } else {
+        service(&request, &mut request.plane.store.read().await?).await?
+    };
+    Ok(Json(service.values_with_sources()).into_response())
+}
+
+async fn with_inputs(request: &Request, reader: &mut Reader) -> Result<(Service, Inputs)> {
+    let service = service(request, reader).await?;
     let inputs = Inputs::open(&request.plane, reader, &service).await?;
     Ok((service, inputs))
 }
 
-async fn values(request: Request, is_proposal: bool) -> Result<Response> {
-    let (service, _) = look_up(request, is_proposal).await?;
-    Ok(Json(service.values_with_sources()).into_response())
-}
-
-async fn diff(request: Request, is_proposal: bool) -> Result<Response> {
-    let plane = std::sync::Arc::clone(&request.plane);
-    let (service, inputs) = look_up(request, is_proposal).await?;
-    Ok(Json(diff::of(&plane, &service, &inputs).await?).into_response())
+/// The store is let go of before helm runs.
+async fn diff(mut request: Request, is_proposal: bool) -> Result<Response> {
+    let (service, inputs) = if is_proposal {
+        let (_, mut rehearsal) = http::rehearse(&mut request).await?;
+        with_inputs(&request, &mut rehearsal.tx).await?
+    } else {
+        let mut reader = request.plane.store.read().await?;
+        with_inputs(&request, &mut reader).await?
+    };
+    Ok(Json(diff::of(&request.plane, &service, &inputs).await?).into_response())
 }
 
 async fn sync(command: &mut Command) -> Result<Started> {
@@ -71,5 +76,6 @@ async fn sync(command: &mut Command) -> Result<Started> {
     commands::guard_change(&before)?;
     let mut after = typed::<ServiceConfig>(&before)?;
     after.private.syncs += 1;
+    after.private.sync_inputs = service(&command.request, &mut command.writer.tx).await?.marks.inputs;
     commands::start_change(&mut command.writer, "sync", &before, untyped::<ServiceConfig>(&after)?).await
 }

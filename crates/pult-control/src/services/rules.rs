@@ -1,12 +1,12 @@
 //! The checks that span records, made in each command's transaction.
 
 use pult_api::resource::VerifiedState;
-use pult_store::{Address, Reader};
+use pult_store::Address;
 
 use super::catalog::Catalog;
 use super::config::Mode;
 use super::state::Status;
-use super::{ServiceConfig, ServicePatch};
+use super::{ClusterProfile, ServiceConfig, ServicePatch};
 use crate::auth::{Place, Right};
 use crate::error::{Error, Result};
 use crate::model::{Kind as _, Writer, save};
@@ -50,26 +50,17 @@ pub async fn admit(writer: &mut Writer, id: &str, is_new: bool) -> Result<()> {
     save::<ServiceConfig>(&mut writer.tx, &config).await
 }
 
-/// The ids of the services whose config or patches name the secret.
-pub async fn users_of(reader: &mut Reader, secret: &Address) -> Result<Vec<String>> {
-    let mut ids = Vec::new();
-    for record in reader.referrers(secret, None, usize::MAX).await? {
-        if record.address.collection == ServiceConfig::ABOUT.collection {
-            ids.push(record.address.id);
-        } else if record.address.collection == ServicePatch::ABOUT.collection {
-            ids.extend(record.spec["serviceConfigId"].as_str().map(String::from));
-        }
-    }
-    Ok(ids)
-}
-
 /// Whoever sets a service's values acts in the cluster with pult's rights, also through a secret.
 pub async fn guard_secret(writer: &mut Writer, secret: &Address) -> Result<()> {
     let may = writer.caller.as_ref().is_none_or(|it| it.has(Right::ChangeInstallation, Place::Installation));
-    if may
-        || users_of(&mut writer.tx, secret).await?.is_empty()
-            && super::ClusterProfile::using(&mut writer.tx, secret).await?.is_empty()
-    {
+    if may {
+        return Ok(());
+    }
+    let (users, ours) = (
+        writer.tx.referrers(secret, None, usize::MAX).await?,
+        [ServiceConfig::ABOUT.collection, ServicePatch::ABOUT.collection, ClusterProfile::ABOUT.collection],
+    );
+    if !users.iter().any(|user| ours.contains(&&*user.address.collection)) {
         return Ok(());
     }
     let detail = format!(

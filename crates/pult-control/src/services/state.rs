@@ -4,9 +4,11 @@ use std::collections::BTreeSet;
 
 use pult_api::resource::VerifiedState;
 use pult_api::time::Time;
-use pult_kube::helm::{Deviation, HelmError};
+use pult_kube::helm::{Deviation, HelmError, Rendering, Revision};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+
+use serde_json::Value;
 
 use super::config::Mode;
 use crate::error::Error;
@@ -81,6 +83,18 @@ pub struct ReleaseState {
     pub app_version: Option<String>,
 }
 
+impl ReleaseState {
+    pub fn of(revision: &Revision, rendering: &Rendering) -> Self {
+        Self {
+            revision: revision.number,
+            status: revision.status.clone(),
+            chart: rendering.chart.clone(),
+            version: rendering.version.clone(),
+            app_version: rendering.app_version.clone(),
+        }
+    }
+}
+
 #[derive(Clone, Serialize, Deserialize, JsonSchema)]
 pub struct Drift {
     pub object: String,
@@ -110,12 +124,14 @@ pub struct Repair {
     pub detail: String,
 }
 
-/// Commands write the first two, and the leader the ledger.
+/// The leader writes the ledger, and commands the rest.
 #[derive(Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Bookkeeping {
     /// How many syncs were asked for.
     pub syncs: u64,
+    /// The inputs that the last was asked for. It applies no others.
+    pub sync_inputs: String,
     /// As of the last command, so that one change cannot both lift the guard and pass it.
     pub was_critical: bool,
     pub ledger: Ledger,
@@ -130,6 +146,10 @@ pub struct Ledger {
     pub synced: u64,
     /// Stored before helm starts, so that a pending revision is known as one that pult left.
     pub is_applying: bool,
+    /// Where that helm was started.
+    pub place: String,
+    /// The names of what is being uninstalled. helm forgets a release even if its objects outlast the timeout.
+    pub leftovers: Vec<Value>,
     pub applied: Option<Applied>,
     pub failure: Option<Failure>,
     pub secret_fields: SecretFields,
@@ -149,6 +169,8 @@ pub struct Applied {
 #[serde(rename_all = "camelCase")]
 pub struct Failure {
     pub attempt: String,
+    /// Of the latest revision, if the failure has made one. With any other, someone has stepped in.
+    pub uid: Option<String>,
     pub outcome: Outcome,
     /// An installation ran out of time, and its pods may yet come up.
     pub awaits_pods: bool,

@@ -1,16 +1,17 @@
 //! Holding a command's operation until the cluster has confirmed the service, or has failed to.
 
-use pult_api::resource::{Phase, wire_name};
+use pult_api::resource::{DEFAULT_NAMESPACE, Phase, wire_name};
 use pult_engine::{StepError, StepResult};
-use pult_store::{Address, Reader, Wake};
+use pult_store::{Reader, Record, Wake};
 
 use super::catalog::Catalog;
-use super::config::Mode;
+
 use super::state::Status;
-use super::{ServiceConfig, ServicePatch, rules};
+use super::{ServiceConfig, ServicePatch};
+use crate::agents::Secret;
 use crate::error::Result;
-use crate::model::programs::Attempt;
-use crate::model::{Kind as _, Typed};
+use crate::model::programs::{Attempt, Change};
+use crate::model::{Kind as _, Typed, put};
 use crate::plane::Plane;
 
 pub enum Verdict {
@@ -38,8 +39,6 @@ pub async fn verdict(plane: &Plane, reader: &mut Reader, id: &str) -> Result<Ver
     let said = state.message.clone().filter(|_| status != Status::Pending);
     let message = format!("{id}: {}", said.unwrap_or_else(|| wire_name(&status)));
     Ok(match status {
-        // Nothing was asked of the cluster.
-        Status::Degraded if service.mode == Mode::Manual => Verdict::Done,
         _ if status.is_trouble() => {
             Verdict::Failed { code: state.reason.clone().unwrap_or_default(), message }
         }
@@ -71,6 +70,16 @@ async fn wait(attempt: &Attempt, id: &str, is_removal: bool) -> StepResult {
         } else {
             verdict(plane, &mut reader, id).await?
         };
+        // The verdict is on the resource as it is now, and the cluster may never have seen this revision.
+        let current = reader.get(attempt.resource()).await?.filter(|record| record.phase != Phase::Deleting);
+        if let (Ok(Change { revision }), Some(current), Some(_)) =
+            (attempt.input(), current, &plane.settings.services.helm)
+            && current.revision != revision
+            && current.address.collection != Secret::ABOUT.collection
+        {
+            let message = format!("revision {} came before this one was confirmed", current.revision);
+            return Err(StepError::fail("superseded", message));
+        }
         drop(reader);
         match verdict {
             Verdict::Done => return Ok(()),
@@ -115,14 +124,33 @@ pub async fn await_patch(attempt: &Attempt, patch: &Typed<ServicePatch>) -> Step
     }
 }
 
-/// A secret's new value is confirmed once each service that names it has taken it.
-pub async fn await_users_of(attempt: &Attempt, secret: &Address) -> StepResult {
-    let users = rules::users_of(&mut attempt.app.store.read().await?, secret).await?;
-    for id in users {
-        match wait(attempt, &id, false).await {
-            Err(StepError::Fail(failure)) if failure.code == DELETED => {}
-            outcome => outcome?,
+/// A secret's new value is confirmed once each service that uses it has taken it. If one cannot, the
+/// value still stands: others have it by then, and the old one may have leaked.
+pub async fn await_users_of(attempt: &Attempt, secret: &Typed<Secret>) -> StepResult {
+    let (plane, address, mut failures) = (&attempt.app, &secret.address, Vec::new());
+    if address.namespace != DEFAULT_NAMESPACE {
+        return Ok(());
+    }
+    let catalog = Catalog::read(plane, &mut plane.store.read().await?).await?;
+    for service in catalog.services() {
+        if service.uses_secret(&address.id) && !service.is_leaving() {
+            match wait(attempt, service.id(), false).await {
+                Err(StepError::Fail(failure)) => failures.push(failure.message),
+                outcome => outcome?,
+            }
         }
     }
-    Ok(())
+    match super::await_profiles_using(attempt, address).await {
+        Err(StepError::Fail(failure)) => failures.push(failure.message),
+        outcome => outcome?,
+    }
+    if failures.is_empty() {
+        return Ok(());
+    }
+    let mut tx = attempt.write().await?;
+    if let Some(record) = tx.get(address).await?.filter(|record| record.revision == secret.revision) {
+        put(&mut tx, Record { previous: None, ..record }).await?;
+    }
+    tx.commit().await?;
+    Err(StepError::fail("service_not_updated", format!("the value is stored, but {}", failures.join("; "))))
 }

@@ -70,7 +70,11 @@ impl Helm {
                 let mut logins = json!({"auths": {}});
                 if let Some(((name, password), host)) = login.zip(source.host()) {
                     // Docker Hub's login goes by another name than its registry.
-                    let host = if host.ends_with("docker.io") { "https://index.docker.io/v1/" } else { host };
+                    let host = if host == "docker.io" || host.ends_with(".docker.io") {
+                        "https://index.docker.io/v1/"
+                    } else {
+                        host
+                    };
                     logins["auths"][host] =
                         json!({"auth": BASE64_STANDARD.encode(format!("{name}:{password}"))});
                 }

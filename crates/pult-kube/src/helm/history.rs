@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 
 use super::process::longest_run;
 use super::{Release, manifest};
-use crate::{Collection, Error, INSTANCE_LABEL, Id};
+use crate::{Collection, Error, Id};
 
 /// Without the superseded revisions, oldest first.
 pub struct History(Vec<Revision>);
@@ -111,7 +111,7 @@ impl Release<'_> {
         let revision = |secret: Value| {
             let label = |name: &str| secret["metadata"]["labels"][name].as_str();
             let (number, status) = (label("version")?.parse().ok()?, label("status")?.into());
-            let is_ours = label(INSTANCE_LABEL) == Some(&self.helm.settings.instance);
+            let is_ours = self.labels.iter().all(|&(name, value)| label(name) == Some(value));
             Some(Revision { number, status, is_ours, secret })
         };
         let listed = self.helm.cluster.list(&secrets, &selector).await?;

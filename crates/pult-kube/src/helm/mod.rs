@@ -13,6 +13,7 @@ use std::path::{Path, PathBuf};
 
 pub use chart::{Chart, Source};
 pub use history::{History, Rendering, Revision};
+use pult_api::secret::random_id;
 pub use readiness::Unready;
 pub use redact::Redactor;
 pub use release::{Release, Turn, Verb};
@@ -20,14 +21,16 @@ use serde::Deserialize;
 pub use survey::{Deviation, Survey, Surveyor};
 use tokio::sync::Semaphore;
 
-use crate::{Access, Cluster, Error};
+use crate::{Access, Cluster, Error, INSTANCE_LABEL};
+
+const INSTALLATION_LABEL: &str = "pult.dev/installation";
 
 pub struct Settings {
     /// A path, or a name to look for on pult's own `PATH`.
     pub program: PathBuf,
     /// All that helm gets besides a home of its own and a plain `PATH`.
     pub environment: Vec<(String, String)>,
-    /// How many helms run at a time.
+    /// How many helms wait for a release at a time. As many again may fetch, render or roll back.
     pub concurrency: usize,
     /// A folder that outlives this process, for the locks that its helms hold.
     pub locks: PathBuf,
@@ -54,7 +57,9 @@ pub struct Helm {
     settings: Settings,
     cluster: Cluster,
     access: Access,
-    slots: Semaphore,
+    waiting_slots: Semaphore,
+    /// Apart, so that slow releases hold up no diff and no rollback.
+    quick_slots: Semaphore,
 }
 
 impl Helm {
@@ -67,11 +72,28 @@ impl Helm {
             }
             named => named,
         };
-        Ok(Self { slots: Semaphore::new(settings.concurrency), settings, cluster, access })
+        let [waiting_slots, quick_slots] = [settings.concurrency; 2].map(Semaphore::new);
+        Ok(Self { settings, cluster, access, waiting_slots, quick_slots })
     }
 
-    pub const fn release<'a>(&'a self, name: &'a str, namespace: &'a str) -> Release<'a> {
-        Release { helm: self, name, namespace }
+    /// `installation` tells apart two that were given the same instance name. It must fit in a label.
+    pub fn release<'a>(&'a self, name: &'a str, namespace: &'a str, installation: &'a str) -> Release<'a> {
+        let labels = [(INSTANCE_LABEL, self.settings.instance.as_str()), (INSTALLATION_LABEL, installation)];
+        Release { helm: self, name, namespace, labels }
+    }
+
+    /// Names where helms run. Of one that was started in the same place, a [`Turn`] proves that it has ended.
+    pub fn place(&self) -> Result<String, HelmError> {
+        // A helm ends with its pod.
+        if matches!(self.access, Access::InCluster) {
+            return Ok("pod".into());
+        }
+        let file = self.settings.locks.join("place");
+        if !file.exists() {
+            std::fs::create_dir_all(&self.settings.locks)?;
+            std::fs::write(&file, random_id("place"))?;
+        }
+        Ok(std::fs::read_to_string(file)?)
     }
 }
 

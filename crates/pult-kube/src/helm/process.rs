@@ -16,6 +16,7 @@ use tokio::process::{Child, Command};
 use super::{Helm, HelmError};
 use crate::Access;
 
+pub const WAIT: &str = "--wait=watcher";
 const PATH: &str = "/usr/local/bin:/usr/bin:/bin";
 const SERVICE_ACCOUNT: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
 const PATIENCE: Duration = Duration::from_secs(120);
@@ -71,7 +72,8 @@ impl<'a> Run<'a> {
 
     /// Its standard output.
     pub async fn on(self, operands: &[&OsStr]) -> Result<Vec<u8>, HelmError> {
-        let _slot = self.helm.slots.acquire().await;
+        let waits = self.flags.iter().any(|flag| flag == WAIT);
+        let _slot = if waits { &self.helm.waiting_slots } else { &self.helm.quick_slots }.acquire().await;
         let settings = &self.helm.settings;
         // With a pipe, a helm that outlives pult would die of its first warning, before it records a failure.
         let mut errors = tempfile::tempfile_in(self.home)?;
@@ -98,6 +100,12 @@ impl<'a> Run<'a> {
         let mut complaint = Vec::new();
         errors.rewind()?;
         errors.read_to_end(&mut complaint)?;
+        // `repo update` prints its cause among its output, after a tab.
+        if let Some((_, cause)) =
+            String::from_utf8_lossy(&output).split_once(":\n\t").filter(|_| self.flags[0] == "repo")
+        {
+            return Err(HelmError::Failed(cause.lines().next().unwrap_or_default().into()));
+        }
         // Warnings come before it.
         Err(HelmError::Failed(
             match format!("\n{}", String::from_utf8_lossy(&complaint)).split_once("\nError: ") {

@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use super::process::{Run, new_home};
+use super::process::{Run, WAIT, new_home};
 use super::{Chart, Helm, HelmError, History, Rendering};
-use crate::{Collection, Error, INSTANCE_LABEL, Write};
+use crate::{Collection, Error, Write};
 
 const REVISIONS_KEPT: &str = "10";
 
@@ -17,6 +17,8 @@ pub struct Release<'a> {
     pub(super) helm: &'a Helm,
     pub(super) name: &'a str,
     pub(super) namespace: &'a str,
+    /// By which it is known as this installation's.
+    pub(super) labels: [(&'static str, &'a str); 2],
 }
 
 /// Never `upgrade --install`, which would adopt a release that someone made a moment ago.
@@ -48,6 +50,15 @@ impl Verb {
 }
 
 impl Release<'_> {
+    pub const fn namespace(&self) -> &str {
+        self.namespace
+    }
+
+    /// As `NAME=VALUE`.
+    pub fn labels(&self) -> [String; 2] {
+        self.labels.map(|(name, value)| format!("{name}={value}"))
+    }
+
     pub fn take_turn(&self) -> Result<Option<Turn>, HelmError> {
         let folder = &self.helm.settings.locks;
         std::fs::create_dir_all(folder)?;
@@ -80,14 +91,12 @@ impl Release<'_> {
         timeout: Duration,
     ) -> Result<(), HelmError> {
         let home = new_home()?;
-        let words =
-            [verb.words(), &["--wait=watcher", "--wait-for-jobs", "--force-conflicts", "--hide-notes"]]
-                .concat();
+        let words = [verb.words(), &[WAIT, "--wait-for-jobs", "--force-conflicts", "--hide-notes"]].concat();
         let mut run = Run::new(self.helm, home.path(), &words).in_namespace(self.namespace)?;
         if verb == Verb::Upgrade {
             run = run.flag("history-max", REVISIONS_KEPT);
         }
-        let run = run.flag("labels", format!("{INSTANCE_LABEL}={}", self.helm.settings.instance));
+        let run = run.flag("labels", self.labels().join(","));
         let run = run.with_values(values).changing(&turn.0, timeout)?;
         run.on(&[self.name.as_ref(), chart.path.as_ref()]).await.map(drop)
     }
@@ -106,7 +115,7 @@ impl Release<'_> {
     /// Waits until its pods are gone too, which may need what is uninstalled next.
     pub async fn uninstall(&self, turn: &Turn, timeout: Duration) -> Result<(), HelmError> {
         let home = new_home()?;
-        let run = Run::new(self.helm, home.path(), &["uninstall", "--wait=watcher", "--cascade=foreground"]);
+        let run = Run::new(self.helm, home.path(), &["uninstall", WAIT, "--cascade=foreground"]);
         run.in_namespace(self.namespace)?
             .changing(&turn.0, timeout)?
             .on(&[self.name.as_ref()])

@@ -115,6 +115,18 @@ impl Release<'_> {
         }
     }
 
+    /// The first of the objects whose deletion has begun and not ended.
+    pub async fn find_terminating(&self, objects: &[Value]) -> Result<Option<Id>, Error> {
+        for object in objects {
+            if let (_, Some(live)) = self.look_up(object).await?
+                && live["metadata"]["deletionTimestamp"].is_string()
+            {
+                return Id::of(&live).map(Some);
+            }
+        }
+        Ok(None)
+    }
+
     /// Whether it was pult's to put back. This makes no revision, and runs no hook.
     pub async fn heal(&self, deviation: &Deviation) -> Result<bool, Error> {
         let Some(cure) = &deviation.cure else { return Ok(false) };

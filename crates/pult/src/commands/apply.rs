@@ -14,8 +14,8 @@ use secrecy::{ExposeSecret as _, SecretString};
 use serde::Serialize;
 use serde_json::json;
 
-use super::secret;
 use super::session::Session;
+use super::{secret, service};
 use crate::manifest::{Credential, Manifest};
 use crate::ui::{self, Detail};
 
@@ -152,7 +152,7 @@ pub async fn carry_out_all(
         };
         if group.iter().all(is_for_cluster) && !has_failed.get() {
             for (item, sent) in send_in_order(session, group).await {
-                note(item, async { see_through(session, sent?).await }.await);
+                note(item, async { see_through(session, item, sent?).await }.await);
             }
             continue;
         }
@@ -187,12 +187,22 @@ async fn send_in_order<'a>(
             break;
         }
     }
+    // What is unchanged may be held back by what is being mended.
+    sent.sort_by_key(|(item, _)| item.command.is_none());
     sent
 }
 
-async fn see_through(session: &Session, applied: Applied) -> anyhow::Result<Applied> {
-    if let Some(link) = applied.operation_link.as_ref().filter(|_| session.waits) {
-        session.wait(link, Detail::TroubleOnly).await?;
+async fn see_through(session: &Session, item: &PlanItem, applied: Applied) -> anyhow::Result<Applied> {
+    match (&applied.operation_link, item.collection.as_str()) {
+        _ if !session.waits => {}
+        (Some(link), _) => drop(session.wait(link, Detail::TroubleOnly).await?),
+        // An earlier command has stored it, which does not say that the cluster has taken it.
+        (None, "service-configs") => service::await_settled(session, &item.id).await?,
+        (None, "service-patches") => {
+            let id = item.after.get("serviceConfigId").and_then(|id| id.as_str()).unwrap_or_default();
+            service::await_settled(session, id).await?;
+        }
+        (None, _) => {}
     }
     Ok(applied)
 }

@@ -2,8 +2,10 @@
 
 use std::path::PathBuf;
 use std::process::ExitCode;
+use std::time::Duration;
 
 use console::style;
+use pult_api::resource::{Resource, VerifiedState};
 use pult_client::Link;
 use serde_json::{Value, json};
 use similar::{ChangeTag, TextDiff};
@@ -72,6 +74,23 @@ pub async fn run(session: &Session, command: Command) -> anyhow::Result<ExitCode
         }
     }
     Ok(ExitCode::SUCCESS)
+}
+
+/// Waits while the service is on its way, and fails if it ends in trouble.
+pub async fn await_settled(session: &Session, id: &str) -> anyhow::Result<()> {
+    let (link, mut progress) = (Link::to("service-configs").join(id), None);
+    loop {
+        let config: Resource = session.client.get(&link).await?;
+        if config.verified_state == Some(VerifiedState::Degraded) {
+            anyhow::bail!("{id}: {}", config.state["message"].as_str().unwrap_or_default());
+        }
+        if matches!(config.state["status"].as_str(), Some("ready" | "absent" | "out_of_sync" | "no_cluster"))
+        {
+            return Ok(());
+        }
+        progress.get_or_insert_with(|| ui::waiting(&format!("waiting for the service {id}")));
+        tokio::time::sleep(Duration::from_millis(500)).await;
+    }
 }
 
 async fn ask(session: &Session, Proposal { id, files }: &Proposal, what: &str) -> anyhow::Result<Value> {

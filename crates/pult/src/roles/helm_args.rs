@@ -16,7 +16,7 @@ pub struct HelmOptions {
     /// Variables to pass on to helm, such as HTTPS_PROXY or SSL_CERT_FILE. It gets no others
     #[arg(long, env = "PULT_HELM_ENV", value_name = "NAME", value_delimiter = ',', value_parser = variable)]
     helm_env: Vec<String>,
-    /// How many helms may run at a time
+    /// How many releases may be installed or upgraded at a time
     #[arg(long, env = "PULT_HELM_CONCURRENCY", value_name = "N", default_value_t = 8, value_parser = clap::value_parser!(u16).range(1..))]
     helm_concurrency: u16,
     /// How often each service is compared with the cluster

@@ -51,8 +51,9 @@ impl Progress {
         for text in self.log.news(steps) {
             self.spinner.suspend(|| note(text));
         }
+        let is_for_cluster = ["service", "profile"].iter().any(|noun| operation.type_name.starts_with(noun));
         // Grants stop waiting for a silent replica by themselves. This is a wait that may last a day.
-        let is_held_up = |step: &Step| step.detail.is_some() && !operation.cancellable;
+        let is_held_up = |step: &Step| step.detail.is_some() && !operation.cancellable && !is_for_cluster;
         if steps.iter().any(is_held_up) && !std::mem::replace(&mut self.has_hinted, true) {
             self.spinner.suspend(|| hint(DEAD_REPLICA_HINT));
         }
