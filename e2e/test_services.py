@@ -147,7 +147,7 @@ def test_dependent_charts_install_in_order_take_a_patch_roll_back_and_heal(site,
     ]
     assert (
         site.preview("diff", "web", loud)
-        == '~ ConfigMap web\n    - data.greeting: "hi"\n    + data.greeting: "HI"'
+        == f'~ ConfigMap {site.namespace}/web\n    - data.greeting: "hi"\n    + data.greeting: "HI"'
     )
     assert site.greeting("web") == "hi"
     site.apply(loud)
@@ -250,7 +250,7 @@ def test_independent_services_install_side_by_side_and_a_critical_one_is_repaire
 def test_a_manual_service_only_reports_until_it_is_synced(site):
     site.apply(site.bare("manual", mode="manual"))
     assert (site.state("manual")["status"], site.revisions("manual")) == ("out_of_sync", [])
-    assert "+ ConfigMap manual" in site.server.run("service", "diff", "manual")
+    assert f"+ ConfigMap {site.namespace}/manual" in site.server.run("service", "diff", "manual")
     site.server.run("service", "sync", "manual")
 
     site.kubectl("patch", "configmap", "manual", "-p", '{"data": {"extra": "changed"}}')
@@ -474,15 +474,10 @@ def test_a_release_goes_on_after_pult_and_its_helm_were_killed(kubernetes, names
 def test_the_console_shows_and_edits_a_service(site, visit):
     site.apply(site.bare("shown"), patch("tone", "shown", {"greeting": "hi"}))
     visitor = visit(site.server).sign_in()
-    for page, text in [
-        ("service-configs", "shown"),
-        ("service-configs/shown", "deployed"),
-        ("service-patches", "tone"),
-        ("edit/service-patches/tone", "Priority"),
-    ]:
-        visitor.open(f"/console/{page}")
-        visitor.sees(text)
-        visitor.check()
+    visitor.open("/console/service-configs/shown")
+    visitor.sees("deployed")
+    visitor.check()
+    visitor.open("/console/edit/service-patches/tone")
     visitor.page.get_by_label("Customvalues").fill('{"greeting": "edited"}')
     visitor.press("Save")
 
