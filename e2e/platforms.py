@@ -16,7 +16,10 @@ from services import ENVIRONMENT, PULT, ROOT, eventually
 
 API_VERSION = "pult.dev/v1alpha1"
 VOLUMES = 9
-SMALL = {"resources": {"requests": {"cpu": "0.005", "memory": "32Mi"}}}
+# The API server stores these in other words, which must not look like drift.
+SMALL = {"resources": {"requests": {"cpu": "0.02", "memory": "32Mi"}}}
+# Every process waits for the database, so it must get its turn on a busy node.
+DATABASE = {"resources": {"requests": {"cpu": "0.2", "memory": "64Mi"}}}
 
 
 def postgres_image(kubernetes: Kubernetes) -> str:
@@ -53,7 +56,7 @@ def start_postgres(kubernetes: Kubernetes, namespace: str, name: str) -> str:
         "securityContext": {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}},
     }
     user = {"runAsNonRoot": True, "runAsUser": 65532, "seccompProfile": {"type": "RuntimeDefault"}}
-    pod = {"containers": [container], "securityContext": user, "terminationGracePeriodSeconds": 1}
+    pod = {"containers": [container | DATABASE], "securityContext": user, "terminationGracePeriodSeconds": 1}
     service = {"selector": {"app": name}, "ports": [{"port": 5432}]}
     head = {"apiVersion": "v1", "metadata": {"name": name, "namespace": namespace, "labels": {"app": name}}}
     eventually(lambda: kubernetes.get("serviceaccount", "default", "-n", namespace))
@@ -103,7 +106,7 @@ class Operator:
         volume = {"storageClassName": self.namespace, "size": "1024Mi"}
         stores = {
             "blobs": volume,
-            "postgres": {"volume": volume} | SMALL,
+            "postgres": {"volume": volume} | DATABASE,
             "valkey": {"volume": volume} | SMALL,
         }
         parts = {"api": SMALL, "gateway": SMALL, "registry": SMALL}

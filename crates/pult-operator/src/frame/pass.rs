@@ -134,8 +134,8 @@ impl Pass {
             live => {
                 tracing::info!("{} {id}", if live.is_some() { "updating" } else { "creating" });
                 let live = self.cluster().apply(&drift::stamped(&wanted), Write::Real).await?;
-                if drift::compare(&wanted, Some(&live)) != Drift::None {
-                    self.shared.rewritten.lock().insert(id, contents(&live));
+                if let Drift::Changed(paths) = drift::compare(&wanted, Some(&live)) {
+                    self.shared.rewritten.lock().insert(id, contents(&live, &paths));
                 }
                 Ok(live)
             }
@@ -145,7 +145,7 @@ impl Pass {
     fn is_current(&self, id: &Id, wanted: &Value, live: &Value) -> bool {
         match drift::compare(wanted, Some(live)) {
             Drift::None => true,
-            Drift::Changed(_) => self.shared.rewritten.lock().get(id) == Some(&contents(live)),
+            Drift::Changed(paths) => self.shared.rewritten.lock().get(id) == Some(&contents(live, &paths)),
             Drift::Missing | Drift::Outdated => false,
         }
     }
@@ -202,9 +202,9 @@ impl Pass {
     }
 }
 
-fn contents(object: &Value) -> Sha256 {
-    let metadata = ["labels", "annotations", "ownerReferences"].map(|field| &object["metadata"][field]);
+/// The metadata counts only where it differs from what is wanted, since controllers write there too.
+fn contents(object: &Value, changed: &[String]) -> Sha256 {
     let rest = object.as_object().into_iter().flatten();
     let rest: Vec<_> = rest.filter(|(name, _)| !matches!(name.as_str(), "metadata" | "status")).collect();
-    Sha256::of(json!([metadata, rest]).to_string())
+    Sha256::of(json!([changed, rest]).to_string())
 }
