@@ -111,7 +111,7 @@ class Operator:
         }
         parts = {"api": SMALL, "gateway": SMALL, "registry": SMALL}
         # A dozen debug builds may share two cores.
-        times = {"shutdownDelaySeconds": 3, "env": [{"name": "PULT_VERIFICATION_TIMEOUT", "value": "60s"}]}
+        times = {"env": [{"name": "PULT_VERIFICATION_TIMEOUT", "value": "60s"}]}
         self.create("Platform", name, stores | parts | times | spec)
         return Platform(self.kubernetes, self.namespace, name)
 

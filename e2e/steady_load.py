@@ -6,10 +6,10 @@ The first line of input is JSON: for each name, a url, a bearer, perhaps a body,
 import json
 import sys
 import threading
-import urllib.request
 from collections import Counter
-from http.client import HTTPException
+from http.client import HTTPConnection, HTTPException
 from typing import Any
+from urllib.parse import urlsplit
 
 PAUSE_SECONDS = 0.04
 
@@ -19,14 +19,18 @@ def repeat(
 ) -> None:
     headers = {"Authorization": f"Bearer {call['bearer']}", "Content-Type": "application/json"}
     body = json.dumps(call["body"]).encode() if "body" in call else None
-    request = urllib.request.Request(call["url"], body, headers | call.get("headers", {}))
+    url = urlsplit(call["url"])
+    # It stays open for as long as the server lets it, as an SDK's does.
+    connection = HTTPConnection(url.netloc, timeout=30)
     while not stop.wait(PAUSE_SECONDS):
         try:
-            with urllib.request.urlopen(request, timeout=30) as answer:
-                text = answer.read().decode()
-            outcomes["ok" if call["expect"] in text else text[:200]] += 1
+            connection.request("POST" if body else "GET", url.path, body, headers | call.get("headers", {}))
+            answer = connection.getresponse()
+            text = answer.read().decode()
+            outcomes["ok" if answer.status == 200 and call["expect"] in text else text[:600]] += 1
         except (OSError, HTTPException) as error:
             outcomes[repr(error)] += 1
+            connection.close()
         started.set()
 
 

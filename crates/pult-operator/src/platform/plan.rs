@@ -9,7 +9,7 @@ use crate::observe::text;
 
 pub const COMPONENT_LABEL: &str = "app.kubernetes.io/component";
 /// The operator relies on its own values for these.
-const RESERVED: [&str; 21] = [
+const RESERVED: [&str; 22] = [
     "PULT_ADMIN_TOKEN_FILE",
     "PULT_AGENT_NAMESPACE",
     "PULT_BLOBS",
@@ -27,6 +27,7 @@ const RESERVED: [&str; 21] = [
     "PULT_REPLICA_TOKEN_FILE",
     "PULT_REQUIRE_INSTALLATION",
     "PULT_ROLE",
+    "PULT_SHUTDOWN_DELAY",
     "PULT_TLS_CERT",
     "PULT_TOKEN",
     "PULT_URL",

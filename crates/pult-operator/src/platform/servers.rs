@@ -64,13 +64,13 @@ fn pod(plan: &Plan, role: Role) -> Pod {
         .with("startupProbe", probe("/healthz", 1, 600))
         .with("readinessProbe", probe("/readyz", 2, 3))
         .with("livenessProbe", probe("/healthz", 10, 6))
-        // Nodes and load balancers learn only after a while that a pod is ending.
-        .with("lifecycle", json!((delay > 0).then(|| json!({"preStop": {"sleep": {"seconds": delay}}}))))
         .resources(plan.part(role).resources.as_ref())
         .variable(field("POD_NAME", "metadata.name"))
         .variable(field("POD_UID", "metadata.uid"))
         .variable(json!({"name": "PULT_POD", "value": format!("{}/$(POD_NAME)/$(POD_UID)", plan.namespace)}))
         .set("PULT_LISTEN", &format!("0.0.0.0:{PORT}"))
+        // Nodes and load balancers learn only after a while that a pod is ending.
+        .set("PULT_SHUTDOWN_DELAY", &format!("{delay}s"))
         .set("PULT_DRAIN_TIMEOUT", &format!("{drain}s"))
         .set_from("PULT_VALKEY", &plan.valkey_url());
     if let Some(url) = plan.public_url() {

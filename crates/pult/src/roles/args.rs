@@ -210,6 +210,9 @@ pub struct Listening {
     /// The URL by which callers reach this process, for agents' cards [default: the request's host]
     #[arg(long, env = "PULT_PUBLIC_URL", value_name = "URL", value_parser = public_url)]
     pub public_url: Option<String>,
+    /// How long it still accepts requests after SIGTERM, and has clients close their connections
+    #[arg(long, env = "PULT_SHUTDOWN_DELAY", value_name = "D", default_value = "0s", value_parser = humantime::parse_duration)]
+    pub shutdown_delay: Duration,
     /// How long open requests get to finish at shutdown
     #[arg(long, env = "PULT_DRAIN_TIMEOUT", value_name = "D", default_value = "30s", value_parser = timeout)]
     pub drain_timeout: Duration,

@@ -85,7 +85,7 @@ async fn run(args: OperatorArgs) -> anyhow::Result<()> {
     let cluster = cluster.ok_or_else(|| {
         Failure::new("the operator needs a cluster").hint("name one with --in-cluster or --kubeconfig")
     })?;
-    let Process { telemetry, stop } = Process::set_up(&args.telemetry, false)?;
+    let Process { telemetry, stop } = Process::set_up(&args.telemetry, false, Duration::ZERO)?;
     let listener = Listener::bind(args.listen, None)?;
     // A chart sets a variable that it has no value for to nothing.
     let or = |image: String, default: &str| if image.is_empty() { default.into() } else { image };

@@ -1,5 +1,8 @@
 //! What every serving process sets up: threads, logs, metrics and signals.
 
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
 use anyhow::Context as _;
 use clap::ValueEnum;
 use pult_telemetry::{Settings, Telemetry, TraceSettings};
@@ -73,30 +76,42 @@ pub fn runtime(threads: Option<usize>) -> anyhow::Result<Runtime> {
     builder.enable_all().build().context("cannot start the threads")
 }
 
+static IS_LEAVING: AtomicBool = AtomicBool::new(false);
+
+/// Whether the process has had SIGTERM.
+pub fn is_leaving() -> bool {
+    IS_LEAVING.load(Ordering::Relaxed)
+}
+
 pub struct Process {
     pub telemetry: Telemetry,
-    /// Cancelled at SIGTERM or SIGINT.
+    /// Cancelled at SIGINT, or the shutdown delay after SIGTERM.
     pub stop: CancellationToken,
 }
 
 impl Process {
     /// A quiet process logs only warnings, unless it is asked for more than the usual.
-    pub fn set_up(options: &TelemetryOptions, quiet: bool) -> anyhow::Result<Self> {
+    pub fn set_up(options: &TelemetryOptions, quiet: bool, delay: Duration) -> anyhow::Result<Self> {
         // Each open stream takes two descriptors, and the usual soft limit is 1,024.
         let most = getrlimit(Resource::Nofile).maximum;
         let _ = setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most });
 
-        Ok(Self { telemetry: Telemetry::install(options.settings(quiet))?, stop: on_signal()? })
+        Ok(Self { telemetry: Telemetry::install(options.settings(quiet))?, stop: on_signal(delay)? })
     }
 }
 
-fn on_signal() -> anyhow::Result<CancellationToken> {
+fn on_signal(delay: Duration) -> anyhow::Result<CancellationToken> {
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let stop = CancellationToken::new();
     let trigger = stop.clone();
     tokio::spawn(async move {
+        let terminated = async {
+            terminate.recv().await;
+            IS_LEAVING.store(true, Ordering::Relaxed);
+            tokio::time::sleep(delay).await;
+        };
         tokio::select! {
-            _ = terminate.recv() => {}
+            () = terminated => {}
             _ = interrupt.recv() => {}
         }
         trigger.cancel();

@@ -48,7 +48,7 @@ fn run(
     })?;
     let sharing = args.valkey.sharing(false)?;
     runtime(args.threads)?.block_on(async {
-        let process = Process::set_up(&args.listening.telemetry, false)?;
+        let process = Process::set_up(&args.listening.telemetry, false, args.listening.shutdown_delay)?;
         let listener = args.listening.bind(args.listen)?;
         let name = args.name.clone().unwrap_or_else(|| default_name(&listener));
         let replica = Replica::open(ReplicaSettings {

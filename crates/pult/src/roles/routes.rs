@@ -84,10 +84,15 @@ impl Routes {
             let handler =
                 gateway.as_ref().filter(|_| is_for_gateway).map(Arc::clone).ok_or_else(|| router.clone());
             async move {
-                Ok::<_, Infallible>(match handler {
+                let mut response = match handler {
                     Ok(gateway) => gateway.handle(request).await.map(Either::Left),
                     Err(mut router) => Box::pin(router.call(request)).await?.map(Either::Right),
-                })
+                };
+                // Closing a connection between two requests could meet the second on its way.
+                if super::process::is_leaving() {
+                    response.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
+                }
+                Ok::<_, Infallible>(response)
             }
         });
         let ending_streams = async {

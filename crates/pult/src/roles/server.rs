@@ -88,7 +88,8 @@ impl Part {
 impl Server {
     /// Returns once models and published agents answer.
     pub async fn start(args: ServeArgs, quiet: bool) -> anyhow::Result<Self> {
-        let Process { telemetry, stop } = Process::set_up(&args.listening.telemetry, quiet)?;
+        let Process { telemetry, stop } =
+            Process::set_up(&args.listening.telemetry, quiet, args.listening.shutdown_delay)?;
         let (data, files) = args.locate()?;
         let has_one_role = !(args.has(Role::Api) && args.has(Role::Worker));
         if has_one_role && !files.database.is_shared() {
