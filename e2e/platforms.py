@@ -4,6 +4,7 @@ import contextlib
 import json
 import secrets
 import subprocess
+import tempfile
 from base64 import b64decode
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -31,8 +32,14 @@ def postgres_image(kubernetes: Kubernetes) -> str:
     shared = "*.bki", "*.sql", "*.sample", "*.txt", "extension", "timezonesets", "tsearch_data", "zoneinfo"
     for pattern in "lib/plpgsql.so", "lib/dict_snowball.so", *(f"share/{name}" for name in shared):
         files |= {str(file): str(file) for file in home.glob(pattern)}
-    options = tuple(word for source, target in files.items() for word in ("--add", f"{source}:{target}"))
-    return kubernetes.image("postgres", home / "bin/postgres", options=options)
+    sample = home / "share/postgresql.conf.sample"
+    with tempfile.NamedTemporaryFile("w") as settings:
+        # A debug build on a busy node hashes a password more slowly than it waits for a connection.
+        print(sample.read_text(), "scram_iterations = 16", sep="\n", file=settings, flush=True)
+        Path(settings.name).chmod(0o644)
+        files[settings.name] = files.pop(str(sample))
+        options = tuple(word for source, target in files.items() for word in ("--add", f"{source}:{target}"))
+        return kubernetes.image("postgres", home / "bin/postgres", options=options)
 
 
 def secret(name: str, namespace: str, data: dict[str, str]) -> dict[str, Any]:
