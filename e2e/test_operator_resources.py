@@ -30,7 +30,7 @@ def delete(platform, kind, name, *options):
     platform.kubectl("delete", f"{kind}.pult.dev", name, "--timeout=60s", *options)
 
 
-def patch(platform, kind, name, status=0, **spec):
+def patch(platform, kind, name, /, status=0, **spec):
     change = ["--type=merge", "-p", json.dumps({"spec": spec})]
     return platform.kubectl("patch", f"{kind}.pult.dev", name, *change, status=status)
 
