@@ -56,7 +56,8 @@ pub fn count_parts(flow: &[u8]) -> usize {
 /// Each part is compressed by itself, so parts that different releases have made fit together.
 pub fn part(flow: &[u8], index: usize) -> io::Result<Vec<u8>> {
     let (plain, mut packed) = (flow.chunks(PART_BYTES).nth(index).unwrap_or_default(), Vec::new());
-    GzEncoder::new(plain, Compression::fast()).read_to_end(&mut packed)?;
+    // The fastest level has fixed codes, which can make a part an eighth larger.
+    GzEncoder::new(plain, Compression::new(2)).read_to_end(&mut packed)?;
     Ok(packed)
 }
 
