@@ -4,7 +4,6 @@ description: pult's operator, or pult itself on an external PostgreSQL
 type: application
 version: 0.1.0
 appVersion: 0.1.0
-# For the sleep action of a preStop hook: the image has no shell.
 kubeVersion: ">=1.30.0-0"
 annotations:
   artifacthub.io/license: Apache-2.0

@@ -5,6 +5,9 @@
 {{- $it := dict "root" $ "component" $component "own" $own }}
 {{- $isControlPlane := has $component (list "api" "worker") }}
 {{- $env := include "pult.serverEnv" $ | fromYamlArray }}
+{{- if ne $component "worker" }}
+{{- $env = append $env (dict "name" "PULT_SHUTDOWN_DELAY" "value" (printf "%ds" (int $server.shutdown.delaySeconds))) }}
+{{- end }}
 {{- if $isControlPlane }}
 {{- $env = concat $env (include "pult.controlPlaneEnv" $ | fromYamlArray) $server.env $server.controlPlane.env }}
 {{- else }}
@@ -54,11 +57,6 @@ spec:
         - args: {{ ternary (list "serve" "--role" $component) (list $component) $isControlPlane | toJson }}
           {{- include "pult.container" $it | nindent 10 }}
           {{- include "pult.listening" $ | nindent 10 }}
-          {{- if and $server.shutdown.delaySeconds (ne $component "worker") }}
-          lifecycle:
-            preStop:
-              sleep: {seconds: {{ int $server.shutdown.delaySeconds }}}
-          {{- end }}
           env:
             {{- include "pult.env" (concat $env ($own.env | default list)) | nindent 12 }}
           {{- if and $isControlPlane $server.controlPlane.envFrom }}
