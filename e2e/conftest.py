@@ -11,7 +11,9 @@ import trustme
 
 import backing
 import browser
+import kube
 import mocks
+import platforms
 from services import PULT, ROOT, Upstream, free_port, running, serving
 
 PLATFORM = """
@@ -158,3 +160,23 @@ def valkey(tmp_path_factory):
 def s3(tmp_path_factory):
     with backing.started("s3", tmp_path_factory.mktemp("s3")) as service:
         yield service
+
+
+@pytest.fixture(scope="session")
+def kubernetes():
+    with kube.started() as cluster:
+        yield cluster
+
+
+@pytest.fixture(scope="session")
+def operator(kubernetes, tmp_path_factory):
+    with platforms.installed(kubernetes, tmp_path_factory.mktemp("volumes")) as operator:
+        yield operator
+
+
+@pytest.fixture(scope="session")
+def platform(operator):
+    """Of the topology growth. Whoever changes it leaves it ready."""
+    platform = operator.platform("main")
+    platform.wait("platform", "main")
+    return platform

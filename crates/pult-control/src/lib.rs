@@ -24,20 +24,24 @@ mod plane;
 mod replicas;
 mod retention;
 mod schedules;
+mod services;
 pub mod storage;
 mod upkeep;
 mod usage;
 mod vault;
 
+pub use agents::{AgentContainer, AgentPods};
 pub use auth::spicedb::{SpiceDbContents, SpiceDbReport, SpiceDbSettings};
-pub use blobs::BlobSettings;
+pub use blobs::{BlobSettings, Digest, Hasher};
 pub use custody::Custody;
 pub use health::{Concern, Health};
+pub use kinds::spec_schema;
 pub use oidc::{Oidc, OidcSettings, Person, SignInError};
 pub use people::PendingSignIn;
 pub use plane::{ControlPlane, Limits, OpenError, Settings};
 pub use replicas::{CLOCK_MARGIN, INTERNAL_REPLICA_PREFIX, ReplicaHealth, ReplicaState};
 pub use retention::Retention;
+pub use services::ServiceSettings;
 pub use vault::{MasterKey, MasterKeyError};
 
 /// The exit code by which `pult workload` says that it will not run the flow that it was given.

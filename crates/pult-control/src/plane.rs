@@ -12,7 +12,7 @@ use pult_store::{Database, Schema, Store};
 use secrecy::SecretString;
 use tokio_util::sync::CancellationToken;
 
-use crate::agents::{self, Place, Processes};
+use crate::agents::{self, AgentPods, Supervisor};
 use crate::auth::spicedb::{self, SpiceDb, SpiceDbSettings};
 use crate::error::Error;
 use crate::model::Writer;
@@ -47,12 +47,18 @@ pub struct Settings {
     /// How long a sign-in to the console lasts.
     pub session_lifetime: Duration,
     pub limits: Limits,
+    pub services: crate::ServiceSettings,
     pub blobs: crate::BlobSettings,
     pub backups: crate::backup::BackupSettings,
     pub oidc: Option<OidcSettings>,
     /// Without it, workers take operations straight from the store.
     pub temporal: Option<pult_engine::TemporalSettings>,
     pub spicedb: Option<SpiceDbSettings>,
+    pub cluster: Option<pult_kube::Cluster>,
+    /// With it and a cluster, agents run as pods.
+    pub agent_pods: Option<AgentPods>,
+    /// Tells this installation's objects in the cluster from another's.
+    pub kube_instance: String,
 }
 
 impl Settings {
@@ -97,7 +103,7 @@ pub struct Plane {
     pub oidc: Option<Oidc>,
     pub spicedb: Option<SpiceDb>,
     pub leadership: leader::Leadership,
-    pub runtime: Processes,
+    pub runtime: Supervisor,
     pub probes: reqwest::Client,
     /// Ends watches and long waits, which would otherwise hold up a drain.
     pub draining: CancellationToken,
@@ -108,9 +114,7 @@ pub struct Plane {
 impl Plane {
     pub(crate) fn new(mut settings: Settings, store: Store, vault: Vault) -> Result<Arc<Self>, OpenError> {
         let probes = pult_net::local_http_client()?;
-        let place =
-            Place { root: settings.workloads.clone(), gateway_url: settings.gateway_for_agents().into() };
-        let runtime = Processes::new(place, settings.program.clone(), probes.clone());
+        let runtime = Supervisor::new(&settings, &probes);
         Ok(Arc::new(Self {
             oidc: settings.oidc.take().map(Oidc::new).transpose()?,
             spicedb: settings.spicedb.as_ref().map(SpiceDb::new).transpose().map_err(OpenError::Other)?,
@@ -141,9 +145,12 @@ async fn chores(plane: &Arc<Plane>) {
     // Boxed, since together they would overflow a thread's stack in a debug build.
     join_all([
         agents::watch_over(plane).boxed(),
+        crate::replicas::forget_ended(plane).boxed(),
         usage::keep_folding(plane).boxed(),
         crate::retention::keep_pruning(plane).boxed(),
         upkeep::run(plane).boxed(),
+        crate::services::keep_services(plane).boxed(),
+        crate::services::keep_profiles(plane).boxed(),
         crate::model::search::catch_up(plane).boxed(),
         crate::audit::keep(plane).boxed(),
         crate::bulk::keep_tidy(plane).boxed(),
@@ -227,6 +234,15 @@ impl ControlPlane {
         Ok(access::Token::seed_admin(&self.0, secret).await?)
     }
 
+    /// The same for the secret in a server's settings, unless it has been a token before.
+    pub async fn offer_admin_token(&self, secret: &SecretString) -> Result<(), OpenError> {
+        Ok(access::Token::seed_given(&self.0, auth::Role::Admin, secret).await?)
+    }
+
+    pub async fn offer_replica_token(&self, secret: &SecretString) -> Result<(), OpenError> {
+        Ok(access::Token::seed_given(&self.0, auth::Role::Replica, secret).await?)
+    }
+
     pub async fn knows_token(&self, secret: &str) -> bool {
         auth::authenticate(&self.0, secret).await.is_ok_and(|caller| {
             caller.role == auth::Role::Replica || caller.has(auth::Right::Admin, auth::Place::Anywhere)
@@ -249,6 +265,11 @@ impl ControlPlane {
     /// Everything under `/control-plane`.
     pub fn router(&self) -> axum::Router {
         http::router(Arc::clone(&self.0)).merge(oidc::router(self.0.oidc.as_ref()))
+    }
+
+    /// Fails if this worker's settings would lose sight of agents' pods.
+    pub async fn claim_agents_site(&self) -> Result<(), OpenError> {
+        Ok(agents::home::claim_site(&self.0).await?)
     }
 
     /// Brings back the workloads of published agents, unless another worker leads. It needs the local replicas to be serving.
@@ -289,7 +310,7 @@ impl ControlPlane {
     /// Ends the workloads' processes, unless their gateway stays. They start again with the next server.
     pub async fn stop_agents(&self) {
         if self.0.settings.agent_gateway.is_none() && self.0.leadership.is_held() {
-            self.0.runtime.stop_all().await;
+            self.0.runtime.stop_processes().await;
         }
     }
 

@@ -33,6 +33,11 @@ pub struct ServeArgs {
     /// The file with the master key [default: master.key in the data folder]
     #[arg(long, env = "PULT_MASTER_KEY_FILE", value_name = "FILE")]
     pub master_key_file: Option<PathBuf>,
+    /// Refuse an empty database, where the data folder is too short-lived to tell that it was not always empty
+    #[arg(long, env = "PULT_REQUIRE_INSTALLATION")]
+    pub require_installation: bool,
+    #[command(flatten)]
+    pub tokens: super::given_tokens::TokenOptions,
     /// The name of this environment, as the status of agents shows it
     #[arg(long, env = "PULT_ENVIRONMENT", value_name = "NAME", default_value = "default")]
     pub environment: String,
@@ -75,7 +80,16 @@ pub struct ServeArgs {
     #[command(flatten)]
     pub temporal: super::temporal_args::TemporalOptions,
     #[command(flatten)]
+    pub helm: super::helm_args::HelmOptions,
+    #[command(flatten)]
     pub spicedb: super::spicedb_args::SpiceDbOptions,
+    #[command(flatten)]
+    pub cluster: super::cluster_args::ClusterOptions,
+    #[command(flatten)]
+    pub agents: super::agent_args::AgentOptions,
+    /// Marks this installation's objects. Each installation in a cluster needs its own
+    #[arg(long, env = "PULT_KUBE_INSTANCE", value_name = "NAME", default_value = "pult", help_heading = "Kubernetes", value_parser = super::cluster_args::dns_label)]
+    pub kube_instance: String,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
@@ -196,9 +210,15 @@ pub struct Listening {
     /// The URL by which callers reach this process, for agents' cards [default: the request's host]
     #[arg(long, env = "PULT_PUBLIC_URL", value_name = "URL", value_parser = public_url)]
     pub public_url: Option<String>,
+    /// How long it still accepts requests after SIGTERM, and has clients close their connections
+    #[arg(long, env = "PULT_SHUTDOWN_DELAY", value_name = "D", default_value = "0s", value_parser = humantime::parse_duration)]
+    pub shutdown_delay: Duration,
     /// How long open requests get to finish at shutdown
     #[arg(long, env = "PULT_DRAIN_TIMEOUT", value_name = "D", default_value = "30s", value_parser = timeout)]
     pub drain_timeout: Duration,
+    /// The Kubernetes pod that this runs in. Withdrawals stop waiting for it once that pod has ended
+    #[arg(long, env = "PULT_POD", value_name = "NAMESPACE/NAME/UID")]
+    pub pod: Option<pult_api::replica::Pod>,
     #[command(flatten)]
     pub telemetry: TelemetryOptions,
 }
@@ -223,11 +243,9 @@ impl Listening {
     }
 }
 
-/// Each agent's key goes there without TLS.
 fn plain_url(text: &str) -> Result<String, &'static str> {
-    let is_plain =
-        |url: reqwest::Url| url.scheme() == "http" && url.path() == "/" && pult_client::is_loopback(text);
-    let rule = "expected a gateway on this machine, such as http://127.0.0.1:7401";
+    let is_plain = |url: reqwest::Url| url.scheme() == "http" && url.path() == "/";
+    let rule = "expected a gateway's plain HTTP address, such as http://127.0.0.1:7401";
     if text.parse().is_ok_and(is_plain) { Ok(text.trim_end_matches('/').into()) } else { Err(rule) }
 }
 
@@ -247,7 +265,7 @@ fn size() -> RangedU64ValueParser<usize> {
     between(1 << 10, 1 << 31)
 }
 
-fn address(text: &str) -> Result<SocketAddr, &'static str> {
+pub(super) fn address(text: &str) -> Result<SocketAddr, &'static str> {
     // Of a name's addresses, clients are likeliest to try the IPv4 one.
     text.to_socket_addrs()
         .ok()

@@ -88,7 +88,8 @@ impl Part {
 impl Server {
     /// Returns once models and published agents answer.
     pub async fn start(args: ServeArgs, quiet: bool) -> anyhow::Result<Self> {
-        let Process { telemetry, stop } = Process::set_up(&args.listening.telemetry, quiet)?;
+        let Process { telemetry, stop } =
+            Process::set_up(&args.listening.telemetry, quiet, args.listening.shutdown_delay)?;
         let (data, files) = args.locate()?;
         let has_one_role = !(args.has(Role::Api) && args.has(Role::Worker));
         if has_one_role && !files.database.is_shared() {
@@ -97,11 +98,14 @@ impl Server {
                 .hint("name a PostgreSQL database with --database, or leave out --role")
                 .into());
         }
+        let given_tokens = args.tokens.read()?;
         let sharing = args.valkey.sharing(true)?;
         let oidc = args.oidc.settings(&data)?;
         // A wrong setting must leave no new folder behind.
         args.temporal.settings()?;
         args.spicedb.settings()?;
+        let cluster = args.cluster.connect().await?;
+        let agent_pods = args.agent_pods(cluster.is_some())?;
         // A second server on the same folder usually wants the same port too, and the folder is the
         // cause. Yet a port in use must leave no new folder behind.
         let early_lock = data.exists().then(|| DataFolder::lock(&data)).transpose()?;
@@ -119,6 +123,11 @@ impl Server {
                 .hint(data_folder::EMPTY_DATABASE_HINT)
                 .into());
         }
+        anyhow::ensure!(
+            has_data || !args.require_installation,
+            "the database {} is empty, and should hold an installation",
+            files.database
+        );
         let folder = early_lock.map_or_else(|| DataFolder::lock(&data), Ok)?;
         let database_lock = data_folder::lock_database(&files.database)?;
 
@@ -132,9 +141,15 @@ impl Server {
             );
         }
         let settings = control_settings(&args, &folder.path, &files, oidc, local.url(), &replica_token)?;
+        let services = args.helm.settings(cluster.as_ref(), &folder.path, &args.kube_instance)?;
+        let settings = Settings { cluster, agent_pods, services, ..settings };
         let control =
             ControlPlane::open(settings, &master_key).await.map_err(|error| files.explain(error))?;
-        let admin_token = folder.admin_token(&control).await?;
+        if args.has(Role::Worker) {
+            control.claim_agents_site().await?;
+        }
+        given_tokens.offer(&control).await?;
+        let admin_token = if given_tokens.has_admin() { None } else { folder.admin_token(&control).await? };
         drop(turn);
         let (prefix, staleness) = match (has_one_role, files.database.is_shared()) {
             (true, _) => (format!("{INTERNAL_REPLICA_PREFIX}{}/", default_name(&public)), INTERNAL_STALENESS),
@@ -146,7 +161,8 @@ impl Server {
         let open_replica = |role, name: &str| {
             set_aside::choose_folder(&folder.path, name, &epochs)?;
             let (data, name) = (folder.path.join(name), format!("{prefix}{name}"));
-            let settings = ReplicaSettings { data, name, role, max_staleness, sharing: sharing.clone() };
+            let (sharing, pod) = (sharing.clone(), args.listening.pod.clone());
+            let settings = ReplicaSettings { data, name, role, max_staleness, sharing, pod };
             anyhow::Ok(Replica::open(settings)?)
         };
         let replicas = [
@@ -298,7 +314,11 @@ fn control_settings(
         oidc,
         temporal: args.temporal.settings()?,
         spicedb: args.spicedb.settings()?,
+        cluster: None,
+        agent_pods: None,
+        kube_instance: args.kube_instance.clone(),
         retention: args.retention.settings(),
+        services: pult_control::ServiceSettings::default(),
         blobs: args.storage.blobs(folder)?,
         backups: args.storage.backups(folder)?,
         session_lifetime: args.session_lifetime,

@@ -1,7 +1,5 @@
 //! The recovery job. Each item is observed again before its repair, and once more after it.
 
-use std::time::Duration;
-
 use pult_api::recovery::{Classification, Part, RecoveryItem};
 use pult_api::resource::wire_name;
 use pult_engine::{Program, Step, StepError, StepResult};
@@ -10,8 +8,8 @@ use serde::{Deserialize, Serialize};
 use super::{agent_named, inspect};
 use crate::access::Key;
 use crate::agents::deployment::Stage;
-use crate::agents::processes::EXIT_TIME;
-use crate::agents::workload::{self, Workload, runtime_failure};
+use crate::agents::runtime::EXIT_TIME;
+use crate::agents::workload::{self, Workload};
 use crate::agents::{Agent, watch};
 use crate::model::programs::{Attempt, verify};
 use crate::model::{fetch, find, save};
@@ -65,7 +63,7 @@ async fn repair(attempt: &Attempt, item: &RecoveryItem) -> StepResult {
     let (plane, is_unknown) = (&attempt.app, item.classification == Classification::UnknownOrigin);
     match (item.part, item.name.split_once('/')) {
         (Part::Workload, _) if is_unknown => {
-            return Ok(workload::remove_process(plane, &item.name, EXIT_TIME).await?);
+            return Ok(workload::remove(plane, &item.name, EXIT_TIME).await?);
         }
         (Part::Key, Some((namespace, id))) => {
             let mut tx = attempt.write().await?;
@@ -85,12 +83,7 @@ async fn repair(attempt: &Attempt, item: &RecoveryItem) -> StepResult {
     }
     let workload = Workload::load(plane, &agent.address, &item.name).await?;
     if item.part == Part::Workload {
-        workload.slot().await?.stop(Duration::from_secs(2)).await.map_err(runtime_failure)?;
-        // Only a revalidation starts what is suspended.
-        if !workload.deployment.suspended {
-            watch::tend(plane, &agent.address, &item.name).await?;
-        }
-        return Ok(());
+        return repair_workload(&workload, item).await;
     }
     let mut tx = attempt.write().await?;
     // An unpublish may have revoked the key on purpose since it was observed.
@@ -103,6 +96,20 @@ async fn repair(attempt: &Attempt, item: &RecoveryItem) -> StepResult {
         save::<Key>(&mut tx, &key).await?;
     }
     Ok(tx.commit().await?)
+}
+
+async fn repair_workload(workload: &Workload<'_>, item: &RecoveryItem) -> StepResult {
+    let (plane, is_suspended) = (workload.plane, workload.deployment.suspended);
+    let (launch, turn) = (workload.launch().await?, workload.turn().await?);
+    if is_suspended || plane.runtime.examine(&launch).await?.needs_reset {
+        plane.runtime.reset(&item.name).await?;
+    }
+    drop(turn);
+    // Only a revalidation starts what is suspended.
+    if !is_suspended && let Some(awaited) = watch::restart(plane, &workload.agent, &item.name).await? {
+        return Err(StepError::fail("not_repaired", format!("{}: {awaited}", item.id)));
+    }
+    Ok(())
 }
 
 /// What was wrong may have granted too much, so every replica must have the repair.
