@@ -27,31 +27,39 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> anyhow::Result<()> {
-    let root = Path::new(env!("CARGO_MANIFEST_DIR")).parent().context("xtask is not in a workspace")?;
-    let samples = args.samples.clone().unwrap_or_else(|| root.join("../shared/samples"));
-    ensure!(
-        samples.join("flows/basic-prompting.json").is_file(),
-        "{} has no flows/basic-prompting.json; name the samples folder with --samples (see e2e/README.md)",
-        samples.display()
-    );
-
+    let (root, samples) = (root()?, samples(args.samples.clone())?);
     output_of(Command::new(root.join("tools/test-model")).arg("install"))?;
-    let python_bin = output_of(&mut Command::new(root.join("tools/python-env")))?;
     let pult = build(root)?;
+    let mut pytest = pytest(&pult, &samples)?;
     if args.pytest.is_empty() {
         run_suites_on_services(root)?;
         crate::faults::run_briefly(&pult)?;
     }
-
-    let status = Command::new(Path::new(python_bin.trim_end()).join("pytest"))
-        .args(&args.pytest)
-        .current_dir(root.join("e2e"))
-        .env("E2E_PULT", pult)
-        .env("E2E_SAMPLES", samples.canonicalize()?)
-        .status()
-        .context("cannot start pytest")?;
+    let status = pytest.args(&args.pytest).status().context("cannot start pytest")?;
     ensure!(status.success(), "the end-to-end tests failed");
     Ok(())
+}
+
+fn root() -> anyhow::Result<&'static Path> {
+    Path::new(env!("CARGO_MANIFEST_DIR")).parent().context("xtask is not in a workspace")
+}
+
+pub fn samples(named: Option<PathBuf>) -> anyhow::Result<PathBuf> {
+    let samples = named.unwrap_or(root()?.join("../shared/samples"));
+    ensure!(
+        samples.join("flows/basic-prompting.json").is_file(),
+        "{} has no flows/basic-prompting.json; name the samples folder in PULT_SAMPLES (see e2e/README.md)",
+        samples.display()
+    );
+    Ok(samples.canonicalize()?)
+}
+
+/// Installs pytest, if it is missing, and sets it up to test this binary.
+pub fn pytest(pult: &Path, samples: &Path) -> anyhow::Result<Command> {
+    let python_bin = output_of(&mut Command::new(root()?.join("tools/python-env")))?;
+    let mut command = Command::new(Path::new(python_bin.trim_end()).join("pytest"));
+    command.current_dir(root()?.join("e2e")).env("E2E_PULT", pult).env("E2E_SAMPLES", samples);
+    Ok(command)
 }
 
 fn cargo(root: &Path) -> Command {

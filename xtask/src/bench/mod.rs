@@ -7,6 +7,7 @@ mod commands;
 mod installation;
 mod load;
 pub mod mock;
+mod operator;
 mod peers;
 mod process;
 mod report;
@@ -88,6 +89,8 @@ enum Measure {
     Console,
     /// Backing up and restoring 1,000,000 keys, on SQLite and on PostgreSQL
     Restore,
+    /// The memory of an idle operator, on a test cluster. It needs root
+    Operator,
 }
 
 impl Measure {
@@ -107,6 +110,7 @@ impl Measure {
             Self::KeyPage => scale::page_of_keys(rig, report),
             Self::Console => scale::console(rig, report),
             Self::Restore => restore::until_a_key_answers(rig, report),
+            Self::Operator => operator::memory(rig, report),
             Self::Revocation => revocation::latency(rig, report),
         }
     }
