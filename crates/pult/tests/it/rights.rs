@@ -302,6 +302,9 @@ fn the_openapi_document_is_whole_and_its_page_is_served() {
         .post("bulk/previews", json!({"action": "set_model_state", "desiredState": "disabled", "ids": ["m"]}))
         .is(201);
     server.create("offboardings", json!({"subject": {"type": "human", "id": "gone"}}));
+    server.create("service-configs", json!({"id": "web", "chart": "web"}));
+    server.create("service-patches", json!({"serviceConfigId": "web"}));
+    server.create("cluster-profiles", json!({}));
     for kind in server.items("kinds").iter().filter(|kind| kind["singleton"] == false) {
         let schema = &document["components"]["schemas"][text(&kind["kind"])];
         let item = server.items(text(&kind["collection"])).remove(0);
