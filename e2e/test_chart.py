@@ -120,6 +120,7 @@ SERVER = {"enabled": True, "secretName": "given", "agents": {"namespace": "defau
         ({"services": {"namespaces": ["a"]}}, "gives rights to nobody"),
         ({"server": SERVER | {"agents": {"namespace": "ai"}}}, "could run a pod as the operator"),
         ({"operator": {"enabled": False}}, "nothing to install"),
+        ({"image": {"repository": "localhost:5000/pult:1"}}, "image/repository"),
     ],
 )
 def test_wrong_values_are_refused_by_name(kubernetes, values, words):

@@ -311,9 +311,11 @@ def test_it_is_ready_when_its_services_and_objects_are(stage, tmp_path):
     assert stage.state("set")["message"] == f"Widget {stage.home}/one is not ready"
     report("True")
     stage.expect("set", "ready")
+    assert stage.server.json("get", "cluster-profiles", "set")["verifiedState"] == "enabled"
 
     stage.server.run("apply", "-f", "-", stdin=json.dumps(service | {"mode": "absent"}))
     stage.expect("set", "failed")
+    assert stage.server.json("get", "cluster-profiles", "set")["verifiedState"] == "degraded"
     assert "the service widgets is absent" in stage.state("set")["message"]
 
 

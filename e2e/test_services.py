@@ -389,7 +389,9 @@ def test_bad_input_is_a_state_with_its_cause_and_leaves_releases_alone(site, lin
     assert "service-configs/nothing does not exist" in site.refusal(good | {"dependencies": ["nothing"]})
     assert "off -> good -> off" in site.refusal(site.bare("off", mode="absent", dependencies=["good"]))
 
-    assert "would move ConfigMap" in site.refusal(good, patch("move", "good", {"place": "elsewhere"}))
+    moving = patch("move", "good", {"place": "elsewhere"})
+    assert "would move ConfigMap" in site.refusal(good, moving)
+    assert "`pult service sync good` tries again now" in site.refusal(good, moving)
     site.server.run("delete", "service-patches", "move")
 
     line.is_cut = True

@@ -943,7 +943,7 @@ spec:
                 pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                 x-kubernetes-validations:
                 - rule: self == oldSelf
-                  message: cannot be changed
+                  message: cannot be changed; delete the resource and make it again
               id:
                 type: string
                 description: Its id in the Platform. Left out, it is the name of this resource.
@@ -951,7 +951,7 @@ spec:
                 pattern: ^[a-z0-9._-]*[a-z0-9_-][a-z0-9._-]*$
                 x-kubernetes-validations:
                 - rule: self == oldSelf
-                  message: cannot be changed
+                  message: cannot be changed; delete the resource and make it again
               labels:
                 type: object
                 additionalProperties:
@@ -1120,7 +1120,7 @@ spec:
                 pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                 x-kubernetes-validations:
                 - rule: self == oldSelf
-                  message: cannot be changed
+                  message: cannot be changed; delete the resource and make it again
               id:
                 type: string
                 description: Its id in the Platform. Left out, it is the name of this resource.
@@ -1128,7 +1128,7 @@ spec:
                 pattern: ^[a-z0-9._-]*[a-z0-9_-][a-z0-9._-]*$
                 x-kubernetes-validations:
                 - rule: self == oldSelf
-                  message: cannot be changed
+                  message: cannot be changed; delete the resource and make it again
               labels:
                 type: object
                 additionalProperties:
@@ -1321,7 +1321,7 @@ spec:
                 pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                 x-kubernetes-validations:
                 - rule: self == oldSelf
-                  message: cannot be changed
+                  message: cannot be changed; delete the resource and make it again
               id:
                 type: string
                 description: Its id in the Platform. Left out, it is the name of this resource.
@@ -1329,7 +1329,7 @@ spec:
                 pattern: ^[a-z0-9._-]*[a-z0-9_-][a-z0-9._-]*$
                 x-kubernetes-validations:
                 - rule: self == oldSelf
-                  message: cannot be changed
+                  message: cannot be changed; delete the resource and make it again
               labels:
                 type: object
                 additionalProperties:
@@ -1351,12 +1351,12 @@ spec:
                 description: What callers send as `model`. It is unique, and never changes.
                 x-kubernetes-validations:
                 - rule: self == oldSelf
-                  message: cannot be changed
+                  message: cannot be changed; delete the resource and make it again
               providerId:
                 type: string
                 x-kubernetes-validations:
                 - rule: self == oldSelf
-                  message: cannot be changed
+                  message: cannot be changed; delete the resource and make it again
               upstreamModel:
                 type: string
                 description: The provider's name for it. Left out, it is `gatewayName`.
@@ -1518,7 +1518,7 @@ spec:
                 pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                 x-kubernetes-validations:
                 - rule: self == oldSelf
-                  message: cannot be changed
+                  message: cannot be changed; delete the resource and make it again
               id:
                 type: string
                 description: Its id in the Platform. Left out, it is the name of this resource.
@@ -1526,7 +1526,7 @@ spec:
                 pattern: ^[a-z0-9._-]*[a-z0-9_-][a-z0-9._-]*$
                 x-kubernetes-validations:
                 - rule: self == oldSelf
-                  message: cannot be changed
+                  message: cannot be changed; delete the resource and make it again
               labels:
                 type: object
                 additionalProperties:
@@ -1548,7 +1548,7 @@ spec:
                 description: What callers send as `model`. It never changes.
                 x-kubernetes-validations:
                 - rule: self == oldSelf
-                  message: cannot be changed
+                  message: cannot be changed; delete the resource and make it again
               targets:
                 type: array
                 items:
@@ -1714,7 +1714,7 @@ spec:
                 pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                 x-kubernetes-validations:
                 - rule: self == oldSelf
-                  message: cannot be changed
+                  message: cannot be changed; delete the resource and make it again
               id:
                 type: string
                 description: Its id in the Platform. Left out, it is the name of this resource.
@@ -1722,7 +1722,7 @@ spec:
                 pattern: ^[a-z0-9._-]*[a-z0-9_-][a-z0-9._-]*$
                 x-kubernetes-validations:
                 - rule: self == oldSelf
-                  message: cannot be changed
+                  message: cannot be changed; delete the resource and make it again
               labels:
                 type: object
                 additionalProperties:
@@ -1764,7 +1764,7 @@ spec:
                 description: The id by default. It is made if it is missing, and never deleted.
                 x-kubernetes-validations:
                 - rule: self == oldSelf
-                  message: cannot be changed
+                  message: cannot be changed; delete the resource and make it again
               mode:
                 type: string
                 enum:
@@ -1923,7 +1923,7 @@ spec:
                 pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                 x-kubernetes-validations:
                 - rule: self == oldSelf
-                  message: cannot be changed
+                  message: cannot be changed; delete the resource and make it again
               id:
                 type: string
                 description: Its id in the Platform. Left out, it is the name of this resource.
@@ -1931,7 +1931,7 @@ spec:
                 pattern: ^[a-z0-9._-]*[a-z0-9_-][a-z0-9._-]*$
                 x-kubernetes-validations:
                 - rule: self == oldSelf
-                  message: cannot be changed
+                  message: cannot be changed; delete the resource and make it again
               labels:
                 type: object
                 additionalProperties:
@@ -1952,7 +1952,7 @@ spec:
                 type: string
                 x-kubernetes-validations:
                 - rule: self == oldSelf
-                  message: cannot be changed
+                  message: cannot be changed; delete the resource and make it again
               customvalues:
                 type: object
                 x-kubernetes-preserve-unknown-fields: true

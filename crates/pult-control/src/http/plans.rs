@@ -106,6 +106,9 @@ pub async fn rehearse(request: &mut Request) -> Result<(Plan, Writer)> {
 }
 
 fn identify(request: &Request, position: usize, mut fields: Fields) -> Result<Document> {
+    if fields.contains_key("apiVersion") && fields.contains_key("metadata") {
+        return Err(Error::invalid("metadata", "makes this a Kubernetes object; apply it with kubectl"));
+    }
     let name = fields.get("kind").and_then(Value::as_str).unwrap_or_default();
     let Some((rank, &kind)) = kinds::ALL.iter().enumerate().find(|(_, kind)| kind.about().kind == name)
     else {

@@ -29,7 +29,7 @@ pub struct Memory {
     obstacle: Option<Outcome>,
     next: Option<Instant>,
     pub watched: Option<Watched>,
-    /// Until then, pods that are not ready are starting because of what pult did.
+    /// Until then, pods are starting or ending because of what pult did.
     pub settling_until: Option<Instant>,
     /// The last try's failure, and when the next may come.
     setback: Option<(Outcome, Instant)>,
@@ -229,6 +229,7 @@ impl Pass<'_> {
             self.ledger.leftovers =
                 latest.rendering().map(|it| it.objects.iter().map(name).collect()).unwrap_or_default();
             self.begin(Status::Uninstalling).await?;
+            self.memory.settling_until = Some(Instant::now() + self.service.spec().timeout());
             let outcome = release.uninstall(&turn, self.service.spec().timeout()).await;
             self.ledger.is_applying = false;
             self.note_try(outcome.map_err(|error| Outcome::of_helm("uninstall_failed", &error)))?;
@@ -238,11 +239,12 @@ impl Pass<'_> {
             tracing::info!(service = self.service.id(), "uninstalled");
         }
         if let Some(object) = release.find_terminating(&self.ledger.leftovers).await? {
-            return Ok(Outcome::new(
-                Status::Failed,
-                "uninstall_failed",
-                format!("{object} is still terminating"),
-            ));
+            // helm can return a moment before the last object has gone.
+            let (status, reason) = match self.memory.settling_until {
+                Some(until) if Instant::now() < until => (Status::Uninstalling, "terminating"),
+                _ => (Status::Failed, "uninstall_failed"),
+            };
+            return Ok(Outcome::new(status, reason, format!("{object} is still terminating")));
         }
         Ok(self.absent())
     }

@@ -229,6 +229,11 @@ impl From<pult_kube::Error> for Outcome {
             _ if error.is_passing() => {
                 Self::new(Status::Unreachable, "cluster_unreachable", error.to_string())
             }
+            // Admission answers 403 too, in other words.
+            Some(403) if error.to_string().contains("is forbidden: User") => {
+                let cure = "a cluster admin can grant that; with pult's chart, by its values `services`";
+                Self::new(Status::Failed, "cluster_refused", format!("{error}; {cure}"))
+            }
             _ => Self::new(Status::Failed, "cluster_refused", error.to_string()),
         }
     }

@@ -168,8 +168,7 @@ impl Kind {
         }
         let immutable = list(&own["immutable"]);
         for name in ["platform", "id"].into_iter().chain(immutable.iter().filter_map(Value::as_str)) {
-            spec["properties"][name]["x-kubernetes-validations"] =
-                json!([{"rule": "self == oldSelf", "message": "cannot be changed"}]);
+            spec["properties"][name]["x-kubernetes-validations"] = json!([{"rule": "self == oldSelf", "message": "cannot be changed; delete the resource and make it again"}]);
         }
         spec["x-kubernetes-validations"] =
             json!([{"rule": "has(self.id) == has(oldSelf.id)", "message": "id cannot be changed"}]);

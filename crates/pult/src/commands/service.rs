@@ -82,7 +82,13 @@ pub async fn await_settled(session: &Session, id: &str) -> anyhow::Result<()> {
     loop {
         let config: Resource = session.client.get(&link).await?;
         if config.verified_state == Some(VerifiedState::Degraded) {
-            anyhow::bail!("{id}: {}", config.state["message"].as_str().unwrap_or_default());
+            let message = config.state["message"].as_str().unwrap_or_default();
+            if config.state["status"] == "failed" {
+                anyhow::bail!(
+                    "{id}: {message} (from its last try; `pult service sync {id}` tries again now)"
+                );
+            }
+            anyhow::bail!("{id}: {message}");
         }
         if matches!(config.state["status"].as_str(), Some("ready" | "absent" | "out_of_sync" | "no_cluster"))
         {

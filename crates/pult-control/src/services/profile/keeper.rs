@@ -144,6 +144,7 @@ async fn enter(plane: &Plane, profile: &Profile, entered: &[Entered]) -> Result<
 fn conclude(stored: &mut Profile, read: &Profile, obstacle: Option<&Obstacle>) {
     if stored.revision == read.revision {
         stored.state.conclude(obstacle);
+        stored.verified_state = Some(stored.state.verified());
         stored.private.answered = read.private.asked;
         if stored.state.ready && stored.phase == Phase::Creating {
             stored.phase = Phase::Ready;

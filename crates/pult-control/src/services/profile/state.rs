@@ -1,6 +1,6 @@
 //! What was observed of a profile, and what it has put into the cluster.
 
-use pult_api::resource::wire_name;
+use pult_api::resource::{VerifiedState, wire_name};
 use pult_api::time::Time;
 use pult_kube::{Collection, Id};
 use schemars::JsonSchema;
@@ -77,8 +77,20 @@ impl Obstacle {
 impl ProfileState {
     /// The status and its cause, if it needs an admin.
     pub fn trouble(self) -> Option<(String, String)> {
-        matches!(self.status, ProfileStatus::Blocked | ProfileStatus::Failed | ProfileStatus::Unreachable)
+        (self.verified() == VerifiedState::Degraded)
             .then(|| (wire_name(&self.status), self.message.unwrap_or_default()))
+    }
+
+    pub const fn verified(&self) -> VerifiedState {
+        match self.status {
+            ProfileStatus::Ready => VerifiedState::Enabled,
+            ProfileStatus::Blocked | ProfileStatus::Failed | ProfileStatus::Unreachable => {
+                VerifiedState::Degraded
+            }
+            ProfileStatus::Pending | ProfileStatus::Waiting | ProfileStatus::NoCluster => {
+                VerifiedState::Pending
+            }
+        }
     }
 
     pub fn conclude(&mut self, obstacle: Option<&Obstacle>) {

@@ -75,6 +75,10 @@ fn a_mistake_names_its_line_and_changes_nothing() {
             "bad.yaml:3: requestsPerMinute",
         ),
         ("\n\nkind: Teapot\nid: t\n".into(), "bad.yaml:3: kind"),
+        (
+            "apiVersion: pult.dev/v1alpha1\nkind: Tier\nmetadata: {name: t}\n".into(),
+            "bad.yaml:3: metadata: makes",
+        ),
         ("kind: Tier\nid: t: u\n".into(), "bad.yaml:2:"),
         (
             format!("{provider}credentialFrom: {{env: NOT_SET}}"),
