@@ -220,9 +220,15 @@ fn the_servers_own_replicas_carry_revocations_through_several_restores() {
     // A supervisor starts it without its database, twice.
     for _ in 0..2 {
         server.lose_database();
-        server.restart("");
-        assert!(server.process.log().contains("is set aside as"));
-        kept.chat("chat").is(401);
+        if pult_store::testing::TestDatabase::is_postgres() {
+            let refusal = server.start_command().output().unwrap();
+            assert_eq!(refusal.status.code(), Some(1));
+            assert!(String::from_utf8_lossy(&refusal.stderr).contains("the database is empty"));
+        } else {
+            server.restart("");
+            assert!(server.process.log().contains("is set aside as"));
+            kept.chat("chat").is(401);
+        }
     }
 
     let again = |server: &mut Server, backup: &str| {

@@ -148,6 +148,11 @@ fn each_way_of_tampering_is_found_at_its_entry() {
             "INSERT INTO audit SELECT {sequence}, at, namespace, document, actor, action, resource, outcome, hash FROM audit WHERE sequence = 2"
         )
     };
+    let shortened = |text| format!("replace({text}, '\"sequence\":{last}', '\"sequence\":1')");
+    let shortened_head = match pult_store::testing::TestDatabase::is_postgres() {
+        true => format!("convert_to({}, 'UTF8')", shortened("convert_from(value, 'UTF8')")),
+        false => format!("CAST({} AS BLOB)", shortened("CAST(value AS TEXT)")),
+    };
     let edits = [
         "at = at + 1",
         "namespace = 'x'",
@@ -170,10 +175,7 @@ fn each_way_of_tampering_is_found_at_its_entry() {
         (forge(last + 1), format!("entry {} was altered or forged", last + 1)),
         ("DELETE FROM settings WHERE name = 'audit_head'".into(), "the head record is missing".into()),
         (
-            format!(
-                "UPDATE settings SET value = CAST(replace(CAST(value AS TEXT), '\"sequence\":{last}', '\"sequence\":1') AS BLOB)
-                 WHERE name = 'audit_head'"
-            ),
+            format!("UPDATE settings SET value = {shortened_head} WHERE name = 'audit_head'"),
             "the head record is missing or forged".into(),
         ),
     ]) {

@@ -113,6 +113,13 @@ impl Server {
         self.api = Api::new(&self.process.url, &self.api.credential, None);
     }
 
+    /// The command that starts it, for a start that must fail.
+    pub fn start_command(&self) -> std::process::Command {
+        let mut command = pult(&[]);
+        command.args(&self.args).args(["--listen", "127.0.0.1:0"]);
+        command
+    }
+
     /// Kills it, and leaves it an empty database for its next start.
     pub fn lose_database(&mut self) {
         self.process.kill();
