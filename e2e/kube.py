@@ -67,10 +67,10 @@ class Kubernetes:
             self.images[name] = tag
         return self.images[name]
 
-    def pult_image(self) -> str:
+    def pult_image(self, name: str = "pult") -> str:
         """As the Dockerfile lays it out: pult and helm, no shell, and not root."""
         helm = (self.programs / "helm").resolve()
-        return self.image("pult", PULT, options=("--user", USER, "--add", f"{helm}:/usr/local/bin/helm"))
+        return self.image(name, PULT, options=("--user", USER, "--add", f"{helm}:/usr/local/bin/helm"))
 
     @contextlib.contextmanager
     def namespace(self, prefix: str) -> Iterator[str]:

@@ -11,7 +11,7 @@ import httpx
 import pytest
 
 import platforms
-from kube import USER, run
+from kube import run
 from platforms import SMALL
 from services import FLOWS, PULT, ROOT, eventually, run_pult, serving
 
@@ -267,7 +267,7 @@ def test_an_idle_operator_makes_no_writes_and_still_heals(platform, work):
 
 
 def test_an_upgrade_goes_in_order_and_drops_no_request(platform, work):
-    image = platform.kubernetes.image("pult-next", PULT, options=("--user", USER))
+    image = platform.kubernetes.pult_image("pult-next")
     before = {part: platform.pods(part)[0]["metadata"]["uid"] for part in PARTS[1:]}
 
     def old_pods():

@@ -11,6 +11,8 @@ mod servers;
 mod spec;
 mod stores;
 
+use std::time::Duration;
+
 pub use data::AWAITING_RESTORE;
 use futures_util::future::BoxFuture;
 pub use plan::{Plan, Role, selecting};
@@ -27,6 +29,7 @@ pub use stores::claim_spec;
 use crate::frame::{Column, Controller, Definition, NotReady, Pass, Ready, Verdict, schema_of};
 use crate::observe;
 
+const PROBE_TIMEOUT: Duration = Duration::from_secs(3);
 const AGENTS_KINDS: [(&str, &str); 4] = [
     ("apps/v1", "Deployment"),
     ("v1", "Service"),
@@ -129,8 +132,25 @@ async fn reconcile(pass: &mut Pass) -> Verdict {
     if let Some(client) = pass.platform_api(&plan.name).await? {
         client.get::<Value>(&Link::to("me")).await?;
     }
+    for role in [Role::Gateway, Role::Registry] {
+        Box::pin(reach(pass, &plan.named(role.name()))).await?;
+    }
     pass.status["image"] = plan.image.clone().into();
-    Ok(Ready::new("Serving", "all pods are ready, and the API answers"))
+    Ok(Ready::new("Serving", "all pods are ready, and their Services answer"))
+}
+
+/// A Service leads to its first pod only some time after that pod is ready.
+async fn reach(pass: &Pass, service: &str) -> Result<(), NotReady> {
+    let client = pult_net::local_http_client()
+        .map_err(|error| NotReady::failed("PlatformUnavailable", error.to_string()))?;
+    let probe = client.get(format!("{}/readyz", pass.url_of(service))).timeout(PROBE_TIMEOUT);
+    match probe.send().await {
+        Ok(answer) if answer.status().is_success() => Ok(()),
+        _ => Err(NotReady::waiting(
+            "PlatformUnavailable",
+            format!("the Service {service} does not answer yet"),
+        )),
+    }
 }
 
 fn show_place(pass: &mut Pass, place: Option<&Place>) {
