@@ -13,6 +13,12 @@ from services import eventually
 
 LIMITS = {"requestsPerMinute": 600, "tokensPerMinute": 200000}
 ADA = {"type": "human", "id": "ada"}
+NOTE = {
+    "apiVersion": "v1",
+    "kind": "ConfigMap",
+    "metadata": {"name": "a", "namespace": "b"},
+    "data": {"c": MARKUP},
+}
 PLATFORM = [
     {"kind": "Tier", "id": "standard", "budget": {"amount": 25.5}, "labels": {"team": "search"}} | LIMITS,
     {"kind": "Tier", "id": "gold", "displayName": MARKUP} | LIMITS,
@@ -35,6 +41,7 @@ PLATFORM = [
     {"kind": "Agent", "id": "helper", "description": f"Two\nlines {MARKUP}", "owner": ADA},
     {"kind": "ServiceConfig", "id": "web", "chart": "web", "customvalues": {"a": {"b": MARKUP, "c": None}}},
     {"kind": "ServicePatch", "id": "size", "serviceConfigId": "web", "customvalues": {"a": None}},
+    {"kind": "ClusterProfile", "id": "base", "serviceConfigIds": ["web"], "manifests": [NOTE]},
 ]
 
 
