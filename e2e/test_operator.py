@@ -263,7 +263,7 @@ def test_an_idle_operator_makes_no_writes_and_still_heals(platform, work):
     container = pod["status"]["containerStatuses"][0]["containerID"].split("//")[1]
     script = 'cat "$(dirname "$(grep -ls "$0" /proc/[0-9]*/cgroup)")/status"'
     found = run(*kubernetes.on_node("sh", "-c", script, container))
-    print("the idle operator:", re.findall(r"(?:VmRSS|RssAnon):.*", found))
+    print("the idle operator:", *re.findall(r"(?:VmRSS|RssAnon):.*", found))
 
 
 def test_an_upgrade_goes_in_order_and_drops_no_request(platform, work):
