@@ -59,6 +59,13 @@ impl fmt::Display for Id {
     }
 }
 
+/// Whether it fits in an object's name and in a label.
+pub fn is_dns_label(text: &str) -> bool {
+    (1..=63).contains(&text.len())
+        && !(text.starts_with('-') || text.ends_with('-'))
+        && text.bytes().all(|byte| byte.is_ascii_lowercase() || byte.is_ascii_digit() || byte == b'-')
+}
+
 /// A kind as RBAC names it.
 #[derive(Clone, Debug)]
 pub struct Resource {

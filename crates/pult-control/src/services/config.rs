@@ -6,6 +6,7 @@ use std::time::Duration;
 use futures_util::future::BoxFuture;
 use pult_engine::StepResult;
 use pult_kube::helm::Source;
+use pult_kube::is_dns_label;
 use pult_store::Address;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -168,12 +169,6 @@ fn is_loopback(url: &Url) -> bool {
         Some(Ok(Host::Ipv6(address))) => address.is_loopback(),
         _ => false,
     }
-}
-
-fn is_dns_label(text: &str) -> bool {
-    (1..=63).contains(&text.len())
-        && !(text.starts_with('-') || text.ends_with('-'))
-        && text.bytes().all(|byte| byte.is_ascii_lowercase() || byte.is_ascii_digit() || byte == b'-')
 }
 
 impl ServiceConfig {

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::ensure;
-use pult_kube::{Access, Cluster};
+use pult_kube::{Access, Cluster, is_dns_label};
 
 #[derive(clap::Args, Clone)]
 #[command(next_help_heading = "Kubernetes")]
@@ -37,10 +37,8 @@ impl ClusterOptions {
     }
 }
 
-/// A name that fits in an object's name and in a label.
 pub fn dns_label(text: &str) -> Result<String, &'static str> {
-    let is_valid = (1..=63).contains(&text.len())
-        && !(text.starts_with('-') || text.ends_with('-'))
-        && text.bytes().all(|byte| byte.is_ascii_lowercase() || byte.is_ascii_digit() || byte == b'-');
-    is_valid.then(|| text.into()).ok_or("expected 1 to 63 of a-z, 0-9 and -, with no - first or last")
+    is_dns_label(text)
+        .then(|| text.into())
+        .ok_or("expected 1 to 63 of a-z, 0-9 and -, with no - first or last")
 }
