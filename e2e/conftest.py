@@ -31,6 +31,14 @@ PLATFORM = """
 """
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """A file's tests share their servers, and the files that need the cluster share that."""
+    on_cluster = {item.path for item in items if "kubernetes" in item.fixturenames}
+    for item in items:
+        item.add_marker(pytest.mark.xdist_group("cluster" if item.path in on_cluster else item.path.stem))
+
+
 @pytest.fixture(scope="session")
 def upstream(tmp_path_factory):
     port, key = free_port(), secrets.token_hex(16)

@@ -34,6 +34,11 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
     if args.pytest.is_empty() {
         run_suites_on_services(root)?;
         crate::faults::run_briefly(&pult)?;
+        // Two installs at once would meet at apt's lock.
+        output_of(&mut Command::new(root.join("tools/browser")))?;
+        output_of(Command::new(root.join("tools/test-cluster")).arg("install"))?;
+        // The tests mostly wait, so one process takes the cluster's and the other the rest.
+        pytest.args(["--numprocesses=2", "--dist=loadgroup"]);
     }
     let status = pytest.args(&args.pytest).status().context("cannot start pytest")?;
     ensure!(status.success(), "the end-to-end tests failed");
