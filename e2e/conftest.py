@@ -1,4 +1,5 @@
 import contextlib
+import fcntl
 import json
 import secrets
 import ssl
@@ -37,6 +38,14 @@ def pytest_collection_modifyitems(items):
     on_cluster = {item.path for item in items if "kubernetes" in item.fixturenames}
     for item in items:
         item.add_marker(pytest.mark.xdist_group("cluster" if item.path in on_cluster else item.path.stem))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_protocol(item):
+    """A test that is marked `alone` has the cores to itself: the other lane waits between two tests."""
+    with open(__file__) as turn:
+        fcntl.flock(turn, fcntl.LOCK_EX if item.get_closest_marker("alone") else fcntl.LOCK_SH)
+        return (yield)
 
 
 @pytest.fixture(scope="session")
@@ -126,8 +135,9 @@ def gateway(request, server, tmp_path_factory):
             yield gateway
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def chromium():
+    """For one file, since no test can start an event loop while Playwright's runs."""
     with browser.chromium() as started:
         yield started
 
