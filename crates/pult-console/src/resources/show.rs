@@ -76,6 +76,9 @@ pub fn status(resource: &Resource) -> Markup {
     match (resource.phase, resource.verified_state, resource.state["ended"].as_str()) {
         (Phase::Ready, Some(VerifiedState::Disabled), Some(ending)) => ui::badge(ending),
         (Phase::Ready, Some(verified), _) => ui::badge(&wire_name(&verified)),
+        (Phase::Creating, ..) if resource.kind == "Machine" => {
+            ui::badge(resource.state["status"].as_str().unwrap_or_default())
+        }
         (phase, ..) => ui::badge(&wire_name(&phase)),
     }
 }

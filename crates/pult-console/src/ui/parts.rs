@@ -49,12 +49,11 @@ impl Tone {
             "ready" | "enabled" | "active" | "succeeded" | "passed" | "confirmed" | "current" | "ok"
             | "accepted" => Self::Good,
             "creating" | "deleting" | "pending" | "publishing" | "queued" | "running" | "undoing"
-            | "waiting" => Self::Busy,
-            "degraded" | "retry_wait" | "compensating" | "behind" | "silent" | "stopped" | "unconfirmed" => {
-                Self::Warn
-            }
+            | "waiting" | "installing" | "sent" | "cancelling" => Self::Busy,
+            "degraded" | "retry_wait" | "compensating" | "behind" | "silent" | "stopped" | "unconfirmed"
+            | "offline" | "needs_unmet" | "drifted" => Self::Warn,
             "failed" | "create_failed" | "delete_failed" | "undo_failed" | "suspended" | "refused"
-            | "error" => Self::Bad,
+            | "error" | "install_failed" | "timed_out" | "lost" | "unreachable" => Self::Bad,
             _ => Self::Plain,
         }
     }

@@ -140,7 +140,8 @@ pub async fn verify(attempt: &Attempt, address: &Address, mut demand: Demand) ->
         });
     }
     // What has a secret is ready only once the secret has been handed over.
-    if after.phase == Phase::Creating && !matches!(kind.about().creation, super::Creation::WithSecret(_)) {
+    let has_secret = matches!(kind.about().creation, super::Creation::WithSecret(_));
+    if after.phase == Phase::Creating && !has_secret && !kind.about().observed {
         after.phase = Phase::Ready;
     }
     // A replaced credential is kept no longer than its undo needs it.

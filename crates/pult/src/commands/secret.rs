@@ -63,7 +63,7 @@ fn parse_expiry(text: &str) -> Result<Time, &'static str> {
     parse_duration(text).map(|lifetime| Time::now() + lifetime)
 }
 
-fn parse_label(text: &str) -> Result<(String, String), &'static str> {
+pub fn parse_label(text: &str) -> Result<(String, String), &'static str> {
     text.split_once('=').map(|(key, value)| (key.into(), value.into())).ok_or("expected KEY=VALUE")
 }
 
