@@ -1,0 +1,24 @@
+//! The files that the node last confirmed. Storing it is what commits a change.
+
+use std::path::{Path, PathBuf};
+
+use pult_api::fleet::files::Confirmed;
+use serde::{Deserialize, Serialize};
+
+use super::disk;
+
+#[derive(Serialize, Deserialize)]
+pub struct Manifest {
+    pub unit: String,
+    pub files: Vec<Confirmed>,
+}
+
+impl Manifest {
+    pub fn place(data: &Path) -> PathBuf {
+        data.join("files.json")
+    }
+
+    pub fn load(data: &Path) -> Option<Self> {
+        disk::recall(&Self::place(data))
+    }
+}
