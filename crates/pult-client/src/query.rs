@@ -55,6 +55,11 @@ impl Client {
         self.call(self.request(Method::POST, &link.to_string()).json(request), TIMEOUT).await
     }
 
+    /// A read that outlasts a restart of the server.
+    pub async fn get_patiently<T: DeserializeOwned>(&self, link: &Link) -> Result<T, Error> {
+        patiently(|| self.get(link)).await
+    }
+
     /// Shows `observe` each change of an operation, and returns it once it has ended. Operations
     /// outlive a restart of the server, and so does this.
     pub async fn follow(&self, link: &Link, mut observe: impl FnMut(&Operation)) -> Result<Operation, Error> {

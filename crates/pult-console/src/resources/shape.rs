@@ -38,6 +38,8 @@ pub struct Slot {
     pub required: bool,
     pub nullable: bool,
     pub write_only: bool,
+    /// It holds the text of a file, and so has many lines.
+    pub is_file: bool,
     /// The collections whose ids it holds.
     pub refers: Vec<String>,
 }
@@ -89,6 +91,7 @@ impl Schemas {
                 required: items(&object["required"]).iter().any(|required| required == name),
                 nullable,
                 write_only: schema["writeOnly"] == true,
+                is_file: schema["contentMediaType"].is_string(),
                 refers: referred(kind, &path).to_vec(),
             }
         };

@@ -55,7 +55,7 @@ pub async fn create(
         return writer.start("create", (None, &record), &programs::confirm_only(), (), false).await;
     }
     let secret = random_secret(prefix);
-    record = kind.accept_secret(record, &secret)?;
+    record = kind.accept_secret(record, &secret, &writer.plane.vault)?;
     let input = Issue::starting_now(&writer.plane);
     let started = writer.start("create", (None, &record), &programs::issue(), input, false).await?;
     Ok(Started { secret: Some(secret), ..started })
@@ -64,6 +64,9 @@ pub async fn create(
 /// Stores a new record that has been admitted.
 pub async fn start_creation(writer: &mut Writer, record: &Record) -> Result<Started> {
     let kind = kind_of(&record.address)?;
+    if let Some(program) = kind.creation_program() {
+        return writer.start("create", (None, record), &program, (), false).await;
+    }
     if kind.about().converges {
         return start_converging(writer, "create", None, record).await;
     }
@@ -72,7 +75,8 @@ pub async fn start_creation(writer: &mut Writer, record: &Record) -> Result<Star
     }
     // Where no data plane has anything to confirm, there is nothing that could fail.
     if !kind.about().verified {
-        let record = Record { phase: Phase::Ready, ..record.clone() };
+        let phase = if kind.about().observed { record.phase } else { Phase::Ready };
+        let record = Record { phase, ..record.clone() };
         return writer.start("create", (None, &record), &programs::confirm_only(), (), false).await;
     }
     writer

@@ -20,6 +20,7 @@ use crate::error::{Error, Findings, Result};
 use crate::http::Endpoint;
 use crate::kinds;
 use crate::plane::Plane;
+use crate::vault::Vault;
 
 pub trait AnyKind: Sync {
     fn about(&self) -> &'static About;
@@ -41,12 +42,13 @@ pub trait AnyKind: Sync {
     fn derived(&self, record: &Record) -> Result<Value>;
     fn is_withdrawal(&self, before: &Record, after: &Record) -> Result<bool>;
     fn expire(&self, record: Record) -> Result<Record>;
-    fn accept_secret(&self, record: Record, secret: &SecretString) -> Result<Record>;
+    fn accept_secret(&self, record: Record, secret: &SecretString, vault: &Vault) -> Result<Record>;
     fn schemas(&self, generator: &mut SchemaGenerator) -> Schemas;
     fn brief<'a>(&self, attempt: &'a Attempt, record: &'a Record) -> BoxFuture<'a, StepResult>;
     fn derived_fields(&self) -> Vec<String>;
     fn endpoints(&self) -> Vec<Endpoint>;
     fn programs(&self) -> Vec<Program<Plane>>;
+    fn creation_program(&self) -> Option<Program<Plane>>;
 }
 
 /// What follows from a record.
@@ -162,8 +164,11 @@ impl<K: Kind> AnyKind for Erased<K> {
         edit::<K>(&record, K::expire)
     }
 
-    fn accept_secret(&self, record: Record, secret: &SecretString) -> Result<Record> {
-        edit::<K>(&record, |record| K::accept_secret(record, secret))
+    fn accept_secret(&self, record: Record, secret: &SecretString, vault: &Vault) -> Result<Record> {
+        edit::<K>(&record, |record| {
+            K::accept_secret(record, secret);
+            K::bind_secret(record, secret, vault);
+        })
     }
 
     fn schemas(&self, generator: &mut SchemaGenerator) -> Schemas {
@@ -195,5 +200,9 @@ impl<K: Kind> AnyKind for Erased<K> {
 
     fn programs(&self) -> Vec<Program<Plane>> {
         K::programs()
+    }
+
+    fn creation_program(&self) -> Option<Program<Plane>> {
+        K::creation_program()
     }
 }

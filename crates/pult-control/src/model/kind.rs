@@ -17,6 +17,7 @@ use crate::auth::{Audience, Caller, Right};
 use crate::error::{Findings, Result};
 use crate::http::Endpoint;
 use crate::plane::Plane;
+use crate::vault::Vault;
 
 pub const SINGLETON_ID: &str = "main";
 
@@ -105,6 +106,11 @@ pub trait Kind: Sized + 'static {
         false
     }
 
+    /// Where creating it is work of its own, as with a job. The program moves the record's phase on.
+    fn creation_program() -> Option<Program<Plane>> {
+        None
+    }
+
     /// Changes other records along with this one, which a command has just stored. It is not pure:
     /// it runs within the command's transaction.
     fn accompany<'a>(
@@ -143,6 +149,9 @@ pub trait Kind: Sized + 'static {
     /// For [`Creation::WithSecret`]: keeps what is needed to recognise the new secret.
     fn accept_secret(_record: &mut Typed<Self>, _secret: &SecretString) {}
 
+    /// For [`Creation::WithSecret`]: keeps what only the new secret and the vault can make together.
+    fn bind_secret(_record: &mut Typed<Self>, _secret: &SecretString, _vault: &Vault) {}
+
     /// Routes beyond those that [`About`] gives it.
     fn endpoints() -> Vec<Endpoint> {
         Vec::new()
@@ -178,6 +187,8 @@ pub struct About {
     /// Something else brings it about, and goes on trying. A change stands whatever comes of it, and
     /// its operation only waits in [`Kind::brief`].
     pub converges: bool,
+    /// Its phase follows what is observed, and no operation makes it ready.
+    pub observed: bool,
     /// JSON Pointers into the spec, to the texts by whose words a search finds it.
     pub names: &'static [&'static str],
     /// The fields that hold ids, and the collections of those, for clients that link or offer them.
@@ -205,6 +216,7 @@ impl About {
             table: None,
             verified: false,
             converges: false,
+            observed: false,
             names: &[],
             refers: &[],
             columns: &[],

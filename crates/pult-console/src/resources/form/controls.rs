@@ -140,7 +140,7 @@ impl<'a> Controls<'a> {
             }
             (Shape::Time, _) => field.input("datetime-local", text),
             (Shape::Pairs | Shape::Json, _) => field.text_area(text),
-            _ if text.contains('\n') => field.text_area(text),
+            _ if slot.is_file || text.contains('\n') => field.text_area(text),
             // An input for numbers would drop a mistyped one, and change its value under a mouse wheel.
             _ => field.input("text", text),
         }

@@ -1,0 +1,84 @@
+//! Running a job's command or playbook. It runs under a shell of its own, and so outlives the daemon.
+
+mod container;
+mod invocation;
+mod keeper;
+mod playbook;
+mod processes;
+#[cfg(test)]
+mod tests;
+
+use std::io;
+use std::time::Duration;
+
+use pult_api::fleet::run::{RunOrder, RunOutcome, Task};
+use pult_api::fleet::unit::Outcome;
+
+use self::container::Running;
+use self::keeper::Keeper;
+use crate::Work;
+
+/// How long a process has between SIGTERM and SIGKILL.
+const GRACE: Duration = Duration::from_secs(if cfg!(test) { 1 } else { 10 });
+
+pub async fn perform(order: &RunOrder, work: &Work) -> Outcome {
+    let keeper = if work.is_resumed {
+        match Keeper::find(work) {
+            Ok(keeper) => keeper,
+            Err(_) => return Outcome::lost("the node went down just as the job was to start"),
+        }
+    } else if work.stop.is_cancelled() {
+        return Outcome::Withdrawn;
+    } else {
+        match invocation::prepare(order, work).and_then(|invocation| Keeper::start(&invocation, work)) {
+            Ok(keeper) => keeper,
+            Err(error) => return Outcome::Run(RunOutcome::NotStarted { detail: error.to_string() }),
+        }
+    };
+    watch(keeper, order, work).await
+}
+
+async fn watch(mut keeper: Keeper, order: &RunOrder, work: &Work) -> Outcome {
+    let remaining = Duration::from_secs(order.timeout_seconds.into()).saturating_sub(keeper.age());
+    let interruption = tokio::select! {
+        // A job that has ended by itself keeps its own result, however late it is looked at.
+        biased;
+        () = keeper.ended() => None,
+        () = work.stop.cancelled() => Some(RunOutcome::Stopped),
+        () = tokio::time::sleep(remaining) => Some(RunOutcome::TimedOut),
+    };
+    // An earlier daemon may have begun a stop, and the exit code is then its doing.
+    let interruption = keeper.interruption().or(interruption);
+    if let (None, Some(code)) = (&interruption, keeper.exit_code()) {
+        return Outcome::Run(match order.task {
+            Task::Playbook(_) if code == 0 && playbook::matched_no_host(work) => {
+                RunOutcome::Idle { detail: "no play applies to this machine; write `hosts: all`".into() }
+            }
+            _ => RunOutcome::Exited { code },
+        });
+    }
+    if let Some(interruption) = &interruption {
+        keeper.note_interruption(interruption);
+    }
+    match (end_everything(&keeper, order, work).await, interruption) {
+        (Ok(()), Some(interruption)) => Outcome::Run(interruption),
+        (Ok(()), None) => {
+            Outcome::lost("it left no exit code: the machine restarted, or the job's shell was killed")
+        }
+        (Err(error), _) => Outcome::lost(format!("it could not be seen to stop: {error}")),
+    }
+}
+
+/// Succeeds only once nothing of the job is seen any more.
+async fn end_everything(keeper: &Keeper, order: &RunOrder, work: &Work) -> io::Result<()> {
+    let container = order.container.as_ref().map(|_| Running::of(work));
+    if let Some(Ok(container)) = &container {
+        container.ask_to_stop().await;
+    }
+    let processes = processes::end(&work.id, keeper.group()).await;
+    // Only now can no `run` make the container any more.
+    if let Some(container) = container {
+        container?.remove().await?;
+    }
+    processes
+}
