@@ -33,5 +33,5 @@ COPY --from=build /usr/local/bin/pult /usr/local/bin/pult
 COPY LICENSE /usr/share/doc/pult/LICENSE
 # A number, so that the kubelet can tell that it is not root.
 USER 65532:65532
-EXPOSE 7400
+EXPOSE 7400 27199
 ENTRYPOINT ["/usr/local/bin/pult"]

@@ -168,6 +168,20 @@ class Platform(Operator):
         assert status < 300 or status == 404, text
         return None if status == 404 else json.loads(text)
 
+    def run_a_job_through(self, mesh_address: str, folder: Path) -> None:
+        """On a real node, which knows no other way to the control plane."""
+        variables = ENVIRONMENT | {"PULT_TOKEN": self.pult("machine", "add", "outside")}
+        command = self.kubernetes.on_node(
+            PULT, "node", "--mesh-peer", mesh_address, "--data", folder / "node"
+        )
+        with subprocess.Popen(command, env=variables) as node:
+            try:
+                job = ["--machine", "outside", "--", "sh", "-c", "echo marco $PULT_MACHINE"]
+                assert "marco outside" in self.pult("job", "run", *job)
+            finally:
+                node.terminate()
+        self.pult("delete", "machine", "outside")
+
 
 def volume(name: str, storage_class: str, folder: Path) -> dict[str, Any]:
     folder.mkdir()

@@ -72,6 +72,7 @@ def release(kubernetes):
             "controlPlane": {"env": [{"name": "PULT_VERIFICATION_TIMEOUT", "value": "30s"}]},
             "shutdown": {"delaySeconds": 4},
             "migration": platforms.SMALL,
+            "mesh": {"enabled": True, "type": "ClusterIP"},
         }
         values = {
             "image": {"repository": repository, "tag": tag},
@@ -107,6 +108,7 @@ def objects_of(kubernetes, text):
 
 
 SERVER = {"enabled": True, "secretName": "given", "agents": {"namespace": "default"}}
+MESH = {"enabled": True, "sourceRanges": ["192.0.2.0/24"], "nodePort": 32199, "annotations": {"a": "b"}}
 
 
 @pytest.mark.parametrize(
@@ -115,6 +117,7 @@ SERVER = {"enabled": True, "secretName": "given", "agents": {"namespace": "defau
         ({"server": SERVER | {"secretName": ""}}, "server.secretName must name a Secret"),
         ({"server": SERVER | {"gateway": {"replicsa": 3}}}, "replicsa"),
         ({"server": SERVER | {"ingress": {"enabled": True}}}, "server.ingress.host is required"),
+        ({"server": SERVER | {"mesh": MESH | {"type": "NodePort"}}}, "server.mesh.sourceRanges is only for"),
         ({"server": SERVER, "serviceMonitor": {"enabled": True}}, "serviceMonitor.tokenSecretName"),
         ({"roleAggregateLabels": {"example.com/a": True}}, "roleAggregateLabels"),
         ({"services": {"namespaces": ["a"]}}, "gives rights to nobody"),
@@ -147,6 +150,7 @@ def test_the_api_server_admits_every_option_under_the_restricted_standard(kubern
     }
     server = SERVER | {
         "ingress": ingress,
+        "mesh": MESH,
         "gateway": own,
         "blobs": "s3://a",
         "backupTo": "s3://b",
@@ -188,6 +192,10 @@ def test_the_main_job_runs_with_the_agent_in_its_own_namespace(release):
     assert release.chat(key) == 200
     release.pult("key", "revoke", key["id"])
     assert release.chat(key) == 401
+
+
+def test_a_node_runs_a_job_through_the_mesh_service(release, tmp_path):
+    release.run_a_job_through(f"ai-mesh.{release.namespace}.svc", tmp_path)
 
 
 def test_each_part_has_only_the_rights_that_it_needs(release):

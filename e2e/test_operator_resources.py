@@ -310,7 +310,7 @@ def test_a_service_and_its_patch_are_ready_when_the_release_is(platform, create,
         assert kubernetes.helm("list", "-n", target, "--short") == ""
 
 
-def test_a_mesh_ingress_exposes_its_port_and_says_whether_anything_listens(platform, create):
+def test_a_mesh_ingress_exposes_the_port_through_which_a_node_runs_a_job(platform, create, tmp_path):
     def status():
         return platform.get("meshingress", "edge")["status"]
 
@@ -323,8 +323,11 @@ def test_a_mesh_ingress_exposes_its_port_and_says_whether_anything_listens(platf
     # This cluster has no load balancer to do it.
     allotted = '{"status": {"loadBalancer": {"ingress": [{"hostname": "balancer.invalid"}]}}}'
     platform.kubectl("patch", "service", "edge-mesh", "--subresource=status", "--type=merge", "-p", allotted)
-    platform.expect("meshingress", "edge", "NoListener")
-    assert (status()["address"], status()["listeners"]) == ("balancer.invalid:27199", 0)
+    platform.expect("meshingress", "edge", "Exposed", "balancer.invalid:27199")
+    assert (status()["address"], status()["listeners"]) == (
+        "balancer.invalid:27199",
+        len(platform.pods("api")),
+    )
 
     create(
         "MeshIngress",
@@ -339,28 +342,9 @@ def test_a_mesh_ingress_exposes_its_port_and_says_whether_anything_listens(platf
     assert ingress["metadata"]["annotations"]["example.com/pass"] == "true"
 
     create("MeshIngress", "edge", type="ClusterIP")
-    platform.expect("meshingress", "edge", "NoListener")
+    platform.expect("meshingress", "edge", "Exposed")
     assert platform.kubectl("get", "ingress", "edge-mesh", "--ignore-not-found") == ""
-
-    # It stands in for an API process that takes nodes.
-    container = {
-        "name": "listener",
-        "image": "localhost/busybox:1",
-        "args": ["httpd", "-f", "-p", "27199"],
-        "ports": [{"name": "mesh", "containerPort": 27199}],
-        "securityContext": {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}},
-    }
-    user = {"runAsNonRoot": True, "runAsUser": 65532, "seccompProfile": {"type": "RuntimeDefault"}}
-    labels = {"pult.dev/instance": platform.name, "app.kubernetes.io/component": "api"}
-    metadata = {"name": "cr-listener", "namespace": platform.namespace, "labels": labels}
-    pod = {"containers": [container], "securityContext": user, "terminationGracePeriodSeconds": 1}
-    platform.kubernetes.apply({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": pod})
-    try:
-        platform.wait("meshingress", "edge")
-        dial = platform.kubernetes.on_node("curl", "-sS", "-m", "2", f"http://{status()['address']}/")
-        eventually(lambda: run(*dial))
-    finally:
-        platform.kubectl("delete", "pod", "cr-listener")
+    platform.run_a_job_through(status()["address"], tmp_path)
 
     delete(platform, "meshingress", "edge")
     platform.kubectl("wait", "--for=delete", "service/edge-mesh", "--timeout=60s")

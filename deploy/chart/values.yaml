@@ -124,6 +124,17 @@ server:
     tlsSecretName: ""
     annotations: {}
 
+  # The Service RELEASE-mesh, on TCP 27199 of the API's pods, for hops that dial in.
+  # A node that can reach the API needs none.
+  mesh:
+    enabled: false
+    type: LoadBalancer
+    # 0 lets the cluster choose.
+    nodePort: 0
+    # The networks that the load balancer admits, such as 192.0.2.0/24. Empty is all.
+    sourceRanges: []
+    annotations: {}
+
 # What services and cluster profiles may do. By default, nothing.
 services:
   # Whether to make the aggregated ClusterRole.

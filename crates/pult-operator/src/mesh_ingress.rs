@@ -1,18 +1,21 @@
 //! `MeshIngress`: the port of a Platform that nodes dial.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use pult_kube::{Collection, INSTANCE_LABEL};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
+use tokio::net::TcpStream;
 
 use crate::frame::{API_VERSION, Column, Controller, Definition, NotReady, Pass, Ready, Verdict, schema_of};
 
-const MESH_PORT: u16 = 27199;
+pub const MESH_PORT: u16 = 27199;
 /// Of the container's port. A pod that declares none of this name is no endpoint.
-const PORT_NAME: &str = "mesh";
+pub const PORT_NAME: &str = "mesh";
+const PROBE_TIMEOUT: Duration = Duration::from_secs(3);
 const NETWORKING: &str = "networking.k8s.io/v1";
 
 pub struct MeshIngress;
@@ -130,8 +133,14 @@ async fn expose(pass: &Pass, status: &mut Status) -> Verdict {
         ));
     };
     if listeners == 0 {
-        let message = format!("{address} is exposed, but no pod of the Platform listens for nodes");
-        return Err(NotReady::failed("NoListener", message));
+        let message = format!("{address} is exposed, but no API pod of the Platform is ready");
+        return Err(NotReady::waiting("NoListener", message));
+    }
+    // A pod declares the port whatever its image is, and an older pult does not open it.
+    let dial = TcpStream::connect((format!("{name}.{}.svc", pass.namespace()), MESH_PORT));
+    if !matches!(tokio::time::timeout(PROBE_TIMEOUT, dial).await, Ok(Ok(_))) {
+        let message = format!("{address} is exposed, but the Service {name} accepts no connection");
+        return Err(NotReady::waiting("NoListener", message));
     }
     Ok(Ready::new("Exposed", format!("nodes dial {address}")))
 }

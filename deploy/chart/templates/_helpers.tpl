@@ -81,6 +81,9 @@ resources:
 {{- define "pult.listening" -}}
 ports:
   - {name: http, containerPort: 7400}
+  {{- if .hasMesh }}
+  - {name: mesh, containerPort: 27199}
+  {{- end }}
 startupProbe:
   httpGet: {path: /healthz, port: http}
   periodSeconds: 1

@@ -4,9 +4,13 @@
 {{- $own := get $server $component }}
 {{- $it := dict "root" $ "component" $component "own" $own }}
 {{- $isControlPlane := has $component (list "api" "worker") }}
+{{- $hasMesh := and (eq $component "api") ($server.mesh).enabled }}
 {{- $env := include "pult.serverEnv" $ | fromYamlArray }}
 {{- if ne $component "worker" }}
 {{- $env = append $env (dict "name" "PULT_SHUTDOWN_DELAY" "value" (printf "%ds" (int $server.shutdown.delaySeconds))) }}
+{{- end }}
+{{- if $hasMesh }}
+{{- $env = append $env (dict "name" "PULT_MESH_LISTEN" "value" "0.0.0.0:27199") }}
 {{- end }}
 {{- if $isControlPlane }}
 {{- $env = concat $env (include "pult.controlPlaneEnv" $ | fromYamlArray) $server.env $server.controlPlane.env }}
@@ -56,7 +60,7 @@ spec:
       containers:
         - args: {{ ternary (list "serve" "--role" $component) (list $component) $isControlPlane | toJson }}
           {{- include "pult.container" $it | nindent 10 }}
-          {{- include "pult.listening" $ | nindent 10 }}
+          {{- include "pult.listening" (dict "hasMesh" $hasMesh) | nindent 10 }}
           env:
             {{- include "pult.env" (concat $env ($own.env | default list)) | nindent 12 }}
           {{- if and $isControlPlane $server.controlPlane.envFrom }}

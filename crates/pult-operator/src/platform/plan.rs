@@ -9,7 +9,7 @@ use crate::observe::text;
 
 pub const COMPONENT_LABEL: &str = "app.kubernetes.io/component";
 /// The operator relies on its own values for these.
-const RESERVED: [&str; 22] = [
+const RESERVED: [&str; 23] = [
     "PULT_ADMIN_TOKEN_FILE",
     "PULT_AGENT_NAMESPACE",
     "PULT_BLOBS",
@@ -20,6 +20,7 @@ const RESERVED: [&str; 22] = [
     "PULT_KUBE_INSTANCE",
     "PULT_LISTEN",
     "PULT_MASTER_KEY_FILE",
+    "PULT_MESH_LISTEN",
     "PULT_MOVE_BLOBS_TO",
     "PULT_MOVE_DATABASE_TO",
     "PULT_NAME",

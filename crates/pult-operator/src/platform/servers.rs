@@ -7,6 +7,7 @@ use super::pod::{Pod, SECRETS, push};
 use super::record::Place;
 use super::secrets::seal;
 use crate::frame::{NotReady, PORT, Pass};
+use crate::mesh_ingress::{MESH_PORT, PORT_NAME};
 
 const HOST: &str = "kubernetes.io/hostname";
 /// After the drain, to deliver usage and give up the lease.
@@ -75,6 +76,11 @@ fn pod(plan: &Plan, role: Role) -> Pod {
         .set_from("PULT_VALKEY", &plan.valkey_url());
     if let Some(url) = plan.public_url() {
         pod = pod.set("PULT_PUBLIC_URL", &url);
+    }
+    if role == Role::Api {
+        // Always, so that a new MeshIngress restarts nothing.
+        pod = pod.set("PULT_MESH_LISTEN", &format!("0.0.0.0:{MESH_PORT}"));
+        push(&mut pod.container()["ports"], json!({"name": PORT_NAME, "containerPort": MESH_PORT}));
     }
     pod = if role.is_control_plane() {
         of_control_plane(pod, plan, role)
@@ -188,6 +194,21 @@ mod tests {
             assert!(api.contains(name) && !gateway.contains(name), "{name}");
         }
         assert_eq!(values(&plan, Role::Api, "PULT_BLOBS"), ["s3://b/$$(X)"]);
+    }
+
+    #[test]
+    fn only_the_api_listens_for_the_mesh() {
+        let plan = plan(json!({})).unwrap();
+        for role in Role::ALL {
+            let (port, listen) =
+                (pod(&plan, role).container()["ports"][1].clone(), values(&plan, role, "PULT_MESH_LISTEN"));
+            if role == Role::Api {
+                assert_eq!(port, json!({"name": "mesh", "containerPort": 27199}));
+                assert_eq!(listen, ["0.0.0.0:27199"]);
+            } else {
+                assert!(port.is_null() && listen.is_empty(), "{}", role.name());
+            }
+        }
     }
 
     #[test]
