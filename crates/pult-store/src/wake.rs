@@ -21,6 +21,10 @@ pub enum Wake {
     Usage,
     /// The outbox of relationships has grown or shrunk.
     Relationships,
+    /// A unit of this holder has moved on, or has more output.
+    Units(String),
+    /// Some node has to be told about a unit.
+    Orders,
 }
 
 /// Subscribe before reading, or a commit between the read and the wait is missed.

@@ -1,0 +1,132 @@
+//! Messages on a link: four bytes of length, then JSON. An empty frame is a heartbeat.
+
+use std::io;
+use std::pin::pin;
+use std::time::Duration;
+
+use futures_util::{FutureExt as _, Stream, StreamExt as _};
+use pult_api::fleet::unit::MOST_UNIT_BYTES;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use tokio::io::{AsyncRead, AsyncReadExt as _, AsyncWrite, AsyncWriteExt as _};
+use tokio::time::timeout;
+
+const HEARTBEAT: Duration = Duration::from_secs(4);
+/// A link on which no byte moves for this long is dead. A large message on a slow one takes what it takes.
+pub const SILENCE: Duration = Duration::from_secs(15);
+const MOST_BYTES: usize = MOST_UNIT_BYTES + 4096;
+const STEP: usize = 16 << 10;
+
+/// The next message that this version knows. Others are passed over, so that a later version may add some.
+pub async fn read<M: DeserializeOwned>(reader: &mut (impl AsyncRead + Unpin)) -> io::Result<M> {
+    loop {
+        let length = patiently(reader.read_u32()).await? as usize;
+        if length > MOST_BYTES {
+            return Err(io::Error::other(format!("a message of {length} bytes is too large")));
+        }
+        // It grows as bytes arrive, so a length alone takes no memory.
+        let mut frame = Vec::new();
+        while frame.len() < length {
+            let filled = frame.len();
+            frame.resize(length.min(filled + STEP), 0);
+            patiently(reader.read_exact(&mut frame[filled..])).await?;
+        }
+        match serde_json::from_slice(&frame) {
+            Ok(message) => return Ok(message),
+            Err(error) if length == 0 || error.is_data() => {}
+            Err(_) => return Err(io::Error::other("a message is not JSON")),
+        }
+    }
+}
+
+/// Writes messages as they come, and heartbeats between them. When they end, it closes the stream.
+pub async fn write<M: Serialize>(
+    mut writer: impl AsyncWrite + Unpin,
+    messages: impl Stream<Item = M>,
+) -> io::Result<()> {
+    let mut messages = pin!(messages.fuse());
+    loop {
+        let mut bytes = Vec::new();
+        match timeout(HEARTBEAT, messages.next()).await {
+            Ok(Some(message)) => encode(&message, &mut bytes)?,
+            Ok(None) => return patiently(writer.shutdown()).await,
+            Err(_) => bytes.extend([0; 4]),
+        }
+        while bytes.len() < STEP
+            && let Some(Some(message)) = messages.next().now_or_never()
+        {
+            encode(&message, &mut bytes)?;
+        }
+        for part in bytes.chunks(STEP) {
+            patiently(writer.write_all(part)).await?;
+        }
+        patiently(writer.flush()).await?;
+    }
+}
+
+fn encode(message: &impl Serialize, bytes: &mut Vec<u8>) -> io::Result<()> {
+    let start = bytes.len();
+    bytes.extend([0; 4]);
+    serde_json::to_writer(&mut *bytes, message)?;
+    let length = u32::try_from(bytes.len() - start - 4).map_err(io::Error::other)?;
+    bytes[start..start + 4].copy_from_slice(&length.to_be_bytes());
+    Ok(())
+}
+
+async fn patiently<T>(step: impl Future<Output = io::Result<T>>) -> io::Result<T> {
+    match timeout(SILENCE, step).await {
+        Ok(Err(error)) if error.kind() == io::ErrorKind::UnexpectedEof => {
+            Err(io::Error::new(error.kind(), "the other side has closed it"))
+        }
+        Ok(done) => done,
+        Err(_) => Err(io::Error::new(io::ErrorKind::TimedOut, format!("nothing moved for {SILENCE:?}"))),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures_util::stream;
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+    use pult_api::fleet::wire::ToNode;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(ProptestConfig { cases: 32, rng_seed: RngSeed::Fixed(9), ..ProptestConfig::default() })]
+
+        #[test]
+        fn messages_arrive_whole_however_the_stream_is_cut(sent: Vec<String>, window in 1..200_usize) {
+            let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap();
+            let (near, mut far) = tokio::io::duplex(window);
+            let reading = async {
+                let mut received = Vec::new();
+                while let Ok(message) = read::<String>(&mut far).await {
+                    received.push(message);
+                }
+                received
+            };
+            let (written, received) = runtime.block_on(async { tokio::join!(write(near, stream::iter(&sent)), reading) });
+            written.unwrap();
+            prop_assert_eq!(received, sent);
+        }
+    }
+
+    #[tokio::test]
+    async fn heartbeats_and_unknown_messages_are_passed_over() {
+        let mut bytes = vec![0; 4];
+        encode(&serde_json::json!({"later": {"a": 1}}), &mut bytes).unwrap();
+        encode(&ToNode::Forget { id: "a".into() }, &mut bytes).unwrap();
+        assert!(matches!(read(&mut &*bytes).await.unwrap(), ToNode::Forget { id } if id == "a"));
+    }
+
+    #[tokio::test]
+    async fn a_frame_that_is_too_large_cut_short_or_not_json_ends_the_link() {
+        for (mut bytes, cause) in
+            [(&b"\xff\xff\xff\xff"[..], "too large"), (b"\0\0\0\x09{}", "closed"), (b"\0\0\0\x01!", "JSON")]
+        {
+            let error = read::<ToNode>(&mut bytes).await.unwrap_err().to_string();
+            assert!(error.contains(cause), "{error}");
+        }
+    }
+}

@@ -1,0 +1,165 @@
+//! The units that this node holds. Each runs in a task of its own, which no link's end touches.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::panic::AssertUnwindSafe;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use futures_util::FutureExt as _;
+use parking_lot::Mutex;
+use pult_api::fleet::unit::{MOST_UNIT_BYTES, Order, Outcome};
+use serde_json::value::{RawValue, to_raw_value};
+use tokio::sync::Notify;
+use tokio_util::sync::CancellationToken;
+
+use crate::ledger::{Ending, Ledger, Taken};
+use crate::{Work, files, run};
+
+pub struct Units {
+    pub ledger: Ledger,
+    pub data: PathBuf,
+    pub root: Option<PathBuf>,
+    /// A unit has started or ended.
+    pub changed: Notify,
+    held: Mutex<BTreeMap<String, Held>>,
+}
+
+#[derive(Clone, Default)]
+pub struct Held {
+    pub is_started: bool,
+    pub ending: Option<Arc<Ending>>,
+    stop: CancellationToken,
+    /// It is forgotten as soon as it ends.
+    is_unwanted: bool,
+}
+
+impl Units {
+    /// Takes up whatever an earlier daemon left.
+    pub fn open(data: PathBuf, root: Option<PathBuf>) -> io::Result<Arc<Self>> {
+        let ledger = Ledger::open(&data)?;
+        let left = ledger.recover()?;
+        let units = Arc::new(Self { ledger, data, root, changed: Notify::new(), held: Mutex::default() });
+        for (taken, ending) in left {
+            let held = Held { is_started: true, ending: ending.map(Arc::new), ..Held::default() };
+            units.held.lock().insert(taken.id.clone(), held.clone());
+            if held.ending.is_none() {
+                tokio::spawn(Arc::clone(&units).carry_out(taken, held.stop, true));
+            }
+        }
+        Ok(units)
+    }
+
+    pub fn ids(&self) -> Vec<String> {
+        self.held.lock().keys().cloned().collect()
+    }
+
+    pub fn get(&self, id: &str) -> Option<Held> {
+        self.held.lock().get(id).cloned()
+    }
+
+    pub fn is_busy(&self) -> bool {
+        self.held.lock().values().any(|held| held.ending.is_none())
+    }
+
+    pub fn work(&self, id: &str, stop: CancellationToken, is_resumed: bool) -> Work {
+        let (data, root) = (self.data.clone(), self.root.clone());
+        Work { id: id.into(), folder: self.ledger.folder(id), data, root, stop, is_resumed }
+    }
+
+    /// Starts the unit, unless it is known or has no order.
+    pub fn accept(self: &Arc<Self>, id: &str, order: Option<Box<RawValue>>, stop: bool) {
+        let mut all = self.held.lock();
+        if let Some(held) = all.get_mut(id) {
+            held.is_unwanted = false;
+            if stop {
+                held.stop.cancel();
+            }
+        } else if self.ledger.was_done(id) {
+            let outcome = Outcome::lost("the node has had it before, and no longer knows how it ended");
+            all.insert(id.into(), Held { ending: Some(Arc::new(ending(&outcome, 0))), ..Held::default() });
+        } else if let Some(order) = order {
+            let stop = all.entry(id.into()).or_default().stop.clone();
+            tokio::spawn(Arc::clone(self).carry_out(Taken { id: id.into(), order }, stop, false));
+        }
+    }
+
+    /// One that still runs is left to end first.
+    pub fn forget(self: &Arc<Self>, id: &str) {
+        let mut all = self.held.lock();
+        let Some(held) = all.get_mut(id) else { return };
+        held.is_unwanted = true;
+        if held.ending.is_some() {
+            match self.ledger.forget(id) {
+                Ok(()) => {
+                    all.remove(id);
+                    let (units, id) = (Arc::clone(self), id.to_owned());
+                    tokio::task::spawn_blocking(move || units.ledger.clear(&id));
+                }
+                Err(error) => tracing::warn!("cannot clear the unit {id} away: {error}"),
+            }
+        }
+    }
+
+    async fn carry_out(self: Arc<Self>, taken: Taken, stop: CancellationToken, is_resumed: bool) {
+        let work = self.work(&taken.id, stop, is_resumed);
+        let order = serde_json::from_str(taken.order.get());
+        let noted = if is_resumed { Ok(()) } else { self.on_disk(move |ledger| ledger.take(&taken)).await };
+        let outcome = match (noted, order) {
+            (Err(error), _) => {
+                Outcome::lost(format!("the node cannot write to its data folder, so nothing ran: {error}"))
+            }
+            (_, Err(_)) => Outcome::lost("this node does not know such work; upgrade it"),
+            _ if work.stop.is_cancelled() && !is_resumed => Outcome::Withdrawn,
+            (Ok(()), Ok(order)) => {
+                tracing::info!(
+                    "the unit {} {}",
+                    work.id,
+                    if is_resumed { "is taken up again" } else { "starts" }
+                );
+                self.change(&work.id, |held| held.is_started = true);
+                let performing = AssertUnwindSafe(perform(&order, &work)).catch_unwind();
+                performing
+                    .await
+                    .unwrap_or_else(|_| Outcome::lost("the node met a fault of its own; see its log"))
+            }
+        };
+        let ending = Arc::new(ending(&outcome, work.output_file().metadata().map_or(0, |file| file.len())));
+        let (id, stored) = (work.id.clone(), Arc::clone(&ending));
+        if let Err(error) = self.on_disk(move |ledger| ledger.end(&id, &stored)).await {
+            tracing::warn!("cannot note the end of the unit {}: {error}", work.id);
+        }
+        tracing::info!("the unit {} has ended", work.id);
+        self.change(&work.id, |held| held.ending = Some(ending));
+        if self.get(&work.id).is_some_and(|held| held.is_unwanted) {
+            self.forget(&work.id);
+        }
+    }
+
+    fn change(&self, id: &str, change: impl FnOnce(&mut Held)) {
+        self.held.lock().get_mut(id).map(change);
+        self.changed.notify_one();
+    }
+
+    async fn on_disk(
+        self: &Arc<Self>,
+        write: impl FnOnce(&Ledger) -> io::Result<()> + Send + 'static,
+    ) -> io::Result<()> {
+        let units = Arc::clone(self);
+        tokio::task::spawn_blocking(move || write(&units.ledger)).await?
+    }
+}
+
+async fn perform(order: &Order, work: &Work) -> Outcome {
+    match order {
+        Order::Files(order) => Box::pin(files::perform(order, work)).await,
+        Order::Run(order) => Box::pin(run::perform(order, work)).await,
+    }
+}
+
+fn ending(outcome: &Outcome, output_bytes: u64) -> Ending {
+    match to_raw_value(outcome) {
+        Ok(outcome) if outcome.get().len() <= MOST_UNIT_BYTES => Ending { outcome, output_bytes },
+        _ => ending(&Outcome::lost("its outcome is too large to send"), output_bytes),
+    }
+}
