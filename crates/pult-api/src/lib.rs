@@ -7,6 +7,7 @@ pub mod auth;
 pub mod budget;
 pub mod bulk;
 pub mod csv;
+pub mod fleet;
 pub mod kind;
 pub mod money;
 pub mod operation;

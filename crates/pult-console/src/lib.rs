@@ -6,6 +6,7 @@
 mod agents;
 mod api;
 mod assets;
+mod fleet;
 mod guard;
 mod insights;
 mod keys;
@@ -60,6 +61,7 @@ impl Console {
             .merge(insights::routes())
             .merge(keys::routes())
             .merge(agents::routes())
+            .merge(fleet::routes())
             .merge(operations::routes())
             .merge(resources::routes())
             .merge(sign_in::routes_within())

@@ -28,6 +28,15 @@ const SECTIONS: &[(&str, &[(&str, Icon)])] = &[
         ],
     ),
     (
+        "Fleet",
+        &[
+            ("machines", Icon::Server),
+            ("mesh", Icon::Route),
+            ("config-rules", Icon::Policy),
+            ("jobs", Icon::Steps),
+        ],
+    ),
+    (
         "Observe",
         &[
             ("usage", Icon::Chart),
@@ -44,6 +53,7 @@ fn title(visit: &Visit, page: &str) -> Option<String> {
         ("", _) => return Some("Overview".into()),
         ("activity", _) => visit.has("activity_reader"),
         ("audit", _) => visit.has("auditor"),
+        ("mesh", _) => visit.kind("machines").is_ok_and(|kind| kind.readable),
         // Others find theirs under "My keys".
         ("keys", _) => visit.has("admin"),
         ("agent-publication-policy", Ok(kind)) => return kind.readable.then(|| "Publication policy".into()),

@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use crate::model::{AnyKind, erase};
 use crate::plane::Plane;
-use crate::{access, agents, auth, model, people, replicas};
+use crate::{access, agents, auth, fleet, model, people, replicas};
 
 /// A kind comes after those that it can refer to.
 pub const ALL: &[&dyn AnyKind] = &[
@@ -21,6 +21,15 @@ pub const ALL: &[&dyn AnyKind] = &[
     erase::<crate::services::ServiceConfig>(),
     erase::<crate::services::ServicePatch>(),
     erase::<crate::services::ClusterProfile>(),
+    erase::<fleet::machines::Environment>(),
+    erase::<fleet::machines::Column>(),
+    erase::<fleet::machines::Network>(),
+    erase::<fleet::machines::Machine>(),
+    erase::<fleet::machines::Nic>(),
+    erase::<fleet::machines::Disk>(),
+    erase::<fleet::mesh::Hop>(),
+    erase::<fleet::config::ConfigRule>(),
+    erase::<fleet::jobs::Job>(),
     erase::<agents::Source>(),
     erase::<agents::Agent>(),
     erase::<auth::Relationship>(),
@@ -42,6 +51,7 @@ pub fn by_collection(collection: &str) -> Option<&'static dyn AnyKind> {
 pub fn programs() -> Vec<Program<Plane>> {
     let mut programs = model::programs::all();
     programs.extend(ALL.iter().flat_map(|kind| kind.programs()));
+    programs.extend(fleet::config::programs());
     programs
 }
 

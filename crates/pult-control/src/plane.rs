@@ -18,7 +18,7 @@ use crate::error::Error;
 use crate::model::Writer;
 use crate::oidc::{self, Oidc, OidcSettings};
 use crate::vault::{self, MasterKey, Vault};
-use crate::{access, auth, custody, http, kinds, leader, upkeep, usage};
+use crate::{access, auth, custody, fleet, http, kinds, leader, upkeep, usage};
 
 /// The default serves only to open the data without a server.
 #[derive(Default)]
@@ -105,6 +105,8 @@ pub struct Plane {
     pub leadership: leader::Leadership,
     pub runtime: Supervisor,
     pub probes: reqwest::Client,
+    pub nodes: fleet::nodes::Hub,
+    pub mesh: fleet::mesh::MeshState,
     /// Ends watches and long waits, which would otherwise hold up a drain.
     pub draining: CancellationToken,
     /// Held while usage is being filed, so that a report can wait for it.
@@ -125,6 +127,8 @@ impl Plane {
             refusals: crate::audit::Refusals::default(),
             runtime,
             probes,
+            nodes: fleet::nodes::Hub::default(),
+            mesh: fleet::mesh::MeshState::default(),
             draining: CancellationToken::new(),
             folding: tokio::sync::Mutex::default(),
         }))
@@ -156,6 +160,7 @@ async fn chores(plane: &Arc<Plane>) {
         crate::bulk::keep_tidy(plane).boxed(),
         spicedb::keep_in_step(plane).boxed(),
         crate::schedules::keep_running(plane).boxed(),
+        fleet::keep(plane).boxed(),
     ])
     .await;
 }
@@ -180,6 +185,7 @@ impl ControlPlane {
         access::Namespace::seed(&mut writer).await?;
         agents::Policy::seed(&mut writer).await?;
         crate::people::IssuancePolicy::seed(&mut writer).await?;
+        fleet::machines::Environment::seed(&mut writer).await?;
         agents::ownership::seed(&mut writer).await?;
         spicedb::switch(&plane, &mut writer.tx).await?;
         crate::schedules::seed_chores(&mut writer).await?;
@@ -264,7 +270,9 @@ impl ControlPlane {
 
     /// Everything under `/control-plane`.
     pub fn router(&self) -> axum::Router {
-        http::router(Arc::clone(&self.0)).merge(oidc::router(self.0.oidc.as_ref()))
+        http::router(Arc::clone(&self.0))
+            .merge(oidc::router(self.0.oidc.as_ref()))
+            .merge(fleet::mesh::router(Arc::clone(&self.0)))
     }
 
     /// Fails if this worker's settings would lose sight of agents' pods.
@@ -289,6 +297,7 @@ impl ControlPlane {
                 }
             }),
             stop.run_until_cancelled(crate::audit::keep_recording(plane)),
+            stop.run_until_cancelled(fleet::nodes::attend(plane).boxed()),
         );
     }
 

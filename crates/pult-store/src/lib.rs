@@ -12,11 +12,14 @@ mod database;
 mod dump;
 mod epochs;
 mod error;
+mod facts;
 mod idempotency;
 mod lane;
+mod links;
 mod load;
 #[cfg(test)]
 mod load_tests;
+mod locks;
 mod migrate;
 mod old_operations;
 mod operations;
@@ -33,6 +36,7 @@ mod sqlite;
 pub mod testing;
 #[cfg(test)]
 mod tests;
+mod units;
 mod usage;
 mod wake;
 
@@ -46,7 +50,9 @@ pub use dump::{Batches, Cell, Column, Holds, Row, Table};
 pub use epochs::Restored;
 pub use error::{Error, Result};
 pub use idempotency::Remembered;
+pub use links::Link;
 pub use load::Load;
+pub use locks::Lock;
 pub use migrate::{KNOWN_SCHEMA, Schema};
 pub use operations::{Lease, NewOperation, OperationFilter, OperationRow};
 pub use postgres::PostgresFacts;
@@ -54,6 +60,7 @@ pub use relocate::Move;
 pub use resources::{Filter, Index, Record};
 pub use search::Found;
 pub use snapshot::SnapshotRow;
+pub use units::{UnitRow, UnitStatus};
 pub use usage::{Span, UsageQuery, UsageSlot};
 pub use wake::{Subscription, Wake};
 

@@ -42,6 +42,16 @@ pub(crate) const MIGRATIONS: &[Migration] = &[
         postgres: include_str!("../migrations/postgres/0007_snapshot_past.sql"),
         readable_from: 4,
     },
+    Migration {
+        sqlite: include_str!("../migrations/sqlite/0008_units.sql"),
+        postgres: include_str!("../migrations/postgres/0008_units.sql"),
+        readable_from: 4,
+    },
+    Migration {
+        sqlite: include_str!("../migrations/sqlite/0009_locks.sql"),
+        postgres: include_str!("../migrations/postgres/0009_locks.sql"),
+        readable_from: 4,
+    },
 ];
 
 /// In the place of a migration, it marks a database that was moved away from. So earlier versions refuse it too.

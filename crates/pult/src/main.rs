@@ -36,6 +36,10 @@ enum Command {
     Gateway(roles::GatewayArgs),
     /// Run one registry replica
     Registry(roles::RegistryArgs),
+    /// Run the daemon that connects a machine to the control plane
+    Node(roles::NodeArgs),
+    #[command(hide = true)]
+    SimulateNodes(roles::SimulateArgs),
     /// Run the Kubernetes operator
     Operator(roles::OperatorArgs),
     #[command(hide = true)]
@@ -58,6 +62,8 @@ fn run() -> anyhow::Result<ExitCode> {
         Command::Serve(args) => roles::serve(args)?,
         Command::Gateway(args) => roles::gateway(args)?,
         Command::Registry(args) => roles::registry(args)?,
+        Command::Node(args) => roles::node(args)?,
+        Command::SimulateNodes(args) => roles::simulate(args)?,
         Command::Operator(args) => roles::operator(args)?,
         Command::Workload(args) => roles::workload(args)?,
         Command::Client(command) => return commands::run(command),

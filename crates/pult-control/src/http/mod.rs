@@ -21,7 +21,7 @@ mod schemas;
 mod watch;
 
 pub use action::Action;
-pub use body::canonical;
+pub use body::{canonical, parse as parse_body, read as read_body};
 pub use command::Command;
 pub use confirmed::Confirmation;
 pub use dispatch::router;
@@ -47,6 +47,7 @@ fn endpoints() -> Vec<Endpoint> {
     endpoints.extend(crate::usage::endpoints());
     endpoints.push(crate::activity::endpoint());
     endpoints.extend(crate::after_restore::endpoints());
+    endpoints.extend(crate::fleet::endpoints());
     endpoints.push(crate::health::endpoint());
     endpoints
 }

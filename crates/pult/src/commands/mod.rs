@@ -8,18 +8,23 @@ mod auth;
 mod backup;
 mod bulk;
 mod check;
+mod configure;
 mod delete;
 mod diff;
 mod doctor;
 mod get;
 mod import;
+mod job;
 mod key;
 mod kinds;
 mod login;
 mod logs;
+mod machine;
 mod master_key;
 mod me;
+mod mesh;
 mod migrate;
+mod model_api;
 mod offboard;
 mod operation;
 mod options;
@@ -77,6 +82,16 @@ pub enum Command {
     Provider(Group<provider::Command>),
     /// Preview the values and changes of a Helm service, or sync it
     Service(Group<service::Command>),
+    /// Add machines, and see what their nodes report
+    Machine(Group<machine::Command>),
+    /// Draw the paths by which nodes reach the control plane
+    Mesh(Connected<mesh::Args>),
+    /// Render the config rules of machines, and put the files in place
+    Configure(Connected<configure::Args>),
+    /// Run a command or a playbook on machines, and follow it
+    Job(Group<job::Command>),
+    /// See and rotate the certificates of the Model API
+    ModelApi(Group<model_api::Command>),
     /// Sum requests, tokens and cost
     Usage(Connected<usage::Args>),
     /// List what was done and what was refused, or verify that log
@@ -143,6 +158,11 @@ pub fn run(command: Command) -> anyhow::Result<ExitCode> {
             Command::Replica(it) => replica::run(&Session::open(it.options)?, it.command).await?,
             Command::Provider(it) => provider::run(&Session::open(it.options)?, it.command).await?,
             Command::Service(it) => return service::run(&Session::open(it.options)?, it.command).await,
+            Command::Machine(it) => machine::run(&Session::open(it.options)?, it.command).await?,
+            Command::Mesh(it) => mesh::run(&Session::open(it.options)?, it.args).await?,
+            Command::Configure(it) => return configure::run(&Session::open(it.options)?, it.args).await,
+            Command::Job(it) => return job::run(&Session::open(it.options)?, it.command).await,
+            Command::ModelApi(it) => model_api::run(&Session::open(it.options)?, it.command).await?,
             Command::Activity(it) => activity::run(&Session::open_for_usage(it.options)?, it.args).await?,
             Command::Usage(it) => usage::run(&Session::open_for_usage(it.options)?, it.args).await?,
             Command::Audit(it) => audit::run(&Session::open_for_usage(it.options)?, it.args).await?,

@@ -80,6 +80,10 @@ pub struct ServeArgs {
     #[command(flatten)]
     pub temporal: super::temporal_args::TemporalOptions,
     #[command(flatten)]
+    pub mesh: super::mesh::MeshArgs,
+    #[command(flatten)]
+    pub model_api: super::model_api::ModelApiArgs,
+    #[command(flatten)]
     pub helm: super::helm_args::HelmOptions,
     #[command(flatten)]
     pub spicedb: super::spicedb_args::SpiceDbOptions,

@@ -7,6 +7,9 @@ mod custody;
 mod data_folder;
 mod given_tokens;
 mod helm_args;
+mod mesh;
+mod model_api;
+mod node;
 mod oidc_args;
 mod operator;
 mod process;
@@ -29,6 +32,7 @@ pub use data_folder::{
     default_data_folder, has_served, is_served, lock_database, master_key, open_private, replace_private,
     take_turn, write_private,
 };
+pub use node::{NodeArgs, SimulateArgs, node, simulate};
 pub use operator::{OperatorArgs, operator};
 pub use process::runtime;
 pub use replica::{gateway, registry};

@@ -218,6 +218,10 @@ impl Server {
             tokio::join!(worker.attend(stop_work.clone()), working);
             Ok(())
         });
+        if args.has(Role::Api) {
+            args.mesh.start(&control, public_port.stop.clone()).await?;
+            args.model_api.start(&control, &folder.path, public_port.stop.clone()).await?;
+        }
         let routes = worker_routes.unwrap_or(routes);
         public_port
             .spawn(&stop, routes.serve(public, public_port.stop.clone(), args.listening.drain_timeout));

@@ -15,6 +15,7 @@ mod cli;
 mod crashes;
 mod custody;
 mod demo;
+mod fleet;
 mod harness;
 mod health;
 mod lifecycle;
