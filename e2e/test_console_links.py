@@ -1,8 +1,10 @@
 """Every page that links lead to, for each kind of visitor."""
 
+import contextlib
 import gzip
 import json
 import re
+import subprocess
 from html.parser import HTMLParser
 from urllib.parse import parse_qsl, urldefrag, urljoin, urlsplit
 
@@ -10,7 +12,7 @@ import httpx
 import pytest
 
 from browser import MARKUP
-from services import ROOT, eventually, serving
+from services import ENVIRONMENT, PULT, ROOT, eventually, serving
 
 HEAVIEST = 200_000
 ADA = {"type": "human", "id": "ada"}
@@ -26,6 +28,12 @@ PLATFORM = [
     {"kind": "Secret", "id": "s", "value": "v", "description": MARKUP},
     {"kind": "Agent", "id": "a", "displayName": MARKUP, "description": MARKUP, "owner": ADA},
     {"kind": "Offboarding", "id": "o", "subject": {"type": "human", "id": f"o{MARKUP}"}},
+    {"kind": "Network", "id": "n", "name": MARKUP},
+    {"kind": "Machine", "id": "g", "name": MARKUP, "role": MARKUP, "column": "c", "labels": {"site": "ams"}},
+    {"kind": "Nic", "id": "g.eth0", "machineId": "g", "networkId": "n"},
+    {"kind": "Disk", "id": "g.data", "machineId": "g", "mountpoint": f"/{MARKUP}"},
+    {"kind": "Hop", "id": "g"},
+    {"kind": "ConfigRule", "id": "c", "path": "/note", "template": MARKUP},
 ]
 VISITORS = {
     "admin": ["--role", "admin"],
@@ -51,8 +59,14 @@ class Links(HTMLParser):
 
 @pytest.fixture(scope="module")
 def platform(tmp_path_factory):
-    with serving(tmp_path_factory.mktemp("links")) as server:
+    folder = tmp_path_factory.mktemp("links")
+    with serving(folder) as server, contextlib.ExitStack() as nodes:
         server.run("apply", "-f", "-", stdin=json.dumps(PLATFORM))
+        command = [PULT, "node", "--control-plane", server.url, "--data", folder / "node", "--root", folder]
+        variables = ENVIRONMENT | {"PULT_TOKEN": server.run("machine", "token", "g")}
+        nodes.callback(nodes.enter_context(subprocess.Popen(command, env=variables)).terminate)
+        server.run("configure", "g")
+        server.run("job", "run", "--machine", "g", "--", "echo", MARKUP)
         for version in "1.0.0", "1.1.0":
             server.run(
                 "agent", "publish", ROOT / "examples/flows/assistant.json", "--id", "a", "--version", version

@@ -44,6 +44,43 @@ PLATFORM = [
     {"kind": "ClusterProfile", "id": "base", "serviceConfigIds": ["web"], "manifests": [NOTE]},
 ]
 
+SETTINGS = {"settings": {"note": MARKUP, "deep": {"list": [1, None]}}}
+FLEET = [
+    {"kind": "Environment", "name": MARKUP} | SETTINGS,
+    {"kind": "Column", "id": "east", "name": MARKUP} | SETTINGS,
+    {"kind": "Network", "id": "lan", "cidr": "192.0.2.0/24", "gateway": "192.0.2.1", "vlan": 7} | SETTINGS,
+    {
+        "kind": "Machine",
+        "id": "gpu-1",
+        "name": MARKUP,
+        "role": MARKUP,
+        "column": "east",
+        "rackunit": 3,
+        "capabilities": [{"name": "gpu", "labels": {"model": "h100"}, "version": MARKUP}],
+        "needs": [{"name": "gpu", "labels": {"model": ["a100", "h100"]}}],
+    }
+    | SETTINGS,
+    {
+        "kind": "Nic",
+        "id": "gpu-1.eth0",
+        "machineId": "gpu-1",
+        "networkId": "lan",
+        "addresses": ["192.0.2.10"],
+    },
+    {"kind": "Disk", "id": "gpu-1.data", "machineId": "gpu-1", "type": "nvme", "mountpoint": f"/{MARKUP}"},
+    {"kind": "Hop", "id": "gpu-1"},
+    {
+        "kind": "ConfigRule",
+        "id": "note",
+        "selector": {"labels": {"site": "ams"}},
+        "path": "/etc/note",
+        "template": f"\n{{{{ machine.id }}}}\n  {MARKUP}\n",
+        "check": ["test", "-s", "%s"],
+        "reload": "echo reloaded",
+    }
+    | SETTINGS,
+]
+
 
 @pytest.fixture
 def api(fresh):
@@ -90,6 +127,9 @@ def test_every_kind_has_its_list_detail_and_forms(fresh, api, visit):
     api("bulk/previews", "POST", action="revoke_keys", ids=["k"])
     api("recovery/previews", "POST")
     api("offboardings", "POST", id="ada", subject=ADA)
+    fresh.run("apply", "-f", "-", stdin=json.dumps(FLEET))
+    # No node runs, so the job waits.
+    fresh.run("job", "run", "--no-wait", "--machine", "gpu-1", "--", "echo", MARKUP)
     visitor = visit(fresh).sign_in()
 
     def walk(path):
