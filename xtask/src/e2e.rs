@@ -29,6 +29,7 @@ pub struct Args {
 pub fn run(args: &Args) -> anyhow::Result<()> {
     let (root, samples) = (root()?, samples(args.samples.clone())?);
     output_of(Command::new(root.join("tools/test-model")).arg("install"))?;
+    output_of(&mut Command::new(root.join("tools/fleet-tools")))?;
     let pult = build(root)?;
     let mut pytest = pytest(&pult, &samples)?;
     if args.pytest.is_empty() {

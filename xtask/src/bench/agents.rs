@@ -4,7 +4,6 @@ use std::fs;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::time::Instant;
 
 use anyhow::{Context as _, Result, ensure};
 use serde_json::{Value, json};
@@ -13,7 +12,7 @@ use super::api::Api;
 use super::installation::Installation;
 use super::mock::{self, Mock};
 use super::process::{Process, proportional_bytes};
-use super::report::{Finding, Report, Target, quantile};
+use super::report::{Finding, Report, Target, milliseconds, quantile};
 use super::rig::{Cores, Rig, free_address, output_of};
 
 const PUBLISHERS: usize = 4;
@@ -61,11 +60,6 @@ fn with_model(starter: &Path) -> Result<String> {
         .context("the starter has no model")?;
     node["data"]["node"]["template"]["model"]["value"] = json!([{"name": "mock", "provider": "OpenAI"}]);
     Ok(flow.to_string())
-}
-
-fn milliseconds(work: impl FnOnce() -> Result<()>) -> Result<f64> {
-    let started = Instant::now();
-    work().map(|()| started.elapsed().as_secs_f64() * 1e3)
 }
 
 /// The median of calls made one after another, on one connection.

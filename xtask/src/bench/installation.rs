@@ -89,15 +89,7 @@ impl Installation {
 
     /// Runs `pult` as the admin, and gives what it prints.
     pub fn command_line(&self, rig: &Rig) -> impl Fn(&[&str]) -> Result<String> + Sync {
-        let (folder, url, token) =
-            (self.folder.path(), format!("http://{}", self.address), &self.admin_token);
-        move |arguments| {
-            let mut command = rig.command(Cores::Both, &rig.pult, folder);
-            let output =
-                command.args(arguments).env("PULT_URL", &url).env("PULT_TOKEN", token.trim()).output()?;
-            ensure!(output.status.success(), "pult failed: {}", String::from_utf8_lossy(&output.stderr));
-            Ok(String::from_utf8(output.stdout)?)
-        }
+        move |arguments| run_pult(rig, self.folder.path(), self.address, &self.admin_token, arguments)
     }
 
     /// The process ids of the agents' workloads. They exit by themselves once the folder is removed.
@@ -184,7 +176,16 @@ pub fn serve(
     cores: Cores,
     options: &[&str],
 ) -> Result<(Process, SocketAddr, String)> {
-    let address = free_address()?;
+    serve_at(rig, folder, cores, free_address()?, options)
+}
+
+pub fn serve_at(
+    rig: &Rig,
+    folder: &Path,
+    cores: Cores,
+    address: SocketAddr,
+    options: &[&str],
+) -> Result<(Process, SocketAddr, String)> {
     let mut command = rig.command(cores, &rig.pult, folder);
     command.args(["serve", "--data", "data", "--listen", &address.to_string()]).args(options);
     let mut process = Process::start(&mut command, &folder.join("log"))?;
@@ -194,6 +195,21 @@ pub fn serve(
     let api = Api::new(address, &token)?;
     process.wait_until(|| api.page("/readyz").is_ok())?;
     Ok((process, address, token))
+}
+
+/// Gives what it prints.
+pub fn run_pult(
+    rig: &Rig,
+    folder: &Path,
+    server: SocketAddr,
+    token: &str,
+    arguments: &[&str],
+) -> Result<String> {
+    let mut command = rig.command(Cores::Both, &rig.pult, folder);
+    command.args(arguments).env("PULT_URL", format!("http://{server}")).env("PULT_TOKEN", token.trim());
+    let output = command.output()?;
+    ensure!(output.status.success(), "pult failed: {}", String::from_utf8_lossy(&output.stderr));
+    Ok(String::from_utf8(output.stdout)?)
 }
 
 /// Makes one key, whose limits are all checked and too high to be reached. Gives a token for replicas.
@@ -220,7 +236,7 @@ fn provision(api: &Api, mock: &Mock) -> Result<String> {
     api.secret("/tokens", json!({"role": "replica", "subject": owner}))
 }
 
-fn work_on_store(folder: &Path, task: &str, amount: impl ToString) -> Result<Vec<u8>> {
+pub fn work_on_store(folder: &Path, task: &str, amount: impl ToString) -> Result<Vec<u8>> {
     let script = Path::new(env!("CARGO_MANIFEST_DIR")).join("src/bench/store.py");
     let store = folder.join("data/pult.db");
     output_of(Command::new("python3").arg(script).arg(task).arg(store).arg(amount.to_string()))

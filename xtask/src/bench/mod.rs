@@ -1,9 +1,10 @@
-//! The speed and size of the gateway and of agents, each beside a peer or a limit. `docs/benchmarks.md` has the method.
+//! The speed and size of the gateway, of agents and of the fleet, each beside a peer or a limit. `docs/benchmarks.md` has the method.
 
 mod agents;
 mod api;
 mod chart;
 mod commands;
+mod fleet;
 mod installation;
 mod load;
 pub mod mock;
@@ -49,6 +50,15 @@ pub struct Args {
     /// How many keys the larger store of `key-page` and that of `restore` hold; that of `console` has a tenth
     #[arg(long, default_value_t = 1_000_000, value_parser = clap::value_parser!(u32).range(1000..))]
     keys: u32,
+    /// On how many nodes, and how many hosts of Ansible's, `jobs` runs
+    #[arg(long, default_value_t = 50, value_parser = clap::value_parser!(u32).range(1..=1000))]
+    nodes: u32,
+    /// How many nodes `many-nodes` simulates
+    #[arg(long, default_value_t = 5000, value_parser = clap::value_parser!(u32).range(1..=10_000))]
+    simulated_nodes: u32,
+    /// How many finished tasks the larger store of `tasks` holds; the other has 100
+    #[arg(long, default_value_t = 100_000, value_parser = clap::value_parser!(u32).range(100..))]
+    tasks: u32,
     /// Measure this binary instead of building one
     #[arg(long, value_name = "FILE")]
     pult: Option<PathBuf>,
@@ -91,9 +101,26 @@ enum Measure {
     Restore,
     /// The memory of an idle operator, on a test cluster. It needs root
     Operator,
+    /// A rendered file and a command on 50 nodes, beside `ansible-playbook`
+    Jobs,
+    /// The memory of an idle node
+    IdleNode,
+    /// One server with 5,000 simulated nodes
+    ManyNodes,
+    /// Reading a machine and a page of tasks, at 100,000 finished tasks beside 100
+    Tasks,
 }
 
 impl Measure {
+    const fn tools(self) -> &'static [&'static str] {
+        match self {
+            Self::Jobs => &["python3"],
+            Self::IdleNode | Self::ManyNodes => &[],
+            Self::Tasks => &["python3", "curl"],
+            _ => &["nginx", "wrk", "python3"],
+        }
+    }
+
     fn take(self, rig: &Rig, report: &mut Report) -> Result<()> {
         match self {
             Self::Small => throughput::beside_nginx(rig, report, load::SMALL),
@@ -112,15 +139,23 @@ impl Measure {
             Self::Restore => restore::until_a_key_answers(rig, report),
             Self::Operator => operator::memory(rig, report),
             Self::Revocation => revocation::latency(rig, report),
+            Self::Jobs => fleet::jobs::beside_ansible(rig, report),
+            Self::IdleNode => fleet::nodes::idle(rig, report),
+            Self::ManyNodes => fleet::nodes::many(rig, report),
+            Self::Tasks => fleet::tasks::reads(rig, report),
         }
     }
 }
 
 pub fn run(args: &Args) -> Result<()> {
+    let is_chosen = |measure: &&Measure| args.only.is_empty() || args.only.contains(measure);
+    let chosen = Measure::value_variants().iter().filter(is_chosen);
+    for tool in chosen.clone().flat_map(|measure| measure.tools()) {
+        rig::find_tool(tool)?;
+    }
     let rig = Rig::new(args)?;
     let (mut report, mut failures) = (Report::default(), Vec::new());
-    let chosen = |measure: &&Measure| args.only.is_empty() || args.only.contains(measure);
-    for measure in Measure::value_variants().iter().filter(chosen) {
+    for measure in chosen {
         let started = Instant::now();
         if let Err(error) = measure.take(&rig, &mut report) {
             failures.push(format!("{measure:?} could not be measured: {error:#}"));

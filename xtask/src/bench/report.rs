@@ -1,6 +1,9 @@
 //! What was measured, and whether it is good enough.
 
 use std::fmt;
+use std::time::Instant;
+
+use anyhow::Result;
 
 #[derive(Clone, Copy)]
 pub enum Target {
@@ -82,6 +85,11 @@ impl fmt::Display for Report {
 pub fn rounded(figure: f64) -> String {
     let decimals = [100.0, 10.0].into_iter().filter(|step| figure < *step).count();
     format!("{figure:.decimals$}")
+}
+
+pub fn milliseconds(work: impl FnOnce() -> Result<()>) -> Result<f64> {
+    let started = Instant::now();
+    work().map(|()| started.elapsed().as_secs_f64() * 1e3)
 }
 
 /// By the nearest rank, so it is always a figure that was measured.

@@ -29,6 +29,9 @@ pub struct Rig {
     pub agents: usize,
     pub requests: u32,
     pub keys: u32,
+    pub nodes: usize,
+    pub simulated_nodes: usize,
+    pub tasks: usize,
     pub cache: PathBuf,
     load_core: usize,
     proxy_core: usize,
@@ -37,9 +40,6 @@ pub struct Rig {
 impl Rig {
     /// Confines this thread, and whatever it starts, to the load's core.
     pub fn new(args: &Args) -> Result<Self> {
-        for tool in ["nginx", "wrk", "python3"] {
-            find_tool(tool)?;
-        }
         let pult = match &args.pult {
             Some(file) => file.canonicalize().with_context(|| format!("cannot find {}", file.display()))?,
             None => build()?,
@@ -63,6 +63,9 @@ impl Rig {
             agents: args.agents as usize,
             requests: args.requests,
             keys: args.keys,
+            nodes: args.nodes as usize,
+            simulated_nodes: args.simulated_nodes as usize,
+            tasks: args.tasks as usize,
             cache,
             load_core,
             proxy_core,
@@ -103,7 +106,9 @@ pub fn find_tool(name: &str) -> Result<PathBuf> {
     let path = env::var_os("PATH").unwrap_or_default();
     let mut places = env::split_paths(&path).chain(["/usr/sbin".into()]).map(|folder| folder.join(name));
     places.find(|place| place.is_file()).with_context(|| {
-        format!("{name} is missing; on Debian or Ubuntu, run: sudo apt-get install nginx wrk python3-venv")
+        format!(
+            "{name} is missing; on Debian or Ubuntu, run: sudo apt-get install curl nginx wrk python3-venv"
+        )
     })
 }
 

@@ -13,7 +13,7 @@ use super::report::{Finding, Report, Target, quantile};
 use super::rig::{Cores, Rig};
 
 const KEYS_IN_USE: u32 = 1000;
-const CALLS_A_ROUND: u32 = 20;
+pub const CALLS_A_ROUND: u32 = 20;
 const MONTH: Duration = Duration::from_secs(30 * 24 * 3600);
 const PAGE: usize = 100;
 const CONSOLE_PAGE: usize = 50;
@@ -101,7 +101,7 @@ fn medians(
 }
 
 /// Medians in milliseconds. The two sides take turns, so that whatever else the machine does meets both.
-fn in_turns<T>(
+pub fn in_turns<T>(
     calls: u32,
     ask: impl Fn(usize) -> Result<T>,
     check: impl Fn(usize, &T) -> Result<()>,

@@ -1,6 +1,6 @@
 """Works on a stopped control plane's SQLite file.
 
-`clone-keys FILE COUNT`, `load-usage FILE REQUESTS:FROM:TO` or `time-writes FILE COUNT`.
+`clone-keys FILE COUNT`, `clone-tasks FILE TOTAL`, `load-usage FILE REQUESTS:FROM:TO` or `time-writes FILE COUNT`.
 """
 
 import hashlib
@@ -46,6 +46,47 @@ def clone_keys(store: sqlite3.Connection, count: int) -> None:
             original,
         )
     store.execute("UPDATE snapshot_head SET sequence = sequence + ?", [count])
+    store.commit()
+
+
+def clone_tasks(store: sqlite3.Connection, total: int) -> None:
+    """Copies the finished tasks in turn, each with its job, units and output, until there are `total`."""
+    tasks = store.execute("SELECT id, resource FROM operations WHERE is_task = 1 AND ended = 1").fetchall()
+    store.executescript("PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; PRAGMA cache_size = -1000000")
+    store.execute("CREATE TEMP TABLE copies (number INTEGER PRIMARY KEY, task TEXT, job TEXT)")
+    store.executemany(
+        "INSERT INTO copies VALUES (?, ?, ?)",
+        ((n, f"op-{random.getrandbits(96):024x}", f"job-{n:016x}") for n in range(len(tasks), total)),
+    )
+    [(last,)] = store.execute("SELECT max(sequence) FROM operations")
+    for turn, (task, resource) in enumerate(tasks):
+        # Replacing an empty text changes nothing.
+        job = resource.rsplit("/", 1)[1] if resource.startswith("jobs/") else ""
+        original = {"task": task, "job": job, "path": job and resource, "turn": turn, "turns": len(tasks)}
+        for table, rows in [
+            ("operations", "id = :task"),
+            ("resources", "path = :path"),
+            ("terms", "path = :path"),
+            ("units", "holder = :task"),
+            ("unit_output", "instr(unit, :task)"),
+        ]:
+            store.execute(f"CREATE TEMP TABLE original AS SELECT * FROM {table} WHERE {rows}", original)
+            columns = [
+                f"{last} + number"
+                if name == "sequence"
+                else f"replace(replace(o.{name}, :task, copies.task), :job, copies.job)"
+                if kind == "TEXT"
+                else f"o.{name}"
+                for name, kind in store.execute(
+                    "SELECT name, type FROM pragma_table_info(?)", [table]
+                ).fetchall()
+            ]
+            store.execute(
+                f"""INSERT INTO {table} SELECT {", ".join(columns)} FROM original o CROSS JOIN copies
+                WHERE number % :turns = :turn""",
+                original,
+            )
+            store.execute("DROP TABLE original")
     store.commit()
 
 
@@ -106,6 +147,8 @@ def main(task: str, file: str, amount: str) -> None:
     store = sqlite3.connect(file)
     if task == "clone-keys":
         clone_keys(store, int(amount))
+    elif task == "clone-tasks":
+        clone_tasks(store, int(amount))
     elif task == "load-usage":
         load_usage(store, *map(int, amount.split(":")))
     else:
