@@ -97,7 +97,7 @@ impl<App: Send + Sync + 'static> Worker<App> {
         drop(halt);
         worker.running.close();
         worker.running.wait().await;
-        if let Err(error) = worker.move_leases(Time::default()).await {
+        if let Err(error) = worker.move_leases(Time::now()).await {
             tracing::warn!("open operations will resume only when their leases end: {error}");
         }
     }

@@ -4,10 +4,12 @@ mod discard;
 mod eager;
 mod joined;
 mod listen;
+mod mutual;
 mod tls;
 
 pub use discard::discard_body;
 pub use joined::Joined;
 pub use listen::{ListenError, Listener};
+pub use mutual::{Authority, ClientCertificate, Identity, MutualError};
 pub use rustls::ServerConfig;
-pub use tls::{TlsError, client_tls, http_client, local_http_client, server_tls};
+pub use tls::{TlsError, client_tls, http_client, local_http_client, mutual_client_tls, server_tls};

@@ -11,16 +11,17 @@ use std::time::Duration;
 use http::{Request, Response};
 use hyper::body::Incoming;
 use hyper::server::conn::http1;
-use hyper::service::Service;
+use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use rustls::ServerConfig;
 use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::TcpStream;
 use tokio::task::JoinSet;
 use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 
-use crate::Joined;
 use crate::eager::eagerly;
+use crate::{ClientCertificate, Joined};
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 /// Covers the wait for a request's head, so it also ends idle connections. It is longer than the
@@ -83,6 +84,58 @@ impl Listener {
         S::Future: Send,
         B: http_body::Body<Data: Send, Error: Into<Box<dyn Error + Send + Sync>>> + Send + 'static,
     {
+        let Some(tls) = self.tls.clone() else {
+            let serve = move |stream, stop| serve_connection(Joined(stream), service.clone(), stop);
+            return self.accept(stop, grace, serve).await;
+        };
+        self.accept(stop, grace, move |stream, stop| {
+            let (tls, service) = (tls.clone(), service.clone());
+            async move {
+                if let Some(stream) = shake_hands(tls, stream, &stop).await {
+                    serve_connection(stream, service, stop).await;
+                }
+            }
+        })
+        .await
+    }
+
+    /// The same with TLS settings that may change. A request carries the [`ClientCertificate`], if there is one.
+    pub async fn serve_mutual<S, B>(
+        self,
+        tls: impl Fn() -> Arc<ServerConfig>,
+        service: S,
+        stop: CancellationToken,
+        grace: Duration,
+    ) -> io::Result<()>
+    where
+        S: Service<Request<Incoming>, Response = Response<B>, Error = Infallible> + Clone + Send + 'static,
+        S::Future: Send,
+        B: http_body::Body<Data: Send, Error: Into<Box<dyn Error + Send + Sync>>> + Send + 'static,
+    {
+        self.accept(stop, grace, move |stream, stop| {
+            let (tls, service) = (TlsAcceptor::from(tls()), service.clone());
+            async move {
+                let Some(stream) = shake_hands(tls, stream, &stop).await else { return };
+                let presented = stream.get_ref().1.peer_certificates().and_then(<[_]>::first);
+                let certificate = presented.map(|own| ClientCertificate(own.clone().into_owned()));
+                let service = service_fn(move |mut request: Request<Incoming>| {
+                    if let Some(certificate) = &certificate {
+                        request.extensions_mut().insert(certificate.clone());
+                    }
+                    service.call(request)
+                });
+                serve_connection(stream, service, stop).await;
+            }
+        })
+        .await
+    }
+
+    async fn accept<F: Future<Output = ()> + Send + 'static>(
+        self,
+        stop: CancellationToken,
+        grace: Duration,
+        mut serve: impl FnMut(TcpStream, CancellationToken) -> F,
+    ) -> io::Result<()> {
         let socket = tokio::net::TcpListener::from_std(self.socket)?;
         let mut connections = JoinSet::new();
         loop {
@@ -103,16 +156,7 @@ impl Listener {
             let _ = stream.set_nodelay(true);
             let _ = rustix::net::sockopt::set_tcp_user_timeout(&stream, WRITE_STALL_MILLIS);
             // A child token has its own lock, which connections on different threads do not share.
-            let (service, stop) = (service.clone(), stop.child_token());
-            match self.tls.clone() {
-                None => connections.spawn(serve_connection(Joined(stream), service, stop)),
-                Some(tls) => connections.spawn(async move {
-                    let handshake = tokio::time::timeout(HANDSHAKE_TIMEOUT, tls.accept(stream));
-                    if let Some(Ok(Ok(stream))) = stop.run_until_cancelled(handshake).await {
-                        serve_connection(stream, service, stop).await;
-                    }
-                }),
-            };
+            connections.spawn(serve(stream, stop.child_token()));
         }
         drop(socket);
         let _ = tokio::time::timeout(grace, async { while connections.join_next().await.is_some() {} }).await;
@@ -121,15 +165,23 @@ impl Listener {
     }
 }
 
+async fn shake_hands(
+    tls: TlsAcceptor,
+    stream: TcpStream,
+    stop: &CancellationToken,
+) -> Option<tokio_rustls::server::TlsStream<TcpStream>> {
+    stop.run_until_cancelled(tokio::time::timeout(HANDSHAKE_TIMEOUT, tls.accept(stream))).await?.ok()?.ok()
+}
+
 async fn serve_connection<I, S, B>(stream: I, service: S, stop: CancellationToken)
 where
-    I: AsyncRead + AsyncWrite + Unpin,
+    I: AsyncRead + AsyncWrite + Send + Unpin + 'static,
     S: Service<Request<Incoming>, Response = Response<B>, Error = Infallible>,
     B: http_body::Body<Error: Into<Box<dyn Error + Send + Sync>>> + 'static,
 {
     let mut builder = http1::Builder::new();
     builder.timer(TokioTimer::new()).header_read_timeout(HEAD_TIMEOUT);
-    let mut connection = pin!(builder.serve_connection(TokioIo::new(stream), service));
+    let mut connection = pin!(builder.serve_connection(TokioIo::new(stream), service).with_upgrades());
     // A connection's error is the peer's affair: it hung up, or sent something that is not HTTP.
     if stop.run_until_cancelled(eagerly(connection.as_mut())).await.is_none() {
         connection.as_mut().graceful_shutdown();

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use rustls::pki_types::pem::{self, PemObject as _};
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use rustls::{ClientConfig, RootCertStore, ServerConfig};
 
 #[derive(Debug, thiserror::Error)]
@@ -20,7 +21,7 @@ pub enum TlsError {
     Client(#[from] reqwest::Error),
 }
 
-fn provider() -> Arc<rustls::crypto::CryptoProvider> {
+pub(crate) fn provider() -> Arc<rustls::crypto::CryptoProvider> {
     Arc::new(rustls::crypto::aws_lc_rs::default_provider())
 }
 
@@ -31,12 +32,16 @@ fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>, TlsError> {
         .map_err(|cause| TlsError::Read { what: "certificate", path: path.into(), cause })
 }
 
-pub fn server_tls(certificate: &Path, key: &Path) -> Result<Arc<ServerConfig>, TlsError> {
-    let private_key = PrivateKeyDer::from_pem_file(key).map_err(|cause| TlsError::Read {
+fn private_key(path: &Path) -> Result<PrivateKeyDer<'static>, TlsError> {
+    PrivateKeyDer::from_pem_file(path).map_err(|cause| TlsError::Read {
         what: "private key",
-        path: key.into(),
+        path: path.into(),
         cause,
-    })?;
+    })
+}
+
+pub fn server_tls(certificate: &Path, key: &Path) -> Result<Arc<ServerConfig>, TlsError> {
+    let private_key = private_key(key)?;
     let mut config = ServerConfig::builder_with_provider(provider())
         .with_safe_default_protocol_versions()?
         .with_no_client_auth()
@@ -56,6 +61,14 @@ pub fn client_tls(extra_authorities: Option<&Path>) -> Result<ClientConfig, TlsE
         }
     }
     trusting(roots)
+}
+
+/// The same for a client that shows a certificate of its own.
+pub fn mutual_client_tls(authority: &Path, certificate: &Path, key: &Path) -> Result<ClientConfig, TlsError> {
+    let own = CertifiedKey::from_der(certificates(certificate)?, private_key(key)?, &provider())?;
+    let mut config = client_tls(Some(authority))?;
+    config.client_auth_cert_resolver = Arc::new(SingleCertAndKey::from(own));
+    Ok(config)
 }
 
 fn trusting(roots: RootCertStore) -> Result<ClientConfig, TlsError> {

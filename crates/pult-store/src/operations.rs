@@ -48,7 +48,7 @@ macro_rules! in_turn {
     };
 }
 
-fn rows(rows: Vec<(i64, i64, String)>) -> Vec<OperationRow> {
+pub(crate) fn rows(rows: Vec<(i64, i64, String)>) -> Vec<OperationRow> {
     rows.into_iter().map(|(sequence, fence, document)| OperationRow { sequence, fence, document }).collect()
 }
 
@@ -224,7 +224,9 @@ impl Transaction {
 
     /// For a process that knows that no other worker is alive.
     pub async fn release_all_leases(&mut self) -> Result<()> {
-        sqlx::query("UPDATE operations SET lease_until = 0 WHERE ended = 0").execute(self.sql()).await?;
+        // They end now, and not long ago, so that tasks keep their machines until a worker takes them up.
+        let query = sqlx::query("UPDATE operations SET lease_until = $1 WHERE ended = 0");
+        query.bind(Time::now().millis()).execute(self.sql()).await?;
         self.wake(Wake::Queue);
         Ok(())
     }

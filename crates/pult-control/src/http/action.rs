@@ -71,6 +71,11 @@ impl Action {
         self.route().map(drop)
     }
 
+    /// The path below the API's root, if it is a command of the API.
+    pub fn declared_path(&self) -> Option<&'static str> {
+        self.route().ok().map(|route| route.endpoint.path.as_str())
+    }
+
     fn route(&self) -> Result<Route> {
         let refuse = |message: &str| Error::invalid("action.path", message);
         if self.path.len() > LONGEST_PATH {

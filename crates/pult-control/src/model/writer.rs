@@ -13,6 +13,7 @@ use serde_json::Value;
 use super::{kind_of, programs, put, view};
 use crate::auth::{Caller, SYSTEM, spicedb};
 use crate::error::Result;
+use crate::fleet::tasks;
 use crate::plane::Plane;
 
 pub struct Writer {
@@ -39,7 +40,7 @@ impl Writer {
         Ok(Self { caller: Some(caller.clone()), ..Self::for_system(plane).await? })
     }
 
-    fn actor(&self) -> String {
+    pub fn actor(&self) -> String {
         self.caller.as_ref().map_or(SYSTEM, |caller| caller.subject.as_str()).into()
     }
 
@@ -60,8 +61,16 @@ impl Writer {
             program,
             Request { type_name, resource: address.clone(), home, requester, input, is_withdrawal },
         );
+        if self.caller.is_some() && matches!(verb, "create" | "update" | "delete") {
+            for record in before.into_iter().chain([after]) {
+                tasks::guard_record(&mut self.tx, record).await?;
+            }
+        }
         put(&mut self.tx, after.clone()).await?;
         pult_engine::enqueue(&mut self.tx, &journal).await?;
+        if tasks::is_task(&journal.request.type_name) {
+            self.tx.mark_as_task(&journal.id).await?;
+        }
         let remaining = Some(after).filter(|after| after.phase != pult_api::resource::Phase::Deleting);
         self.audit(&journal.request.type_name, &journal, before, remaining).await?;
         kind.accompany(self, after, before.is_none()).await?;

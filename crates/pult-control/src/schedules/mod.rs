@@ -6,7 +6,7 @@ mod run;
 mod schedule;
 
 pub use calendar::{UTC, next};
-pub use own::{BULK_PREVIEWS, FORGETTING, Own, PRUNING_AUDIT, RETENTION, seed_chores};
+pub use own::{BULK_PREVIEWS, FORGETTING, Own, PRUNING_AUDIT, RETENTION, TASK_RETENTION, seed_chores};
 pub use run::keep_running;
 pub use schedule::Schedule;
 

@@ -42,6 +42,12 @@ pub static PRUNING_AUDIT: Own = Own {
     cron: EACH_MINUTE,
     action: None,
 };
+pub static TASK_RETENTION: Own = Own {
+    id: "task-retention",
+    description: "Removes the tasks and jobs that are past the environment's retention_config",
+    cron: EACH_MINUTE,
+    action: None,
+};
 pub static FORGETTING: Own = Own {
     id: "replays",
     description: "Forgets old idempotency keys, and the changes that a watch resumes from",
@@ -56,7 +62,7 @@ pub static BULK_PREVIEWS: Own = Own {
 };
 
 pub async fn seed_chores(writer: &mut Writer) -> Result<()> {
-    for chore in [&RETENTION, &FORGETTING, &BULK_PREVIEWS] {
+    for chore in [&RETENTION, &TASK_RETENTION, &FORGETTING, &BULK_PREVIEWS] {
         chore.seed(writer, true).await?;
     }
     let prunes_audit = writer.plane.settings.audit_retention.is_some();

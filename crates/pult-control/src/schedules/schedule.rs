@@ -4,14 +4,14 @@ use futures_util::future::BoxFuture;
 use pult_api::operation::Failure;
 use pult_api::resource::Phase;
 use pult_api::time::Time;
-use pult_store::Filter;
+use pult_store::{Filter, Record, Transaction};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Action, calendar, own};
 use crate::auth::{Author, Caller, Right, SYSTEM};
 use crate::error::{Error, Findings, Result};
-use crate::model::{About, Kind, Scope, Typed, Writer, fetch, save};
+use crate::model::{About, Kind, Scope, Typed, Writer, fetch, save, typed};
 use crate::plane::Plane;
 
 /// All schedules are read every second.
@@ -128,6 +128,14 @@ impl Schedule {
     pub(super) fn runs_as(schedule: &Typed<Self>) -> Option<String> {
         let editor = schedule.private.editor.as_ref().map(|editor| editor.subject.clone());
         editor.or_else(|| own::is_own(schedule).then(|| SYSTEM.into()))
+    }
+
+    /// Gives a schedule back to its editor, within the transaction of a change by a caller who has no
+    /// rights to run it with. That change must have left the action as it was.
+    pub async fn keep_editor(tx: &mut Transaction, before: &Record) -> Result<()> {
+        let mut schedule = fetch::<Self>(tx, &before.address).await?;
+        schedule.private.editor = typed::<Self>(before)?.private.editor;
+        save::<Self>(tx, &schedule).await
     }
 
     /// For `GET /health`: a state and its reason. A failed operation shows there by itself.

@@ -19,10 +19,28 @@ pub enum Command {
         #[arg(value_parser = parse_id)]
         id: String,
     },
+    /// Stop a configure or a job, and free its machines without waiting for them
+    Terminate {
+        #[arg(value_parser = parse_id)]
+        id: String,
+    },
 }
 
-pub async fn run(session: &Session, Command::Cancel { id }: Command) -> anyhow::Result<()> {
-    let link = Link::to("operations").join(&id);
+pub async fn run(session: &Session, command: Command) -> anyhow::Result<()> {
+    match command {
+        Command::Cancel { id } => cancel(session, &id).await,
+        Command::Terminate { id } => {
+            let link = Link::to("operations").join(&id).verb("terminate");
+            let answer: serde_json::Value =
+                session.client.command(&pult_client::Command::post(link, &json!({}))).await?;
+            let summary = format!("{id} holds no machine now; `pult get operations {id}` shows how it ends");
+            session.conclude(&answer, &summary)
+        }
+    }
+}
+
+async fn cancel(session: &Session, id: &str) -> anyhow::Result<()> {
+    let link = Link::to("operations").join(id);
     let answer: serde_json::Value =
         session.client.command(&pult_client::Command::post(link.verb("cancel"), &json!({}))).await?;
     if !session.waits {

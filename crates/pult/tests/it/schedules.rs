@@ -231,7 +231,16 @@ fn the_chores_show_when_they_ran_and_are_left_alone() {
     let started = Time::now();
     let server = Server::with_settings(&["--audit-retention", "30d"], "");
     let ids = server.ids("schedules");
-    assert_eq!(ids, ["pult.audit-retention", "pult.bulk-previews", "pult.replays", "pult.retention"]);
+    assert_eq!(
+        ids,
+        [
+            "pult.audit-retention",
+            "pult.bulk-previews",
+            "pult.replays",
+            "pult.retention",
+            "pult.task-retention"
+        ]
+    );
     for id in ids {
         let (run, path) = (run_ending(&server, &id, "succeeded"), format!("schedules/{id}"));
         assert!(text(&run["startedAt"]).parse::<Time>().unwrap() >= started);
