@@ -27,6 +27,8 @@ pub enum Role {
     /// May do what the relationships of its subject and its groups allow.
     User,
     Replica,
+    /// Links one machine's node to the control plane, and is good for no route.
+    Node,
 }
 
 #[derive(Clone, Debug)]

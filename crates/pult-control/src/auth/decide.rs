@@ -56,6 +56,7 @@ impl Caller {
     /// Why the caller has the right, or else the refusal. `id` is of the resource that the route names.
     pub fn decide(&self, right: Right, place: Place<'_>, id: Option<&str>) -> Result<String> {
         match (right, self.role) {
+            (_, Role::Node) => Err(forbidden("a node's token only links its machine, with `pult node`")),
             (Right::Replicate, Role::Replica) => Ok("the token has the role replica".into()),
             (Right::Replicate, _) => {
                 Err(forbidden("this needs a token with the role replica; make one with `pult token create`"))

@@ -23,9 +23,13 @@ pub enum Command {
 
 #[derive(clap::Args, Serialize)]
 pub struct NewToken {
-    /// `admin` to manage, `user` for what its subject's relationships allow, `replica` for `pult gateway` and `pult registry`
-    #[arg(long, value_parser = ["admin", "user", "replica"])]
+    /// `admin` to manage, `user` for what its subject's relationships allow, `replica` for `pult gateway` and `pult registry`, `node` for `pult node`
+    #[arg(long, value_parser = ["admin", "user", "replica", "node"])]
     role: String,
+    /// The one machine that a node's token stands for
+    #[arg(long = "machine", value_name = "ID", value_parser = parse_id, required_if_eq("role", "node"))]
+    #[serde(rename = "machineId", skip_serializing_if = "Option::is_none")]
+    machine_id: Option<String>,
     /// Whom it stands for in the audit log, such as human:ada
     #[arg(long, value_name = "TYPE:ID")]
     #[serde(skip_serializing_if = "Option::is_none")]

@@ -29,18 +29,17 @@ impl Token {
     ) -> Result<()> {
         let parent = caller.token_id().map(|id| Address::new(Self::ABOUT.collection, "", id));
         let spec = TokenSpec {
-            role: caller.role,
-            subject: Some(caller.subject.parse().map_err(Error::internal)?),
             groups: caller.groups.clone(),
             namespace: caller.namespace.clone(),
             expires_at: Some(end),
+            ..TokenSpec::new(caller.role, caller.subject.parse().map_err(Error::internal)?)
         };
         let address = Address::new(Self::ABOUT.collection, "", &random_id("session"));
         let private = TokenPrivate {
             secret: Some(KnownSecret::of(secret)),
             is_own: true,
-            maker: None,
             origin: Some(caller.origin),
+            ..TokenPrivate::default()
         };
         let token = Typed::<Self> {
             phase: Phase::Ready,
@@ -108,11 +107,8 @@ impl Token {
         if writer.tx.get(&address).await?.is_some() {
             address.id = random_id(name);
         }
-        let subject = Some(Subject { category: SubjectType::Service, id: name.into() });
-        let mut token: Typed<Self> = blank(
-            address,
-            TokenSpec { role, subject, groups: Vec::new(), namespace: None, expires_at: None },
-        );
+        let subject = Subject { category: SubjectType::Service, id: name.into() };
+        let mut token: Typed<Self> = blank(address, TokenSpec::new(role, subject));
         token.phase = Phase::Ready;
         Self::accept_secret(&mut token, secret);
         writer.start("create", (None, &untyped::<Self>(&token)?), &programs::confirm_only(), (), false).await

@@ -1,27 +1,34 @@
 //! The kind.
 
 mod making;
+mod node;
 
 use futures_util::future::BoxFuture;
 use pult_api::resource::Phase;
 use pult_api::secret::{Sha256, TOKEN_PREFIX};
 use pult_api::snapshot::{Entry, Table, TokenEntry, UserTokenEntry};
 use pult_api::time::Time;
+use pult_engine::StepResult;
 use pult_store::{Reader, Record};
 use schemars::JsonSchema;
 use secrecy::SecretString;
 use serde::{Deserialize, Serialize};
 
 use self::making::make_room;
+use self::node::NodeKey;
 use super::key::{CredentialState, KnownSecret};
 use super::{Ending, Namespace, tidy_ids};
 use crate::auth::{Audience, Caller, Credential, Origin, Place, Right, Role, Subject, SubjectType};
 use crate::error::{Error, Findings, Result};
+use crate::fleet::machines::Machine;
+use crate::fleet::mesh::await_severance;
 use crate::http::{Command, Confirmation, Endpoint};
+use crate::model::programs::Attempt;
 use crate::model::{
     About, Claim, Creation, Enforced, Kind, Nothing, Reference, Rights, Scope, Started, Typed, Writer, typed,
     untyped,
 };
+use crate::vault::Vault;
 
 const MOST_GROUPS: usize = 1024;
 
@@ -41,6 +48,16 @@ pub struct TokenSpec {
     namespace: Option<String>,
     /// Left out, it is when the token that makes it expires.
     expires_at: Option<Time>,
+    /// For the role node: the one machine that it stands for.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    machine_id: Option<String>,
+}
+
+impl TokenSpec {
+    const fn new(role: Role, subject: Subject) -> Self {
+        let subject = Some(subject);
+        Self { role, subject, groups: Vec::new(), namespace: None, expires_at: None, machine_id: None }
+    }
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -54,6 +71,8 @@ pub struct TokenPrivate {
     /// Of a session of the console.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     origin: Option<Origin>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    node: Option<NodeKey>,
 }
 
 #[derive(Default, Serialize, JsonSchema)]
@@ -71,7 +90,7 @@ impl Token {
             .map(typed::<Self>)
             .transpose()?;
         Ok(token.filter(|token| token.phase == Phase::Ready && Self::is_user(token)).and_then(|token| {
-            let TokenSpec { role, subject, groups, namespace, expires_at } = token.spec;
+            let TokenSpec { role, subject, groups, namespace, expires_at, .. } = token.spec;
             let mut caller =
                 Caller::new(Credential::Token { id: token.address.id, hash }, subject?.to_string(), role);
             (caller.groups, caller.namespace, caller.expires_at) = (groups, namespace, expires_at);
@@ -104,7 +123,7 @@ impl Kind for Token {
         table: Some(Table::Token),
         verified: true,
         names: &["/subject/id"],
-        refers: &[("namespace", &["namespaces"])],
+        refers: &[("namespace", &["namespaces"]), ("machineId", &["machines"])],
         columns: &[
             ("ROLE", "/role"),
             ("SUBJECT", "/subject"),
@@ -114,6 +133,8 @@ impl Kind for Token {
         ],
         ..About::new("Token", "tokens", "token", Scope::Installation)
     };
+
+    const BRIEFS_WHILE_DISABLED: bool = true;
 
     type Spec = TokenSpec;
     type State = CredentialState;
@@ -138,13 +159,14 @@ impl Kind for Token {
             "expiresAt",
             "must be in the future",
         );
+        node::bind_to_machine(token, findings);
     }
 
     fn bound_by(token: &mut Typed<Self>, creator: &Caller) -> Result<()> {
         let forbidden = |detail: String| Err(Error::new(403, "forbidden", detail));
         token.private.maker = Some(creator.subject.clone());
         let spec = &mut token.spec;
-        if spec.role == Role::Replica {
+        if matches!(spec.role, Role::Replica | Role::Node) {
             creator.authorize(Right::ChangeInstallation, "")?;
         }
         spec.namespace = spec.namespace.take().or(creator.namespace.clone());
@@ -219,6 +241,17 @@ impl Kind for Token {
         })
     }
 
+    fn brief<'a>(attempt: &'a Attempt, token: &'a Typed<Self>) -> BoxFuture<'a, StepResult> {
+        Box::pin(async {
+            match &token.spec.machine_id {
+                Some(machine) if token.phase == Phase::Deleting || !Self::is_enabled(token) => {
+                    await_severance(attempt, machine, Some(&token.address.id)).await
+                }
+                _ => Ok(()),
+            }
+        })
+    }
+
     fn home(token: &Typed<Self>) -> Option<String> {
         token.spec.namespace.clone()
     }
@@ -228,12 +261,9 @@ impl Kind for Token {
     }
 
     fn references(token: &Typed<Self>) -> Vec<Reference> {
-        token
-            .spec
-            .namespace
-            .iter()
-            .map(|namespace| Reference::to::<Namespace>("namespace", namespace))
-            .collect()
+        let TokenSpec { namespace, machine_id, .. } = &token.spec;
+        let namespace = namespace.iter().map(|id| Reference::to::<Namespace>("namespace", id));
+        namespace.chain(machine_id.iter().map(|id| Reference::to::<Machine>("machineId", id))).collect()
     }
 
     fn is_user(token: &Typed<Self>) -> bool {
@@ -241,16 +271,17 @@ impl Kind for Token {
     }
 
     fn claims(token: &Typed<Self>) -> Vec<Claim> {
-        token.private.secret.iter().map(|secret| Claim::of_secret::<Self>(secret.hash)).collect()
+        let by_hash = token.private.secret.iter().map(|secret| Claim::of_secret::<Self>(secret.hash));
+        by_hash.chain(token.private.node.iter().map(NodeKey::claim)).collect()
     }
 
     fn is_enabled(token: &Typed<Self>) -> bool {
         token.state.ended.is_none()
     }
 
-    /// Only the control plane ever sees a replica's token.
+    /// Only the control plane ever sees a replica's or a node's token.
     fn enforced(token: &Typed<Self>) -> Option<Enforced> {
-        let TokenSpec { role, subject, groups, namespace, expires_at } = &token.spec;
+        let TokenSpec { role, subject, groups, namespace, expires_at, .. } = &token.spec;
         let (hash, namespace) = (token.private.secret.as_ref()?.hash, namespace.clone());
         let token = TokenEntry { hash, namespace, expires_at: *expires_at };
         match role {
@@ -263,7 +294,7 @@ impl Kind for Token {
                 })
                 .into(),
             ),
-            Role::Replica => None,
+            Role::Replica | Role::Node => None,
         }
     }
 
@@ -277,6 +308,12 @@ impl Kind for Token {
 
     fn accept_secret(token: &mut Typed<Self>, secret: &SecretString) {
         token.private.secret = Some(KnownSecret::of(secret));
+    }
+
+    fn bind_secret(token: &mut Typed<Self>, secret: &SecretString, vault: &Vault) {
+        if token.spec.role == Role::Node {
+            token.private.node = NodeKey::of(secret, vault).ok();
+        }
     }
 
     fn endpoints() -> Vec<Endpoint> {
