@@ -124,7 +124,7 @@ impl Kind for Machine {
         names: &["/name", "/role"],
         refers: &[("column", &["columns"])],
         columns: &[
-            ("STATUS", "/state/status"),
+            ("NODE", "/state/status"),
             ("CONFIG", "/state/config/status"),
             ("ROLE", "/role"),
             ("COLUMN", "/column"),

@@ -68,7 +68,11 @@ fn facts_rest_apart_from_the_record_and_go_with_it() {
     assert_eq!(machine["state"]["factsAt"], facts["reportedAt"]);
     assert!(!machine.to_string().contains(kernel.trim()));
     assert_eq!(machine["capabilities"], json!([{"name": "gpu", "labels": {"model": "t4"}, "ready": true}]));
-    assert!(cli(&fleet, &["machine", "facts", "m"]).contains(kernel.trim()));
+    let printed = cli(&fleet, &["machine", "facts", "m"]);
+    assert!(
+        printed.lines().any(|line| line.starts_with("System") && line.contains(kernel.trim())),
+        "{printed}"
+    );
     assert!(cli(&fleet, &["machine", "list", "-l", "a=b"]).contains("ready"));
 
     fleet.done(fleet.delete("machines/m"));
