@@ -10,6 +10,7 @@ import pytest
 import trustme
 
 import netns
+from cluster import cluster_on
 from services import ENVIRONMENT, PULT, Server, eventually, free_port, running
 
 RULE = """
@@ -153,6 +154,30 @@ def test_a_node_links_through_an_https_port(tmp_path):
         server = Server(url, tmp_path / "data", process.pid)
         with node(server, "gpu", "--control-plane", url, "--ca", ca):
             assert "hello" in server.run("job", "run", "--machine", "gpu", "--", "echo", "hello")
+
+
+def test_a_hop_moves_to_another_process_of_the_control_plane(postgres, tmp_path):
+    with cluster_on(postgres.new_database(), tmp_path) as cluster, contextlib.ExitStack() as nodes:
+        cluster.serve("first")
+        second, admin = cluster.serve("second", "--role", "api"), cluster.admin()
+        address = f"127.0.0.1:{free_port()}"
+        nodes.enter_context(node(admin, "edge", "--control-plane", second.url, "--mesh-listen", address))
+        admin.run("mesh", "admit", "edge")
+        nodes.enter_context(node(admin, "gpu", "--mesh-peer", address))
+
+        def is_seen_by_the_other():
+            edge, gpu = admin.json("mesh")["nodes"]
+            assert edge.get("routes") == [{"via": [], "hasDialled": True}] and gpu["via"] == ["edge"]
+
+        eventually(is_seen_by_the_other)
+        admin.run("mesh", "dismiss", "edge")
+        assert admin.json("mesh")["nodes"][1]["connectedSince"] is None
+
+        admin.run("mesh", "admit", "edge")
+        eventually(is_seen_by_the_other)
+        admin.run("mesh", "admit", "edge", "--address", address)
+        second.end()
+        assert "hello" in admin.run("job", "run", "--machine", "gpu", "--", "echo", "hello")
 
 
 def test_the_console_draws_the_mesh_and_follows_it(fresh, visit):
