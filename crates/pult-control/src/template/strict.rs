@@ -4,7 +4,7 @@
 //! mismatch, and `tojson` writes `null`. So those are wrapped.
 
 use minijinja::value::{Rest, ValueKind, ValueOrKwargs};
-use minijinja::{Environment, Error, ErrorKind, State, UndefinedBehavior, Value, filters, tests};
+use minijinja::{Environment, Error, ErrorKind, State, UndefinedBehavior, Value, filters, functions, tests};
 
 type Guard = fn(&State, &[Value]) -> Result<(), Error>;
 
@@ -20,7 +20,7 @@ pub fn install(environment: &mut Environment<'static>) {
         }
         minijinja::escape_formatter(output, state, value)
     });
-    let guarded_filters: [(&str, Value, Guard); 16] = [
+    let guarded_filters: [(&str, Value, Guard); _] = [
         ("selectattr", Value::from_function(filters::selectattr), tested_attribute),
         ("rejectattr", Value::from_function(filters::rejectattr), tested_attribute),
         ("select", Value::from_function(filters::select), tested_items),
@@ -34,6 +34,18 @@ pub fn install(environment: &mut Environment<'static>) {
         ("groupby", Value::from_function(filters::groupby), attribute_at::<1>),
         ("join", Value::from_function(filters::join), attribute_at::<2>),
         ("tojson", Value::from_function(filters::tojson), json),
+        ("indent", Value::from_function(filters::indent), indentation),
+        ("e", Value::from_function(filters::escape), all_defined),
+        ("escape", Value::from_function(filters::escape), all_defined),
+        ("list", Value::from_function(filters::list), all_defined),
+        ("dictsort", Value::from_function(filters::dictsort), all_defined),
+        ("split", Value::from_function(filters::split), all_defined),
+        ("lines", Value::from_function(filters::lines), all_defined),
+        ("trim", Value::from_function(filters::trim), all_defined),
+        ("round", Value::from_function(filters::round), all_defined),
+        ("abs", Value::from_function(filters::abs), all_defined),
+        ("chain", Value::from_function(filters::chain), all_defined),
+        ("zip", Value::from_function(filters::zip), all_defined),
         ("pprint", Value::from_function(filters::pprint), everything),
         ("string", Value::from_function(filters::string), everything),
         ("format", Value::from_function(filters::format), everything),
@@ -41,7 +53,10 @@ pub fn install(environment: &mut Environment<'static>) {
     for (name, filter, guard) in guarded_filters {
         environment.add_filter(name, guarded(filter, guard));
     }
-    let comparisons: [(&[&'static str], Value); 7] = [
+    environment.add_function("range", guarded(Value::from_function(functions::range), all_defined));
+    let comparisons: [(&[&'static str], Value); _] = [
+        (&["odd"], Value::from_function(tests::is_odd)),
+        (&["even"], Value::from_function(tests::is_even)),
         (&["eq", "equalto", "=="], Value::from_function(tests::is_eq)),
         (&["ne", "!="], Value::from_function(tests::is_ne)),
         (&["lt", "lessthan", "<"], Value::from_function(tests::is_lt)),
@@ -52,10 +67,7 @@ pub fn install(environment: &mut Environment<'static>) {
     ];
     for (names, test) in comparisons {
         for name in names {
-            environment.add_test(
-                *name,
-                guarded(test.clone(), |_, arguments| arguments.iter().try_for_each(defined)),
-            );
+            environment.add_test(*name, guarded(test.clone(), all_defined));
         }
     }
 }
@@ -90,6 +102,19 @@ fn wholly_defined(state: &State, value: &Value, depth: usize) -> Result<(), Erro
         wholly_defined(state, &item, depth + 1)?;
     }
     Ok(())
+}
+
+fn all_defined(_: &State, arguments: &[Value]) -> Result<(), Error> {
+    arguments.iter().try_for_each(defined)
+}
+
+/// The filter as it is exported takes no fuel for the spaces that it adds.
+fn indentation(state: &State, arguments: &[Value]) -> Result<(), Error> {
+    everything(state, arguments)?;
+    let width = keyword(arguments, "width").or_else(|| arguments.get(1).cloned());
+    let width = width.and_then(|width| width.as_usize()).unwrap_or(4);
+    let lines = arguments.first().map_or(0, |text| text.to_string().lines().count());
+    state.consume_fuel(width.saturating_mul(lines + 1) as u64 / 64)
 }
 
 fn everything(state: &State, arguments: &[Value]) -> Result<(), Error> {

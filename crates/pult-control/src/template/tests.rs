@@ -33,6 +33,14 @@ async fn an_undefined_value_is_an_error_that_names_it_and_its_line() {
         "nope | list",
         "nope | items | list",
         "nope | pprint",
+        "nope | e",
+        "nope | split",
+        "'a b' | split(nope)",
+        "1.5 | round(nope)",
+        "[1] | chain(nope) | list",
+        "[1] | zip(nope) | list",
+        "range(1, nope)",
+        "nope is odd",
         "nope is eq 1",
         "'a' | replace('a', nope)",
         "'%s' | format(nope)",
@@ -64,6 +72,7 @@ async fn an_undefined_value_is_an_error_that_names_it_and_its_line() {
 async fn a_template_can_allow_for_what_is_missing() {
     for (expression, expected) in [
         ("nope | default('x')", "x"),
+        (r"'a\nb' | indent(2)", "a\n  b"),
         ("nope is defined", "False"),
         ("'x' if false", ""),
         ("hosts | selectattr('tags.gpu', 'defined') | map(attribute='id') | join", "a"),
@@ -92,6 +101,7 @@ async fn runaway_templates_end_in_an_error() {
         ("{{ 'x' * 99000000 }}", "more work"),
         ("{{ 'x' * 2000 }}", "larger than 1 KiB"),
         ("{{ [1] | tojson(indent=9999999999) }}", "indent"),
+        ("{{ 'a' | indent(9999999999) }}", "more work"),
         ("{% macro m() %}{{ m() }}{% endmacro %}{{ m() }}", "recursion"),
         ("{% include 'other' %}", "not found"),
         (
