@@ -111,8 +111,8 @@ pub async fn run(session: &Session, command: Command) -> anyhow::Result<()> {
             let reported: ReportedFacts = session.client.get(&link(&id).join("facts")).await?;
             let mut lines = reported.facts.lines();
             lines.push(("Reported", ui::ago(reported.reported_at)));
-            let line = |(title, text): &(&str, String)| ui::line(&format!("{title:<11}{text}")) + "\n";
-            session.print(&reported, || lines.iter().map(line).collect::<String>())
+            let line = |(title, text): &(&str, String)| ui::line(&format!("{title:<11}{text}"));
+            session.print(&reported, || lines.iter().map(line).collect::<Vec<_>>().join("\n"))
         }
         Command::Token { id } => {
             hand_over_token(session, &id, &format!("the node of {id} has a new token")).await
