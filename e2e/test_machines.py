@@ -169,7 +169,8 @@ def test_the_console_shows_facts_parts_and_what_failed(control, host, installed,
 def test_an_upgrade_retires_the_old_node_and_a_failed_one_brings_it_back(control, host, installed):
     unit, [old] = (host.root / UNIT).read_text(), tokens(control, installed)
     apply(control, kind="Machine", id=installed, ssh=unreachable(host))
-    assert "did not connect" in settled(control, installed)["installation"]["error"]
+    state = settled(control, installed)
+    assert "did not connect within" in state["installation"]["error"] and state["status"] == "ready"
     assert (host.root / UNIT).read_text() == unit
 
     def is_ready_with(check):

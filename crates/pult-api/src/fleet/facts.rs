@@ -20,6 +20,8 @@ pub struct Facts {
     pub disks: Vec<BlockDevice>,
     pub gpus: Vec<Gpu>,
     pub node_version: String,
+    /// A list was longer than the control plane keeps.
+    pub truncated: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

@@ -31,6 +31,7 @@ pub fn gather() -> Facts {
         disks: disks(Path::new("/sys/block")),
         gpus: gpus::all(Path::new("/sys/bus/pci/devices")),
         node_version: env!("CARGO_PKG_VERSION").into(),
+        truncated: false,
     }
 }
 

@@ -14,6 +14,7 @@ mod observed;
 mod parts;
 mod routes;
 mod selection;
+mod tidy;
 
 pub use column::Column;
 pub use describe::{Description, describe};

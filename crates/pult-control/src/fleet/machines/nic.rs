@@ -32,7 +32,7 @@ pub struct NicSpec {
 }
 
 /// Ethernet's six bytes, or the twenty of InfiniBand.
-fn is_mac(text: &str) -> bool {
+pub fn is_mac(text: &str) -> bool {
     let is_byte = |part: &str| part.len() == 2 && part.bytes().all(|digit| digit.is_ascii_hexdigit());
     matches!(text.split(':').count(), 6 | 20) && text.split(':').all(is_byte)
 }

@@ -5,11 +5,9 @@ use pult_api::time::Time;
 use pult_store::{Reader, Transaction};
 
 use super::Machine;
+use super::tidy::tidied;
 use crate::error::Result;
 use crate::model::{Typed, find, save};
-
-/// A node is not trusted to be brief.
-const LARGEST_FACTS: usize = 256 << 10;
 
 pub enum Contact {
     Connected { via: Vec<String> },
@@ -39,15 +37,12 @@ pub async fn note_contact(tx: &mut Transaction, machine: &str, contact: Contact)
 /// Facts rest beside the record, as its content, and go with it.
 pub async fn note_facts(tx: &mut Transaction, machine: &str, facts: &Facts) -> Result<()> {
     let Some(mut record) = find::<Machine>(tx, &Machine::address(machine)).await? else { return Ok(()) };
-    if facts_of(tx, machine).await?.is_some_and(|known| known.facts == *facts) {
+    let facts = tidied(facts.clone());
+    if facts_of(tx, machine).await?.is_some_and(|known| known.facts == facts) {
         return Ok(());
     }
     let reported_at = Time::now();
-    let content = serde_json::to_vec(&ReportedFacts { reported_at, facts: facts.clone() })?;
-    if content.len() > LARGEST_FACTS {
-        tracing::warn!(machine, "a node's facts are larger than 256 KiB, and are not kept");
-        return Ok(());
-    }
+    let content = serde_json::to_vec(&ReportedFacts { reported_at, facts })?;
     tx.put_content(&record.address, &content).await?;
     record.state.facts_at = Some(reported_at);
     save::<Machine>(tx, &record).await

@@ -3,6 +3,7 @@
 set -eu
 action=$1 machine=$2 release=/opt/pult-node/$3
 unit=/etc/systemd/system/pult-node.service
+undone=/run/pult-node-undone-$3
 shift 3
 
 refuse() {
@@ -40,6 +41,7 @@ install)
     # Standard input holds the token on one line, and then the binary if size is not 0.
     text=$1 ca=$2 program=$3 size=$4
     take_turn
+    [ ! -e "$undone" ] || refuse "this installation has been undone"
     umask 077
     mkdir -p "$release"
     read -r token
@@ -65,7 +67,10 @@ log)
     ;;
 undo)
     take_turn
+    # Its own installation may be slower still, and arrive after it.
+    : >"$undone"
     if [ -e "$release/previous-unit" ]; then
+        echo restored
         replace_unit "$release/previous-unit"
         systemctl daemon-reload
         systemctl restart pult-node

@@ -28,6 +28,8 @@ use crate::model::programs::Attempt;
 use crate::model::{Kind as _, Started, Typed, Writer, commands, fetch, find, save, untyped};
 use crate::plane::Plane;
 
+/// An undo gives the earlier node at least this long to come back.
+const SHORTEST_RETURN: u32 = 30;
 /// The ids of the tokens that installations make, before the operation's.
 const TOKEN_STEM: &str = "ssh-";
 
@@ -38,6 +40,12 @@ pub struct Installation {
     pub ended_at: Option<Time>,
     /// Why it failed, with what the machine said.
     pub error: Option<String>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Input {
+    was_connected: bool,
 }
 
 pub fn program() -> Program<Plane> {
@@ -72,8 +80,8 @@ pub async fn start(writer: &mut Writer, mut machine: Typed<Machine>) -> Result<S
     // It uses a secret of that namespace.
     writer.caller.as_ref().map_or(Ok(()), |caller| caller.authorize(Right::Admin, DEFAULT_NAMESPACE))?;
     guard_idle(&machine)?;
-    let record = untyped::<Machine>(&machine)?;
-    let started = writer.start("install", (Some(&record), &record), &program(), (), false).await?;
+    let (record, input) = (untyped::<Machine>(&machine)?, Input { was_connected: machine.state.connected });
+    let started = writer.start("install", (Some(&record), &record), &program(), input, false).await?;
     machine.state.installation =
         Some(Installation { operation_id: started.operation_id.clone(), ..Installation::default() });
     Machine::assess(&mut machine);
@@ -192,23 +200,44 @@ async fn install(attempt: Attempt) -> StepResult {
     conclude(&attempt, host.run("install", &arguments, input).await).await
 }
 
+/// Where it puts back a node that was connected, it is done once that one has connected again.
 async fn uninstall(attempt: Attempt) -> StepResult {
-    conclude(&attempt, host(&attempt).await?.run("undo", &[], empty()).await).await
+    let (host, token) = (host(&attempt).await?, token_address(&attempt).id);
+    let earlier = nodes::link(&mut attempt.app.store.read().await?, &host.machine).await?.map(|it| it.since);
+    let printed = host.run("undo", &[], empty()).await;
+    if !(printed.as_ref().is_ok_and(|it| it.ends_with("restored")) && attempt.input::<Input>()?.was_connected)
+    {
+        return conclude(&attempt, printed).await;
+    }
+    let is_back = |linked: &str, since| linked != token && Some(since) != earlier;
+    let summary = "the earlier node was put back, and did not connect again";
+    await_link(&attempt, &host, host.spec.timeout_seconds.max(SHORTEST_RETURN), is_back, summary).await
 }
 
 async fn await_node(attempt: Attempt) -> StepResult {
-    let (host, store, token) = (host(&attempt).await?, &attempt.app.store, token_address(&attempt).id);
-    let deadline = Time::now() + Duration::from_secs(host.spec.timeout_seconds.into());
+    let (host, token) = (host(&attempt).await?, token_address(&attempt).id);
+    let summary = "the node was started, and did not connect within ssh.timeoutSeconds";
+    await_link(&attempt, &host, host.spec.timeout_seconds, |linked, _| linked == token, summary).await
+}
+
+/// `is_wanted` is given a link's token and its start.
+async fn await_link(
+    attempt: &Attempt,
+    host: &Host,
+    seconds: u32,
+    is_wanted: impl Fn(&str, Time) -> bool,
+    summary: &'static str,
+) -> StepResult {
+    let (store, deadline) = (&attempt.app.store, Time::now() + Duration::from_secs(seconds.into()));
     let mut wakes = store.subscribe();
     loop {
         let link = nodes::link(&mut store.read().await?, &host.machine).await?;
-        if link.is_some_and(|link| link.token == token) {
+        if link.is_some_and(|link| is_wanted(&link.token, link.since)) {
             return Ok(());
         }
         if Time::now() > deadline {
             let detail = host.run("log", &[], empty()).await.unwrap_or_default();
-            let summary = "the node was started, and did not connect within ssh.timeoutSeconds";
-            return conclude::<()>(&attempt, Err(Trouble { code: "node_not_connected", summary, detail }))
+            return conclude::<()>(attempt, Err(Trouble { code: "node_not_connected", summary, detail }))
                 .await;
         }
         wakes.wait(|wake| matches!(wake, Wake::Collection(name) if name == Machine::ABOUT.collection)).await;
