@@ -16,6 +16,9 @@ pub struct Link {
     pub token: String,
     /// The hops that it goes through.
     pub via: Vec<String>,
+    /// The ids of the tokens that those hops proved.
+    #[serde(default)]
+    pub hop_tokens: Vec<String>,
     pub since: Time,
     /// The node's.
     pub version: String,

@@ -4,7 +4,9 @@ use std::io;
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
+use parking_lot::Mutex;
 use pult_api::fleet::mesh::PeerAddress;
 use secrecy::SecretString;
 use tokio_util::sync::{CancellationToken, DropGuard};
@@ -14,9 +16,12 @@ use super::greeting::Greeter;
 use super::pin::Pin;
 use super::{Identity, PublicKey, Purpose, Stream};
 use crate::mesh::circuit::{Race, Trail};
-use crate::mesh::edge::{Edges, Way};
+use crate::mesh::edge::{Edge, Edges, Way};
 use crate::mesh::hop::Hop;
 use crate::mesh::upgrade::Api;
+
+/// A way whose link ended sooner is tried last, since it may pass handshakes and nothing else.
+const LASTING: Duration = Duration::from_secs(60);
 
 #[derive(Clone)]
 pub struct LinkSettings {
@@ -84,6 +89,8 @@ pub struct Dialer {
     edges: Arc<Edges>,
     /// A hop names itself in the circuits that it opens, so that none comes back through it.
     origin: Option<PublicKey>,
+    /// The edges of the latest links and when those began, oldest first.
+    recent: Mutex<Vec<(Arc<Edge>, Instant)>>,
     _hop: DropGuard,
 }
 
@@ -104,25 +111,43 @@ impl Dialer {
             Hop::start(mesh, Arc::clone(&greeter), Arc::clone(&edges), stop.clone())?;
         }
         let origin = is_hop.then(|| greeter.identity.public());
-        Ok(Self { greeter, edges, origin, _hop: stop.drop_guard() })
+        Ok(Self { greeter, edges, origin, recent: Mutex::default(), _hop: stop.drop_guard() })
     }
 
     /// Tries each way once, and gives the first link that comes of it.
     pub async fn dial(&self) -> Result<Stream, DialError> {
         let trail = Trail { origin: self.origin, hops: Vec::new() };
-        let mut race = Race::new(self.edges.for_own_link().await, &trail);
+        let mut race = Race::new(self.in_order(self.edges.for_own_link().await), &trail);
         let mut refusal = None;
         while let Some((edge, opened)) = race.next().await {
             let greeting = async { self.greeter.greet(opened.end_here().await?, Purpose::Work).await };
             match Box::pin(greeting).await {
-                Ok((stream, _)) => return Ok(stream),
-                // Before the key is pinned, a refusal could be anybody's.
-                Err(error @ DialError::Refused(_)) => refusal = Some(error),
+                Ok((stream, _)) => {
+                    let mut recent = self.recent.lock();
+                    recent.retain(|(other, _)| !Arc::ptr_eq(other, &edge));
+                    recent.push((edge, Instant::now()));
+                    return Ok(stream);
+                }
+                // Before the key is pinned, a refusal could be any hop's.
+                Err(error @ DialError::Refused(_))
+                    if self.greeter.is_pinned() || matches!(edge.way, Way::Api(_)) =>
+                {
+                    refusal = Some(error);
+                }
                 Err(error) => race.note_failure(&edge, &error),
             }
         }
         Err(refusal.unwrap_or_else(|| {
             DialError::Unreachable(race.failures().unwrap_or_else(|| "no peer has dialled this node".into()))
         }))
+    }
+
+    fn in_order(&self, mut edges: Vec<Arc<Edge>>) -> Vec<Arc<Edge>> {
+        let mut recent = self.recent.lock();
+        if recent.last().is_some_and(|(_, began)| began.elapsed() > LASTING) {
+            recent.clear();
+        }
+        edges.sort_by_key(|edge| recent.iter().position(|(used, _)| Arc::ptr_eq(used, edge)));
+        edges
     }
 }

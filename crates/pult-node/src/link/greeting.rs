@@ -60,6 +60,10 @@ impl Greeter {
         Ok(Self { connector: tls::connector(&identity)?, identity, pin })
     }
 
+    pub(super) fn is_pinned(&self) -> bool {
+        self.pin.is_set()
+    }
+
     /// Turns an open circuit into a link.
     pub async fn greet(&self, circuit: Stream, purpose: Purpose) -> Result<(Stream, Welcome), DialError> {
         let (stream, key, verdict) = frame::within(HANDSHAKE_LIMIT, async {

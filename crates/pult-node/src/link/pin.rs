@@ -32,6 +32,10 @@ impl Pin {
         Ok(Self { folder: folder.into(), key: Mutex::new(key), is_given: given.is_some() })
     }
 
+    pub fn is_set(&self) -> bool {
+        self.key.lock().is_some()
+    }
+
     pub fn check(&self, presented: PublicKey) -> io::Result<()> {
         self.compare(*self.key.lock(), presented)
     }

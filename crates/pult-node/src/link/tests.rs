@@ -215,6 +215,25 @@ async fn megabytes_pass_a_hop_both_ways_at_once_after_a_silent_peer_was_passed_o
     tokio::join!(exchange(near), exchange(far));
 }
 
+#[tokio::test]
+async fn a_way_that_passes_the_handshake_and_then_fails_gives_way_to_the_next() {
+    let (data, mut peers) = (TempDir::new().unwrap(), Vec::new());
+    for number in 0..3_u8 {
+        let (port, address) = bound();
+        peers.push(address);
+        tokio::spawn(port.serve(move |stream, _| {
+            tokio::spawn(async move {
+                frame::send(&mut welcome(stream, "real", endorsement_of("real")).await?, &number).await
+            });
+        }));
+    }
+    let (node, mut reached) = (dialer(TOKEN, &data, peers, None), Vec::new());
+    for _ in 0..4 {
+        reached.push(frame::receive::<u8>(&mut node.dial().await.unwrap()).await.unwrap());
+    }
+    assert_eq!(reached, [0, 1, 2, 0]);
+}
+
 proptest! {
     #![proptest_config(ProptestConfig { rng_seed: proptest::test_runner::RngSeed::Fixed(1), ..ProptestConfig::default() })]
 

@@ -16,6 +16,8 @@ use super::upgrade::Api;
 use crate::link::{Relay, Stream};
 
 const MOST_EDGES: usize = 256;
+/// Anyone may make an offer and then stall, so one try takes only a few that have no route.
+const MOST_UNPROVED: usize = 4;
 /// How long a node that only listens waits for someone to dial it, in one try.
 const FIRST_OFFER: Duration = Duration::from_secs(5);
 
@@ -70,6 +72,10 @@ impl Edge {
         Arc::new(Self { way, route: Mutex::default(), dropped: CancellationToken::new() })
     }
 
+    fn is_unproved(self: &Arc<Self>) -> bool {
+        !self.way.is_dialled() && self.route.lock().is_none()
+    }
+
     /// None unless it has a route that avoids the trail.
     fn distance(&self, trail: &Trail) -> Option<usize> {
         let route = self.route.lock();
@@ -95,9 +101,8 @@ impl Edges {
         let edge = Edge::new(Way::Offered(caller));
         self.0.send_modify(|edges| {
             edges.push(Arc::clone(&edge));
-            let is_useless = |edge: &Arc<Edge>| !edge.way.is_dialled() && edge.route.lock().is_none();
             if edges.len() > MOST_EDGES
-                && let Some(index) = edges.iter().position(is_useless)
+                && let Some(index) = edges.iter().position(Edge::is_unproved)
             {
                 edges.remove(index).dropped.cancel();
             }
@@ -117,12 +122,14 @@ impl Edges {
         routed.into_iter().map(|(_, edge)| edge).collect()
     }
 
-    /// Every edge, those with a route first.
+    /// Those with a route come first.
     pub async fn for_own_link(&self) -> Vec<Arc<Edge>> {
         let mut changes = self.0.subscribe();
         let any = async { changes.wait_for(|edges| !edges.is_empty()).await.is_ok() };
         let _ = tokio::time::timeout(FIRST_OFFER, any).await;
-        let mut edges = self.all();
+        let (mut unproved, mut edges): (Vec<_>, Vec<_>) = self.all().into_iter().partition(Edge::is_unproved);
+        fastrand::shuffle(&mut unproved);
+        edges.extend(unproved.into_iter().take(MOST_UNPROVED));
         edges.sort_by_cached_key(|edge| edge.distance(&Trail::default()).unwrap_or(usize::MAX));
         edges
     }

@@ -21,6 +21,7 @@ pub struct Args {
 enum Command {
     /// Let a machine's node relay for others
     Admit {
+        /// The machine's id
         #[arg(value_parser = parse_id)]
         machine: String,
         /// Where the control plane dials it, if it cannot dial the control plane
@@ -29,6 +30,7 @@ enum Command {
     },
     /// Stop a machine from relaying, and sever the links that go through it
     Dismiss {
+        /// The machine's id
         #[arg(value_parser = parse_id)]
         machine: String,
     },

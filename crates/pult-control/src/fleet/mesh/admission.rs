@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use pult_node::link::PublicKey;
-use pult_store::{Reader, Wake};
+use pult_store::{Address, Reader, Wake};
 use tokio_util::sync::CancellationToken;
 
 use super::Hop;
@@ -18,10 +18,21 @@ use crate::plane::Plane;
 /// Between two looks at one hop, however many tokens are being made.
 const REST: Duration = Duration::from_millis(20);
 
-/// The machine of the hop with this key, if its token works and it is admitted.
-pub async fn admitted(reader: &mut Reader, key: PublicKey) -> Result<Option<String>> {
+/// The machine and the token of the hop with this key, if the token works and the hop is admitted.
+pub async fn admitted(reader: &mut Reader, key: PublicKey) -> Result<Option<(String, Address)>> {
     let Some(token) = Token::by_node_key(reader, key).await? else { return Ok(None) };
-    Ok(Hop::admits(reader, &token.machine).await?.then_some(token.machine))
+    Ok(Hop::admits(reader, &token.machine).await?.then_some((token.machine, token.address)))
+}
+
+/// Asked again in the transaction that stores a link, so that a withdrawal either sees the link or prevents it.
+pub async fn are_admitted(reader: &mut Reader, hop_tokens: &[Address]) -> Result<bool> {
+    for token in hop_tokens {
+        match Token::of_node(reader, token).await? {
+            Some(machine) if Hop::admits(reader, &machine).await? => {}
+            _ => return Ok(false),
+        }
+    }
+    Ok(true)
 }
 
 /// One pass for each hop that this process's links go through. So the store is asked for each hop, not each link.

@@ -98,18 +98,25 @@ async fn decide(plane: &Plane, key: PublicKey, hops: &[PublicKey], purpose: Purp
         ));
     };
     let machine = token.machine;
-    let mut via = Vec::new();
+    let (mut via, mut hop_tokens) = (Vec::new(), Vec::new());
     for &key in hops {
         match admission::admitted(&mut reader, key).await? {
-            Some(hop) if hop != machine => via.push(Relay { machine: hop, key }),
+            Some((hop, token)) if hop != machine => {
+                via.push(Relay { machine: hop, key });
+                hop_tokens.push(token);
+            }
             _ => return Ok(Decision::PutOff("a hop on the way is not admitted".into())),
         }
     }
     if purpose != Purpose::Work && !Hop::admits(&mut reader, &machine).await? {
         return Ok(Decision::PutOff(format!("it is not admitted as a hop; run `pult mesh admit {machine}`")));
     }
-    let peer =
-        Peer { machine, token: token.address, via: via.iter().map(|hop| hop.machine.clone()).collect() };
+    let peer = Peer {
+        machine,
+        token: token.address,
+        hop_tokens,
+        via: via.iter().map(|hop| hop.machine.clone()).collect(),
+    };
     Ok(Decision::Welcome(peer, Welcome { endorsement: token.endorsement, via }))
 }
 

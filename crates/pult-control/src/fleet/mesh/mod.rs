@@ -12,6 +12,7 @@ use std::io;
 use std::net::SocketAddr;
 use std::sync::{Arc, OnceLock};
 
+pub use admission::are_admitted;
 use futures_util::FutureExt as _;
 use futures_util::future::{OptionFuture, join3};
 pub use hop::Hop;

@@ -30,6 +30,7 @@ pub struct Peer {
     pub machine: String,
     pub token: Address,
     pub via: Vec<String>,
+    pub hop_tokens: Vec<Address>,
 }
 
 /// Where this process's sessions meet its switchboard.
@@ -52,7 +53,8 @@ impl Default for Hub {
 struct Event {
     link: String,
     happening: Happening,
-    _place: Option<OwnedSemaphorePermit>,
+    /// Its share of its link's places, and of the inbox's.
+    _places: Option<(OwnedSemaphorePermit, OwnedSemaphorePermit)>,
 }
 
 enum Happening {

@@ -161,6 +161,7 @@ fn only_admitted_hops_relay_and_a_dismissal_or_a_revocation_moves_their_links() 
     wait_for_routes(&fleet, "second", 0);
     wait_for_way(&fleet, "second", &[]);
 
+    fleet.issue("tokens", json!({"role": "node", "machineId": "first"}));
     cli(&fleet, &["token", "revoke", "node-first"]);
     for id in ["first", "gpu"] {
         assert!(seen(&fleet, id)["connectedSince"].is_null(), "{id}");
@@ -225,6 +226,9 @@ fn a_wrong_port_or_address_is_named_and_disturbs_nothing() {
     }
     assert_eq!(fleet.post("hops", json!({"id": "gpu", "address": "a b"})).refused_fields(), ["address"]);
     assert_eq!(fleet.post("hops", json!({"id": "absent"})).refused_fields(), ["machineId"]);
+
+    // Until a key is pinned, a refusal through a peer could be anybody's.
+    Node::start("cpt_wrong", &["--mesh-peer", &port]).wait_for_log("role node; trying again");
 
     let _node = Node::start(&token, &["--mesh-peer", &port]);
     wait_for_way(&fleet, "gpu", &[]);

@@ -14,6 +14,8 @@ use crate::fleet::machines::{self, Contact, Machine};
 use crate::fleet::nodes::Peer;
 use crate::fleet::units;
 
+/// Any further units that a node holds in vain wait for its next link.
+const MOST_FORGOTTEN: usize = 1000;
 const TOKEN_ENDED: &str = "its token was revoked, or has expired";
 
 impl Switchboard<'_> {
@@ -21,16 +23,18 @@ impl Switchboard<'_> {
         &mut self,
         tx: &mut Transaction,
         id: String,
-        Peer { machine, token, via }: Peer,
+        Peer { machine, token, via, hop_tokens }: Peer,
         Hello { version, ledger, held, facts }: Hello,
         outbox: mpsc::UnboundedSender<ToNode>,
     ) -> Result<()> {
         let record = tx.get(&Machine::address(&machine)).await?;
         let earlier = tx.link(&machine).await?;
         let is_token_live = Token::of_node(tx, &token).await?.as_ref() == Some(&machine);
+        let are_hops_admitted = crate::fleet::mesh::are_admitted(tx, &hop_tokens).await?;
         let admitted = match record {
             None => Err("its machine was deleted"),
             Some(_) if !is_token_live => Err(TOKEN_ENDED),
+            Some(_) if !are_hops_admitted => Err("a hop on its way is no longer admitted"),
             Some(_) if !is_name(&version) || !is_name(&ledger) => Err("its hello is malformed"),
             // Two would take the link from each other for ever, and lose each other's units.
             Some(_) if earlier.as_ref().is_some_and(|earlier| earlier.ledger != ledger) => {
@@ -55,6 +59,7 @@ impl Switchboard<'_> {
             process: self.process().into(),
             token: token.id,
             via,
+            hop_tokens: hop_tokens.into_iter().map(|token| token.id).collect(),
             since: Time::now(),
             version,
             ledger,
@@ -76,7 +81,7 @@ impl Switchboard<'_> {
         if !open.is_empty() {
             tx.owe_open_units(&link.machine).await?;
         }
-        let unwanted = held.into_iter().filter(|id| !open.contains(id));
+        let unwanted = held.into_iter().filter(|id| !open.contains(id)).take(MOST_FORGOTTEN);
         self.answers.extend(unwanted.map(|id| (outbox.clone(), ToNode::Forget { id })));
         self.lines.insert(link.id.clone(), Line { link, outbox });
         Ok(())
