@@ -14,14 +14,22 @@ use tokio::time::timeout;
 const HEARTBEAT: Duration = Duration::from_secs(4);
 /// A link on which no byte moves for this long is dead. A large message on a slow one takes what it takes.
 pub const SILENCE: Duration = Duration::from_secs(15);
-const MOST_BYTES: usize = MOST_UNIT_BYTES + 4096;
+pub const MOST_BYTES: usize = MOST_UNIT_BYTES + 4096;
 const STEP: usize = 16 << 10;
 
 /// The next message that this version knows. Others are passed over, so that a later version may add some.
 pub async fn read<M: DeserializeOwned>(reader: &mut (impl AsyncRead + Unpin)) -> io::Result<M> {
+    read_within(reader, MOST_BYTES).await.map(|(message, _)| message)
+}
+
+/// The same under a limit of the caller's, and with the message's size.
+pub async fn read_within<M: DeserializeOwned>(
+    reader: &mut (impl AsyncRead + Unpin),
+    most_bytes: usize,
+) -> io::Result<(M, usize)> {
     loop {
         let length = patiently(reader.read_u32()).await? as usize;
-        if length > MOST_BYTES {
+        if length > most_bytes {
             return Err(io::Error::other(format!("a message of {length} bytes is too large")));
         }
         // It grows as bytes arrive, so a length alone takes no memory.
@@ -32,7 +40,7 @@ pub async fn read<M: DeserializeOwned>(reader: &mut (impl AsyncRead + Unpin)) ->
             patiently(reader.read_exact(&mut frame[filled..])).await?;
         }
         match serde_json::from_slice(&frame) {
-            Ok(message) => return Ok(message),
+            Ok(message) => return Ok((message, length)),
             Err(error) if length == 0 || error.is_data() => {}
             Err(_) => return Err(io::Error::other("a message is not JSON")),
         }

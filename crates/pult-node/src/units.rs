@@ -23,6 +23,8 @@ pub struct Units {
     /// A unit has started or ended.
     pub changed: Notify,
     held: Mutex<BTreeMap<String, Held>>,
+    /// Held while an order is noted, so that units start in the order in which they came.
+    intake: tokio::sync::Mutex<()>,
 }
 
 #[derive(Clone, Default)]
@@ -39,7 +41,14 @@ impl Units {
     pub fn open(data: PathBuf, root: Option<PathBuf>) -> io::Result<Arc<Self>> {
         let ledger = Ledger::open(&data)?;
         let left = ledger.recover()?;
-        let units = Arc::new(Self { ledger, data, root, changed: Notify::new(), held: Mutex::default() });
+        let units = Arc::new(Self {
+            ledger,
+            data,
+            root,
+            changed: Notify::new(),
+            held: Mutex::default(),
+            intake: Default::default(),
+        });
         for (taken, ending) in left {
             let held = Held { is_started: true, ending: ending.map(Arc::new), ..Held::default() };
             units.held.lock().insert(taken.id.clone(), held.clone());
@@ -89,7 +98,9 @@ impl Units {
         let mut all = self.held.lock();
         let Some(held) = all.get_mut(id) else { return };
         held.is_unwanted = true;
-        if held.ending.is_some() {
+        if held.ending.is_none() {
+            tracing::warn!("the control plane no longer knows the unit {id}, which runs on to its end");
+        } else {
             match self.ledger.forget(id) {
                 Ok(()) => {
                     all.remove(id);
@@ -104,7 +115,12 @@ impl Units {
     async fn carry_out(self: Arc<Self>, taken: Taken, stop: CancellationToken, is_resumed: bool) {
         let work = self.work(&taken.id, stop, is_resumed);
         let order = serde_json::from_str(taken.order.get());
-        let noted = if is_resumed { Ok(()) } else { self.on_disk(move |ledger| ledger.take(&taken)).await };
+        let noted = if is_resumed {
+            Ok(())
+        } else {
+            let _turn = self.intake.lock().await;
+            self.on_disk(move |ledger| ledger.take(&taken)).await
+        };
         let outcome = match (noted, order) {
             (Err(error), _) => {
                 Outcome::lost(format!("the node cannot write to its data folder, so nothing ran: {error}"))

@@ -1,5 +1,6 @@
 //! Units of work for machines, and their output. Orders and outcomes arrive here sealed.
 
+use pult_api::fleet::wire::OUTPUT_CHUNK_BYTES;
 use pult_api::time::Time;
 use sqlx::Row as _;
 use sqlx::any::AnyRow;
@@ -119,10 +120,14 @@ impl Reader {
 
     pub async fn unit_output(&mut self, id: &str, offset: u64, limit: usize) -> Result<Vec<u8>> {
         let (from, to) = (signed(offset), signed(offset).saturating_add(signed(limit)));
+        // Ends the walk along the key.
+        let last = to.saturating_add(signed(OUTPUT_CHUNK_BYTES));
         let query = sqlx::query_as(
-            "SELECT start, bytes FROM unit_output WHERE unit = $1 AND finish > $2 AND start < $3 ORDER BY finish",
+            "SELECT start, bytes FROM unit_output WHERE unit = $1 AND finish > $2 AND finish < $4 AND start < $3
+             ORDER BY finish",
         );
-        let chunks: Vec<(i64, Vec<u8>)> = query.bind(id).bind(from).bind(to).fetch_all(self.sql()).await?;
+        let chunks: Vec<(i64, Vec<u8>)> =
+            query.bind(id).bind(from).bind(to).bind(last).fetch_all(self.sql()).await?;
         let mut output = Vec::new();
         for (start, bytes) in chunks {
             output.extend_from_slice(

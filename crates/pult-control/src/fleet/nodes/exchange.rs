@@ -46,7 +46,13 @@ pub async fn hear(plane: &Plane, tx: &mut Transaction, link: &Link, id: &str, ne
                 tx.append_unit_output(&unit, fresh).await?;
             }
         }
-        News::Ended(outcome) => return units::end(plane, tx, &unit, outcome.get()).await.map(|()| true),
+        News::Ended(outcome) => {
+            units::end(plane, tx, &unit, outcome.get()).await?;
+            if unit.is_stopped && !unit.holder.is_empty() {
+                crate::fleet::config::note_late_outcome(plane, tx, &unit.id, &unit.holder).await?;
+            }
+            return Ok(true);
+        }
         News::Unknown if unit.is_stopped && is_witness(&link.ledger, &unit) => {
             tx.end_unit(&unit, None).await?
         }

@@ -2,6 +2,7 @@
 
 use std::io;
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures_util::stream;
 use pult_api::fleet::wire::FromNode;
@@ -9,15 +10,28 @@ use pult_api::secret::random_id;
 use pult_node::frames;
 use pult_node::link::Stream;
 use tokio::io::AsyncRead;
-use tokio::sync::mpsc;
+use tokio::sync::{Semaphore, mpsc};
+use tokio::time::{Instant, sleep_until, timeout};
 
 use super::{Event, Happening, Hub, Peer};
 use crate::plane::Plane;
 
+const MOST_HELLO_BYTES: usize = 1 << 20;
+/// A message takes one place in the inbox, and another for each of these.
+const PLACE_BYTES: usize = 512 << 10;
+/// A link waits once it has taken this many, so that one node cannot crowd the others out.
+const PLACES_OF_A_LINK: u32 = 8;
+/// Between two reports of facts or drift, each of which may rewrite the machine's record.
+const REPORT_PAUSE: Duration = Duration::from_secs(1);
+
 /// Returns when the link breaks, its token ends or the process drains. Dropping it severs the link.
 pub async fn serve_link(plane: Arc<Plane>, peer: Peer, stream: Stream) {
     let machine = peer.machine.clone();
-    let session = Session { hub: &plane.nodes, link: random_id("link") };
+    let session = Session {
+        hub: &plane.nodes,
+        link: random_id("link"),
+        places: Arc::new(Semaphore::new(PLACES_OF_A_LINK as usize)),
+    };
     if let Some(Err(error)) = plane.draining.run_until_cancelled(session.run(peer, stream)).await {
         tracing::debug!("the link to {machine} has ended: {error}");
     }
@@ -26,39 +40,51 @@ pub async fn serve_link(plane: Arc<Plane>, peer: Peer, stream: Stream) {
 struct Session<'a> {
     hub: &'a Hub,
     link: String,
+    places: Arc<Semaphore>,
 }
 
 impl Session<'_> {
     async fn run(&self, peer: Peer, stream: Stream) -> io::Result<()> {
         let (mut reading, writing) = tokio::io::split(stream);
-        let hello = tokio::time::timeout(frames::SILENCE, frames::read(&mut reading)).await??;
+        let (hello, bytes) =
+            timeout(frames::SILENCE, frames::read_within(&mut reading, MOST_HELLO_BYTES)).await??;
         let FromNode::Hello(hello) = hello else { return Err(io::Error::other("it did not say hello")) };
         let (outbox, mut outgoing) = mpsc::unbounded_channel();
         tokio::select! {
             written = frames::write(writing, stream::poll_fn(|context| outgoing.poll_recv(context))) => written,
             heard = async {
-                self.tell(Happening::Arrived { peer, hello, outbox }).await;
+                self.tell(Happening::Arrived { peer, hello, outbox }, bytes).await;
                 self.listen(reading).await
             } => heard,
         }
     }
 
     async fn listen(&self, mut reading: impl AsyncRead + Unpin) -> io::Result<()> {
+        let mut next_report = Instant::now();
         loop {
-            let message = frames::read(&mut reading).await?;
-            self.tell(Happening::Said(message)).await;
+            let (message, bytes) = frames::read_within(&mut reading, frames::MOST_BYTES).await?;
+            if matches!(message, FromNode::Facts(_) | FromNode::Drift(_)) {
+                sleep_until(next_report).await;
+                next_report = Instant::now() + REPORT_PAUSE;
+            }
+            self.tell(Happening::Said(message), bytes).await;
         }
     }
 
-    async fn tell(&self, happening: Happening) {
-        let _place = Arc::clone(&self.hub.places).acquire_owned().await.ok();
-        let _ = self.hub.events.send(Event { link: self.link.clone(), happening, _place });
+    async fn tell(&self, happening: Happening, bytes: usize) {
+        let count = 1 + (bytes / PLACE_BYTES) as u32;
+        let own = Arc::clone(&self.places).acquire_many_owned(count.min(PLACES_OF_A_LINK)).await.ok();
+        let _places = own.zip(Arc::clone(&self.hub.places).acquire_many_owned(count).await.ok());
+        let _ = self.hub.events.send(Event { link: self.link.clone(), happening, _places });
     }
 }
 
 impl Drop for Session<'_> {
     fn drop(&mut self) {
-        let _ =
-            self.hub.events.send(Event { link: self.link.clone(), happening: Happening::Left, _place: None });
+        let _ = self.hub.events.send(Event {
+            link: self.link.clone(),
+            happening: Happening::Left,
+            _places: None,
+        });
     }
 }
