@@ -3,13 +3,15 @@
 use std::io;
 
 use pult_api::fleet::files::{Aftermath, Confirmed, Fault, File, FilesOutcome};
+use pult_api::secret::Sha256;
 use tokio_util::sync::CancellationToken;
 
 use super::command::{Hook, checks_staged, stopped};
 use super::disk::{self, blocking};
-use super::manifest::Manifest;
+use super::manifest::{Doubts, Manifest};
 use super::swap::{Swap, at};
 use crate::Work;
+use crate::run::processes;
 
 /// In a unit's folder: how it failed, in case the daemon dies before it has said so.
 const FAILURE_NOTE: &str = "files-failure.json";
@@ -24,9 +26,9 @@ struct Change<'a> {
 }
 
 pub async fn apply(files: &[File], work: &Work) -> FilesOutcome {
-    recover(work).await;
+    let recovered = recover(work).await;
     if work.is_resumed {
-        return earlier_outcome(work);
+        return recovered.unwrap_or_else(|| earlier_outcome(work));
     }
     let mut change = match Change::of(files, work) {
         Ok(change) => change,
@@ -34,16 +36,21 @@ pub async fn apply(files: &[File], work: &Work) -> FilesOutcome {
     };
     match change.carry_out().await {
         Ok(confirmed) => FilesOutcome::Applied(confirmed),
-        Err(fault) => take_back(&change.swap, change.reloads_begun, fault, work).await,
+        Err(fault) => take_back(&change.swap, change.reloads_begun, fault, None, work).await,
     }
 }
 
 impl<'a> Change<'a> {
     fn of(files: &'a [File], work: &'a Work) -> io::Result<Self> {
-        let mut changed = Vec::new();
+        let (mut changed, Doubts(doubts)) = (Vec::new(), Doubts::load(&work.data));
+        let confirmed = Manifest::load(&work.data).map(|manifest| manifest.files).unwrap_or_default();
         for file in files {
             let place = work.path(&file.path);
-            if !disk::see(&place).map_err(at("read", &place))?.is(&file.content, file.mode) {
+            let is_there = disk::see(&place).map_err(at("read", &place))?.is(&file.content, file.mode);
+            // The right bytes may have come without their check and reload, as by hand.
+            let sha256 = Sha256::of(&file.content).to_string();
+            let is_news = confirmed.iter().any(|old| old.path == file.path && old.sha256 != sha256);
+            if !is_there || is_news || doubts.contains(&place) {
                 changed.push(file);
             }
         }
@@ -58,6 +65,7 @@ impl<'a> Change<'a> {
         let manifest = Manifest { unit: self.work.id.clone(), files: confirmed.clone() };
         let place = Manifest::place(&self.work.data);
         blocking(move || disk::note(&place, &manifest)).await.map_err(of_disk)?;
+        let _ = std::fs::remove_file(Doubts::place(&self.work.data));
         let _ = self.swap.clear(false);
         Ok(confirmed)
     }
@@ -112,10 +120,17 @@ impl<'a> Change<'a> {
     }
 }
 
-async fn take_back(swap: &Swap, reloads_begun: usize, fault: Fault, work: &Work) -> FilesOutcome {
+/// `doubt` says why even a restore that works proves nothing.
+async fn take_back(
+    swap: &Swap,
+    reloads_begun: usize,
+    fault: Fault,
+    doubt: Option<String>,
+    work: &Work,
+) -> FilesOutcome {
     let restored = if swap.has_begun { on_disk(swap, |swap| swap.restore()).await } else { Ok(()) };
     let mut aftermath = match &restored {
-        Ok(()) if swap.has_begun => Aftermath::Restored,
+        Ok(()) if swap.has_begun => doubt.map_or(Aftermath::Restored, Aftermath::NotRestored),
         Ok(()) => Aftermath::Untouched,
         Err(error) => Aftermath::NotRestored(error.to_string()),
     };
@@ -127,9 +142,15 @@ async fn take_back(swap: &Swap, reloads_begun: usize, fault: Fault, work: &Work)
                 Aftermath::NotRestored(format!("the old files are back, but with them {}", again.message));
         }
     }
+    let is_in_doubt = matches!(aftermath, Aftermath::NotRestored(_));
     let outcome = FilesOutcome::Failed(fault, aftermath);
-    let noted = outcome.clone();
+    let (noted, data) = (outcome.clone(), work.data.clone());
     let cleared = on_disk(swap, move |swap| {
+        if is_in_doubt {
+            let mut doubts = Doubts::load(&data);
+            doubts.0.extend(swap.entries.iter().map(|entry| entry.place.clone()));
+            disk::note(&Doubts::place(&data), &doubts)?;
+        }
         // The unit may have been forgotten since.
         let _ = disk::note(&swap.unit_folder.join(FAILURE_NOTE), &noted);
         swap.clear(restored.is_err())
@@ -140,14 +161,31 @@ async fn take_back(swap: &Swap, reloads_begun: usize, fault: Fault, work: &Work)
     outcome
 }
 
-/// Ends the change that an earlier daemon died in.
-async fn recover(work: &Work) {
-    let Some(swap) = Swap::left_in(&work.data) else { return };
+/// Ends the change that an earlier daemon died in, and gives the outcome if it was this unit's.
+async fn recover(work: &Work) -> Option<FilesOutcome> {
+    let swap = Swap::left_in(&work.data)?;
     if Manifest::load(&work.data).is_some_and(|manifest| manifest.unit == swap.unit) {
         let _ = swap.clear(false);
-    } else {
-        take_back(&swap, swap.reloads.len(), interrupted(), work).await;
+        return None;
     }
+    let (reloads, doubt) = match prepare_recovery(&swap).await {
+        Ok(()) => (swap.reloads.len(), None),
+        Err(error) => (0, Some(format!("the old files are back, but were not reloaded: {error}"))),
+    };
+    let outcome = take_back(&swap, reloads, interrupted(), doubt, work).await;
+    (swap.unit == work.id).then_some(outcome)
+}
+
+/// Fails unless it is safe to run the reloads again.
+async fn prepare_recovery(swap: &Swap) -> io::Result<()> {
+    // A reload that reboots the machine would otherwise do so for ever.
+    let is_own_child = std::env::var(processes::MARK).is_ok_and(|unit| unit == swap.unit);
+    if swap.is_recovering && !swap.reloads.is_empty() || is_own_child {
+        return Err(io::Error::other("a reload seems to restart the node"));
+    }
+    on_disk(swap, Swap::note_recovery).await?;
+    // A reload that still runs could end last, and with the new files.
+    processes::end(&swap.unit, None).await
 }
 
 fn earlier_outcome(work: &Work) -> FilesOutcome {

@@ -12,6 +12,8 @@ use tokio::process::Command;
 use tokio_util::sync::CancellationToken;
 
 use crate::Work;
+use crate::run::invocation::inherited;
+use crate::run::processes::MARK;
 
 const FILE: &str = "%s";
 const LITERAL: &str = "%%s";
@@ -107,10 +109,12 @@ impl Hook {
             }
         };
         let mut command = Command::new(program);
-        // The node's own settings, and its token, are not the command's business.
-        let inherited =
-            std::env::vars_os().filter(|(name, _)| !name.as_encoded_bytes().starts_with(b"PULT_"));
-        command.args(arguments).env_clear().envs(inherited).env("PULT_FILE", &self.file);
+        command
+            .args(arguments)
+            .env_clear()
+            .envs(inherited())
+            .env(MARK, &work.id)
+            .env("PULT_FILE", &self.file);
         command.envs(work.root.iter().map(|root| ("PULT_ROOT", root)));
         command.current_dir(work.path("/")).process_group(0);
         command.stdin(Stdio::null()).stdout(output.try_clone()?).stderr(output.try_clone()?);

@@ -30,6 +30,8 @@ pub struct Swap {
     pub reloads: Vec<Hook>,
     /// From here on, files may have been replaced.
     pub has_begun: bool,
+    /// A daemon has begun to take it back after a crash.
+    pub is_recovering: bool,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -58,7 +60,7 @@ impl Swap {
         folders.sort();
         folders.dedup();
         let (unit, unit_folder, note) = (work.id.clone(), work.folder.clone(), Self::note_in(&work.data));
-        Self { unit, unit_folder, note, entries, folders, reloads, has_begun: false }
+        Self { unit, unit_folder, note, entries, folders, reloads, has_begun: false, is_recovering: false }
     }
 
     fn note_in(data: &Path) -> PathBuf {
@@ -95,6 +97,11 @@ impl Swap {
         }
         self.has_begun = true;
         disk::note(&self.note, &self).map(|()| self)
+    }
+
+    pub fn note_recovery(mut self) -> io::Result<()> {
+        self.is_recovering = true;
+        disk::note(&self.note, &self)
     }
 
     pub fn replace(&self) -> io::Result<()> {

@@ -18,7 +18,17 @@ fn machine() -> (TempDir, Work) {
     fs::write(root.join("etc/a"), "old").unwrap();
     fs::set_permissions(root.join("etc/a"), fs::Permissions::from_mode(0o604)).unwrap();
     let stop = tokio_util::sync::CancellationToken::new();
-    (folder, Work { id: "u1".into(), folder: unit, data, root: Some(root), stop, is_resumed: false })
+    (
+        folder,
+        Work {
+            id: pult_api::secret::random_id("unit"),
+            folder: unit,
+            data,
+            root: Some(root),
+            stop,
+            is_resumed: false,
+        },
+    )
 }
 
 fn file(path: &str, check: Option<&str>, reload: Option<&str>) -> File {
@@ -165,4 +175,35 @@ async fn the_watch_speaks_once_of_each_change() {
     assert_eq!(look(), Some(vec![DriftKind::Edited]));
     fs::remove_file(&place).unwrap();
     assert_eq!(look(), Some(vec![DriftKind::Removed]));
+}
+
+#[tokio::test]
+async fn the_right_bytes_do_not_stand_for_a_reload_that_never_ran() {
+    let (_folder, work) = machine();
+    let files = [file("/etc/a", None, Some("echo >> reloads; test -e fixed"))];
+    assert!(matches!(failure(apply(&files, &work).await).1, Aftermath::NotRestored(_)));
+    fs::write(work.path("/fixed"), "").unwrap();
+    // First after a restore that failed, then after a hand edit, and last with nothing to do.
+    for (content, reloads) in [("new", 3), ("newer", 4), ("newer", 4)] {
+        fs::write(work.path("/etc/a"), content).unwrap();
+        fs::set_permissions(work.path("/etc/a"), fs::Permissions::from_mode(0o640)).unwrap();
+        let outcome = apply(&[File { content: content.into(), ..files[0].clone() }], &work).await;
+        assert!(matches!(outcome, FilesOutcome::Applied(_)), "{outcome:?}");
+        assert_eq!(text(&work, "/reloads").len(), reloads);
+    }
+}
+
+#[tokio::test]
+async fn a_reload_that_ends_the_daemon_does_not_run_at_every_start() {
+    let (_folder, work) = machine();
+    let files = [file("/etc/a", None, Some("touch ran"))];
+    let swap = Swap::of(&[&files[0]], &work);
+    swap.stage(&[("new".into(), 0o640)]).unwrap();
+    let swap = swap.begin().unwrap();
+    swap.replace().unwrap();
+    swap.note_recovery().unwrap();
+    let work = Work { is_resumed: true, ..work };
+    assert!(matches!(failure(apply(&files, &work).await).1, Aftermath::NotRestored(_)));
+    assert_as_before(&work);
+    assert!(!work.path("/ran").exists());
 }

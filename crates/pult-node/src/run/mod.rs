@@ -1,10 +1,10 @@
 //! Running a job's command or playbook. It runs under a shell of its own, and so outlives the daemon.
 
 mod container;
-mod invocation;
+pub(crate) mod invocation;
 mod keeper;
 mod playbook;
-mod processes;
+pub(crate) mod processes;
 #[cfg(test)]
 mod tests;
 
@@ -50,6 +50,13 @@ async fn watch(mut keeper: Keeper, order: &RunOrder, work: &Work) -> Outcome {
     // An earlier daemon may have begun a stop, and the exit code is then its doing.
     let interruption = keeper.interruption().or(interruption);
     if let (None, Some(code)) = (&interruption, keeper.exit_code()) {
+        // The code is that of the engine's client, which can fail while the container runs on.
+        if code != 0
+            && order.container.is_some()
+            && let Err(error) = async { Running::of(work)?.remove().await }.await
+        {
+            return Outcome::lost(format!("it exited with {code}, and its container may still run: {error}"));
+        }
         return Outcome::Run(match order.task {
             Task::Playbook(_) if code == 0 && playbook::matched_no_host(work) => {
                 RunOutcome::Idle { detail: "no play applies to this machine; write `hosts: all`".into() }

@@ -38,7 +38,10 @@ pub async fn halt(attempt: Attempt) -> StepResult {
     for unit in &units {
         match unit.outcome {
             Some(_) => note_outcome(&mut tx, operation, unit).await?,
-            None => note_error(&mut tx, &unit.machine, "its node has not confirmed that it stopped").await?,
+            None => {
+                note_error(&mut tx, operation, &unit.machine, "its node has not confirmed that it stopped")
+                    .await?
+            }
         }
     }
     tasks::release(&mut tx, operation).await?;

@@ -13,7 +13,7 @@ pub use preview::keep;
 pub use rollout::{Options, programs, start};
 pub use routes::{endpoints, machine_endpoints};
 pub use rule::ConfigRule;
-pub use state::note_drift;
+pub use state::{note_drift, note_late_outcome};
 
 /// The first few names, for a message.
 fn some_of(names: &[&str]) -> String {

@@ -8,6 +8,7 @@ use pult_api::fleet::files::{File, LARGEST_SET, MOST_FILES};
 use pult_api::resource::{Labels, Phase};
 use pult_store::Filter;
 use serde::Deserialize as _;
+use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 
 use super::ConfigRule;
@@ -38,6 +39,10 @@ impl Rendered {
         &self.rule.spec.path
     }
 
+    pub fn content(&self) -> &str {
+        &self.content
+    }
+
     pub fn file(&self) -> File {
         let spec = &self.rule.spec;
         File {
@@ -54,6 +59,9 @@ impl Rendered {
 
 /// Everything comes from one reading of the store.
 pub async fn render(plane: &Plane, machine_ids: &[String]) -> Result<Rendering> {
+    // Each rendering holds the whole model in memory.
+    static TURNS: Semaphore = Semaphore::const_new(4);
+    let _turn = TURNS.acquire().await.map_err(Error::internal)?;
     let mut reader = plane.store.read().await?;
     let description = machines::describe(&mut reader).await?;
     let mut records =

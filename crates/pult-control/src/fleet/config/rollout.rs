@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
-use pult_api::fleet::files::{FilesOrder, MachineResult, ResultStatus};
+use pult_api::fleet::files::{FilesOrder, FilesOutcome, MachineResult, ResultStatus};
 use pult_api::fleet::unit::{Order, Outcome};
 use pult_api::operation::Failure;
+use pult_api::secret::Sha256;
 use pult_engine::{Journal, Program, Request, Step, StepError, StepResult};
 use pult_store::{Reader, Wake};
 use serde::{Deserialize, Serialize};
@@ -25,6 +26,8 @@ use crate::model::{Started, Writer, fetch};
 use crate::plane::Plane;
 
 pub const PROGRAM: &str = "configure";
+/// A larger transaction would hold up other writers, such as those who renew leases.
+const BYTES_AT_ONCE: usize = 8 << 20;
 
 #[derive(Clone, Copy, Default)]
 pub struct Options {
@@ -38,6 +41,7 @@ pub struct Input {
     pub machine_ids: Vec<String>,
     batch_size: u32,
     timeout_seconds: u32,
+    epoch: u64,
 }
 
 pub fn programs() -> Vec<Program<Plane>> {
@@ -54,6 +58,7 @@ pub async fn start(writer: &mut Writer, machine_ids: &[String], options: Options
         machine_ids: machine_ids.to_vec(),
         batch_size: options.batch_size.unwrap_or(10),
         timeout_seconds: options.timeout_seconds.unwrap_or(600),
+        epoch: writer.tx.snapshot_head().await?.epoch,
     };
     let mut findings = Findings::default();
     findings.require((1..=1000).contains(&input.batch_size), "batchSize", "must be from 1 to 1,000");
@@ -102,21 +107,20 @@ async fn roll(attempt: Attempt) -> StepResult {
     let files = all_or_none(ids, rendering.machines)?;
     // With the digest in its units' ids, a try after a restart sees whether it has rendered the same rules.
     let prefix = format!("{}-{:.8}-", attempt.operation_id(), rendering.rules_digest);
-    let earlier = units::of_holder(plane, &mut plane.store.read().await?, attempt.operation_id()).await?;
-    if earlier.iter().any(|unit| !unit.id.starts_with(&prefix)) {
-        return Err(StepError::fail(
-            "rules_changed",
-            "it was interrupted, and its rules have changed since it began",
-        ));
-    }
-    drop(earlier);
+    refuse_another_version(&attempt, &input, &prefix, &files).await?;
 
     for first in (0..ids.len()).step_by(batch_size) {
         let batch = first..ids.len().min(first + batch_size);
         let unit_ids: Vec<_> = batch.clone().map(|index| format!("{prefix}{index}")).collect();
         let mut tx = attempt.write().await?;
         refuse_unfit(&mut tx, &ids[batch.clone()]).await?;
+        let mut bytes = 0;
         for (index, id) in batch.zip(&unit_ids) {
+            if bytes > BYTES_AT_ONCE {
+                tx.commit().await?;
+                (tx, bytes) = (attempt.write().await?, 0);
+            }
+            bytes += files[index].iter().map(|file| file.content().len()).sum::<usize>();
             let order = Order::Files(FilesOrder::Apply(files[index].iter().map(Rendered::file).collect()));
             let (machine, holder) = (ids[index].clone(), attempt.operation_id().into());
             units::send(plane, &mut tx, NewUnit { id: id.clone(), machine, holder, order }).await?;
@@ -126,6 +130,36 @@ async fn roll(attempt: Attempt) -> StepResult {
         conclude_batch(&attempt, &input, first, &ended).await?;
     }
     Ok(())
+}
+
+/// One rollout sends one version of the files, however often it is interrupted.
+async fn refuse_another_version(
+    attempt: &Attempt,
+    input: &Input,
+    prefix: &str,
+    files: &[Vec<Rendered>],
+) -> StepResult {
+    let mut reader = attempt.app.store.read().await?;
+    // It may have been cancelled after the backup was made.
+    if reader.snapshot_head().await?.epoch != input.epoch {
+        return Err(StepError::fail("restored", "it is from before a restore, and does not go on"));
+    }
+    let earlier = units::of_holder(&attempt.app, &mut reader, attempt.operation_id()).await?;
+    drop(reader);
+    let is_same = |unit: &Unit| {
+        let index = unit.id.strip_prefix(prefix).and_then(|index| index.parse::<usize>().ok());
+        match (index.and_then(|index| files.get(index)), &unit.outcome) {
+            (Some(now), Some(Outcome::Files(FilesOutcome::Applied(then)))) => {
+                let now = now.iter().map(|file| Sha256::of(file.content()).to_string());
+                now.eq(then.iter().map(|file| file.sha256.as_str()))
+            }
+            (now, _) => now.is_some(),
+        }
+    };
+    if earlier.iter().all(is_same) {
+        return Ok(());
+    }
+    Err(StepError::fail("model_changed", "it was interrupted, and its rules or the model have changed since"))
 }
 
 fn all_or_none(
@@ -197,7 +231,7 @@ async fn conclude_batch(attempt: &Attempt, input: &Input, done: usize, batch: &[
             _ => {
                 let what = if unit.status == Status::Queued { "connect" } else { "confirm the files" };
                 let message = format!("its node did not {what} within {} s", input.timeout_seconds);
-                note_error(&mut tx, &unit.machine, &message).await?;
+                note_error(&mut tx, attempt.operation_id(), &unit.machine, &message).await?;
                 Failure::new("timeout", message)
             }
         };

@@ -7,8 +7,10 @@ use pult_store::Transaction;
 use super::results::result_of;
 use crate::error::Result;
 use crate::fleet::machines::Machine;
-use crate::fleet::units::Unit;
+use crate::fleet::tasks;
+use crate::fleet::units::{self, Unit};
 use crate::model::{find, save};
+use crate::plane::Plane;
 
 pub async fn note_drift(tx: &mut Transaction, machine: &str, report: &DriftReport) -> Result<()> {
     let files = report.files.iter().filter(|file| file.path.len() <= 1024).take(MOST_FILES);
@@ -43,8 +45,28 @@ pub async fn note_outcome(tx: &mut Transaction, operation: &str, unit: &Unit) ->
     .await
 }
 
-pub async fn note_error(tx: &mut Transaction, machine: &str, message: &str) -> Result<()> {
-    edit(tx, machine, |state| state.error = Some(message.into())).await
+/// For a unit that has just ended after a stop. Its operation may have given up waiting for that.
+pub async fn note_late_outcome(plane: &Plane, tx: &mut Transaction, id: &str, holder: &str) -> Result<()> {
+    match units::find(plane, tx, id).await? {
+        Some(unit) if matches!(unit.outcome, Some(Outcome::Files(_))) => {
+            note_outcome(tx, holder, &unit).await
+        }
+        _ => Ok(()),
+    }
+}
+
+/// It does nothing once the machine has gone to a later task.
+pub async fn note_error(tx: &mut Transaction, operation: &str, machine: &str, message: &str) -> Result<()> {
+    if tasks::holders(tx, &[machine]).await?.values().any(|holder| holder != operation) {
+        return Ok(());
+    }
+    let began = pult_engine::load(tx, operation).await?.map(|journal| journal.created_at);
+    edit(tx, machine, |state| {
+        if state.confirmed_at < began {
+            state.error = Some(message.into());
+        }
+    })
+    .await
 }
 
 async fn edit(

@@ -61,7 +61,7 @@ fn held_at_b(fleet: &Fleet) -> ([Node; 3], Value) {
     let nodes = ["a", "b", "c"].map(|id| fleet.node(id, json!({})));
     rule(fleet, "app", json!({"reload": RELOAD}));
     configure(fleet);
-    retemplate(fleet, "app", "{{ 'held' if machine.id == 'b' else 'two' }}\n");
+    retemplate(fleet, "app", "{{ 'held' if machine.id == 'b' else environment.settings.word | d('two') }}\n");
     let accepted = start(fleet);
     wait_until("the reload", || nodes[1].file("/reloads").unwrap().contains("held"));
     (nodes, accepted)
@@ -220,12 +220,12 @@ fn a_rollout_goes_on_after_a_crash_of_the_server_and_reloads_nothing_twice() {
 }
 
 #[test]
-fn a_crash_does_not_roll_out_a_rule_that_was_changed_meanwhile() {
+fn a_crash_does_not_roll_out_what_was_changed_meanwhile() {
     let mut fleet = Fleet::start();
     let ([_a, _b, c], accepted) = held_at_b(&fleet);
-    retemplate(&fleet, "app", "unreviewed\n");
+    fleet.done(fleet.conditional("PUT", "environment", json!({"settings": {"word": "unreviewed"}})));
     fleet.restart("");
-    assert_eq!(fleet.outcome(&accepted)["error"]["code"], "rules_changed");
+    assert_eq!(fleet.outcome(&accepted)["error"]["code"], "model_changed");
     assert_files(&c, "one\n", "one\n");
 }
 
@@ -259,4 +259,16 @@ fn mistakes_are_refused_at_once() {
     let no_batch = json!({"machineIds": ["a"], "batchSize": 0});
     assert_eq!(fleet.post("machines:configure", no_batch).refused_fields(), ["batchSize"]);
     assert_eq!(cli(&fleet, &["-l", ""]).0, 2);
+}
+
+#[test]
+fn an_answer_that_comes_after_a_cancel_has_given_up_still_reaches_the_machine() {
+    let fleet = Fleet::start();
+    let ([_a, mut b, _c], accepted) = held_at_b(&fleet);
+    b.kill();
+    fleet.post(&format!("operations/{}:cancel", text(&accepted["operationId"])), json!({})).is(202);
+    let operation = fleet.outcome(&accepted);
+    assert_has(text(&operation["steps"][0]["undoError"]["message"]), &["the restore is not confirmed on b"]);
+    b.restart();
+    wait_until("the answer", || text(&state(&fleet, "b")["error"]).contains("old files were restored"));
 }
