@@ -61,8 +61,10 @@ def image(tmp_path_factory):
     with tarfile.open(folder / "image.tar", "w") as archive:
         archive.add(root, ".")
     podman("import", "--change", f"ENV PATH={PATH}", folder / "image.tar", name)
-    borrowed = {"/usr", sys.prefix, sys.base_prefix}
-    yield ["--image", name, *(f"--container-option=--volume={path}:{path}:ro" for path in borrowed)]
+    options = [f"--volume={path}:{path}:ro" for path in sorted({"/usr", sys.prefix, sys.base_prefix})]
+    # By default podman asks for higher limits than a test machine may have.
+    options += ["--ulimit=nofile=1024:1024", "--ulimit=nproc=4096:4096"]
+    yield ["--image", name, *(f"--container-option={option}" for option in options)]
     podman("rmi", "--force", name)
 
 
@@ -89,9 +91,9 @@ def test_a_playbook_that_fails_or_does_nothing_is_no_success(fleet, playbook, wo
 
 
 def test_a_command_runs_in_its_image(fleet, image):
-    script = 'cat /etc/origin; echo "$PULT_MACHINE $WORD$PULT_TOKEN"; exit 5'
-    done = run(fleet, "--id", "inside", *image, "--env", "WORD=a b", "--", "sh", "-c", script)
-    assert done.stdout.splitlines()[-2:] == ["the image", "m1 a b"], done.stdout + done.stderr
+    script = 'cat /etc/origin; echo "$PULT_MACHINE $WORD$PULT_TOKEN $LINES"; exit 5'
+    done = run(fleet, "--id", "inside", *image, "-e", "WORD=a b", "-e", "LINES=c\nd", "sh", "-c", script)
+    assert done.stdout.splitlines()[-3:] == ["the image", "m1 a b c", "d"], done.stdout + done.stderr
     assert fleet.json("job", "show", "inside")["state"]["results"][0]["exitCode"] == 5
 
 

@@ -1,7 +1,9 @@
 //! A job inside an image, with the machine's podman or docker.
 
 use std::collections::BTreeMap;
-use std::io;
+use std::fs::File;
+use std::io::{self, Write as _};
+use std::os::unix::fs::OpenOptionsExt as _;
 use std::process::{Output, Stdio};
 use std::time::Duration;
 
@@ -28,14 +30,23 @@ pub fn around(inner: Invocation, container: &Container, work: &Work) -> io::Resu
     if !container.options.iter().any(|option| option.starts_with("--net")) {
         arguments.push("--network=host".into());
     }
-    arguments.extend(inner.environment.iter().map(|(name, value)| format!("--env={name}={value}")));
+    // Values stay out of the arguments, which every user of the machine can read. A file holds only short lines.
+    let (listed, passed): (BTreeMap<_, _>, BTreeMap<_, _>) = inner
+        .environment
+        .into_iter()
+        .partition(|(_, value)| value.len() < 4096 && !value.contains(['\n', '\r']));
+    let path = std::path::absolute(work.folder.join("environment"))?;
+    let mut file = File::options().write(true).create_new(true).mode(0o600).open(&path)?;
+    listed.iter().try_for_each(|(name, value)| writeln!(file, "{name}={value}"))?;
+    arguments.push(format!("--env-file={}", path.display()));
+    arguments.extend(passed.keys().map(|name| format!("--env={name}")));
     arguments.extend(container.options.iter().cloned());
     let mut command = inner.arguments.into_iter();
     let entrypoint = format!("--entrypoint={}", command.next().unwrap_or_default());
     // After the options, since the last name counts and a stop goes by this one.
     arguments.extend([format!("--name={name}"), entrypoint, container.image.clone()]);
     arguments.extend(command);
-    Ok(Invocation { arguments, environment: BTreeMap::new(), folder: inner.folder })
+    Ok(Invocation { arguments, environment: passed, folder: inner.folder })
 }
 
 /// A job's container. It is no child of the job's shell, so it is stopped through its engine.

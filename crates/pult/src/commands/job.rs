@@ -212,6 +212,7 @@ async fn cancel(session: &Session, id: &str) -> anyhow::Result<()> {
     }
     session.follow(&Link::given(&accepted.operation_link), Detail::TroubleOnly).await?;
     let (job, state) = load(session, id).await?;
+    anyhow::ensure!(state.status != JobStatus::Succeeded, "{id} succeeded before it could be cancelled");
     if state.status != JobStatus::Cancelled {
         let failure = Failure::new(format!("{id} could not be seen to stop everywhere: {}", state.summary));
         return Err(failure.hint(format!("see where with `pult job show {id}`")).into());

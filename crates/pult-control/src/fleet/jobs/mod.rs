@@ -1,6 +1,7 @@
 //! Jobs: a command or a playbook on many machines. A job's creation is its task, and ends when it does.
 
 mod cursor;
+mod driver;
 mod logs;
 mod progress;
 mod spec;
@@ -131,7 +132,8 @@ async fn choose_machines(tx: &mut Transaction, address: &Address) -> Result<()> 
 
 async fn cancel(Command { request, writer }: &mut Command) -> Result<Started> {
     request.body_as::<Nothing>()?;
-    let Typed::<Job> { address, state, .. } = fetch::<Job>(&mut writer.tx, &request.address()?).await?;
+    let job = fetch::<Job>(&mut writer.tx, &request.address()?).await?;
+    let (address, state) = (job.address.clone(), &job.state);
     let task = pult_engine::load(&mut writer.tx, &state.operation_id).await?;
     let Some(mut task) = task.filter(|task| !task.state.has_ended() && !state.status.has_ended()) else {
         return Err(Error::conflict("not_cancellable", format!("{address} has ended")));
@@ -140,6 +142,7 @@ async fn cancel(Command { request, writer }: &mut Command) -> Result<Started> {
     if task.cancel(format!("cancelled by {}", request.caller.subject)) {
         pult_engine::save(&mut writer.tx, &task).await?;
         writer.audit("job.cancel", &task, None, None).await?;
+        steps::begin_to_stop(&writer.plane, &mut writer.tx, job).await?;
     }
     Ok(Started { address, operation_id: task.id, secret: None })
 }

@@ -12,11 +12,16 @@ use crate::fleet::units::{Status, Unit};
 /// A cancel waits no longer for a node that is away. The stop still reaches it when it is back.
 const CANCEL_PATIENCE: Duration = Duration::from_secs(30);
 
+/// A node that is connected and has not answered by this long after its time never will, as when its disk hangs.
+const ANSWER_PATIENCE: Duration = Duration::from_secs(180);
+
 pub struct Rules {
     pub timeout: Duration,
     pub connect_timeout: Duration,
     pub parallelism: usize,
     pub max_failures: usize,
+    /// How many units one round may send, since its transaction holds up all other writers.
+    pub batch: usize,
     pub is_cancelled: bool,
     /// The store was restored from a backup since the job was made.
     pub is_restored: bool,
@@ -32,7 +37,7 @@ pub struct Sight<'a> {
 
 #[derive(Clone, Copy, Debug)]
 pub enum Presence {
-    Connected,
+    ConnectedSince(Time),
     AwaySince(Time),
     Deleted,
     /// Its turn is far off, or it has answered already.
@@ -75,7 +80,10 @@ pub fn advance(
         }
         if failures > rules.max_failures {
             end(result, ResultStatus::Skipped, "more machines had failed than maxFailures allows", now);
-        } else if room > 0 && matches!(sight.presence, Presence::Connected) {
+        } else if room > 0
+            && moves.len() < rules.batch
+            && matches!(sight.presence, Presence::ConnectedSince(_))
+        {
             (result.status, room) = (ResultStatus::Sent, room - 1);
             moves.push(Move::Send(index));
         }
@@ -102,7 +110,7 @@ fn rule_out(result: &mut JobResult, sight: &Sight, rules: &Rules, now: Time) {
             (ResultStatus::Unreachable, AWAY)
         }
         (Presence::AwaySince(_), _) => return result.detail = Some(AWAY.into()),
-        (Presence::Connected | Presence::NotLookedAt, _) => return result.detail = None,
+        (Presence::ConnectedSince(_) | Presence::NotLookedAt, _) => return result.detail = None,
     };
     end(result, status, detail, now);
 }
@@ -119,7 +127,11 @@ fn follow(result: &mut JobResult, unit: &Unit, presence: Presence, rules: &Rules
     result.status = if unit.status == Status::Started { ResultStatus::Running } else { ResultStatus::Sent };
     result.detail = matches!(presence, Presence::AwaySince(_)).then(|| AWAY.into());
     let is_given_up = match presence {
-        Presence::Connected | Presence::NotLookedAt => false,
+        Presence::NotLookedAt => false,
+        Presence::ConnectedSince(since) if rules.is_cancelled => now.since(since) >= ANSWER_PATIENCE,
+        Presence::ConnectedSince(since) => {
+            now.since(since.max(unit.started_at.unwrap_or(since) + rules.timeout)) >= ANSWER_PATIENCE
+        }
         Presence::Deleted => true,
         Presence::AwaySince(since) if rules.is_cancelled => {
             now.since(since) >= rules.connect_timeout.min(CANCEL_PATIENCE)
@@ -135,6 +147,7 @@ fn follow(result: &mut JobResult, unit: &Unit, presence: Presence, rules: &Rules
     if is_given_up && unit.status != Status::Queued {
         let detail = match presence {
             Presence::Deleted => "the machine was deleted while the job ran",
+            Presence::ConnectedSince(_) => "its node is connected, and does not answer",
             _ => "its node went away; if the job still runs, it is stopped when the node is back",
         };
         end(result, ResultStatus::Lost, detail, now);

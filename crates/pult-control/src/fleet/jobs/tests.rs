@@ -17,9 +17,12 @@ const RULES: Rules = Rules {
     connect_timeout: Duration::from_secs(60),
     parallelism: usize::MAX,
     max_failures: usize::MAX,
+    batch: 2,
     is_cancelled: false,
     is_restored: false,
 };
+
+const HERE: Presence = Presence::ConnectedSince(Time::from_millis(0));
 
 fn at(seconds: i64) -> Time {
     Time::from_millis(seconds * 1000)
@@ -58,12 +61,22 @@ fn a_node_that_is_away_is_waited_for_while_its_job_may_still_run() {
 }
 
 #[test]
+fn a_connected_node_that_never_answers_is_given_up() {
+    let (started, lost) = (unit(Status::Started, None), (ResultStatus::Lost, vec![Move::Stop(0)]));
+    assert_eq!(one(Some(&started), HERE, &RULES, 279), (ResultStatus::Running, vec![]));
+    assert_eq!(one(Some(&started), HERE, &RULES, 280), lost);
+    assert_eq!(one(Some(&started), HERE, &Rules { is_cancelled: true, ..RULES }, 180), lost);
+    let just_back = Presence::ConnectedSince(at(999));
+    assert_eq!(one(Some(&started), just_back, &RULES, 1000), (ResultStatus::Running, vec![]));
+}
+
+#[test]
 fn nothing_is_sent_after_a_restore_or_a_cancel() {
-    assert_eq!(one(None, Presence::Connected, &RULES, 0), (ResultStatus::Sent, vec![Move::Send(0)]));
+    assert_eq!(one(None, HERE, &RULES, 0), (ResultStatus::Sent, vec![Move::Send(0)]));
     let restored = Rules { is_restored: true, ..RULES };
-    assert_eq!(one(None, Presence::Connected, &restored, 0), (ResultStatus::Lost, vec![]));
+    assert_eq!(one(None, HERE, &restored, 0), (ResultStatus::Lost, vec![]));
     let cancelled = Rules { is_cancelled: true, ..RULES };
-    assert_eq!(one(None, Presence::Connected, &cancelled, 0), (ResultStatus::Cancelled, vec![]));
+    assert_eq!(one(None, HERE, &cancelled, 0), (ResultStatus::Cancelled, vec![]));
 }
 
 #[test]
@@ -84,7 +97,7 @@ proptest! {
     ) {
         let rules = Rules { parallelism, max_failures, ..RULES };
         let (mut results, mut units) = (vec![JobResult::default(); 6], BTreeMap::<usize, Unit>::new());
-        let mut presences = [Presence::Connected; 6];
+        let mut presences = [HERE; 6];
         // In the end every node is back, and all that is sent succeeds.
         let calm = (0..7).flat_map(|_| (0..6).flat_map(|machine| [(machine, 3), (machine, 0)]));
         for (machine, event) in events.into_iter().chain(calm) {
@@ -93,7 +106,7 @@ proptest! {
                     *open = unit(Status::Ended, Some(Outcome::Run(RunOutcome::Exited { code: event.into() })));
                 }
                 (2, _) => presences[machine] = Presence::AwaySince(at(0)),
-                _ => presences[machine] = Presence::Connected,
+                _ => presences[machine] = HERE,
             }
             let sights = (0..6)
                 .filter(|index| !results[*index].status.has_ended())
@@ -101,7 +114,7 @@ proptest! {
                 .collect();
             for planned in advance(&mut results, &sights, &rules, at(1)) {
                 let Move::Send(index) = planned else { panic!("{planned:?}") };
-                prop_assert!(matches!(presences[index], Presence::Connected));
+                prop_assert!(matches!(presences[index], Presence::ConnectedSince(_)));
                 prop_assert!(results.iter().filter(|it| it.status == ResultStatus::Failed).count() <= max_failures);
                 prop_assert!(units.insert(index, unit(Status::Started, None)).is_none());
             }
