@@ -7,6 +7,7 @@ import subprocess
 
 import pytest
 
+import backing
 from cluster import cluster_on
 from services import ENVIRONMENT, PULT, ROOT, eventually, free_port, serving
 
@@ -113,6 +114,11 @@ def test_the_manuals_example_works_and_verifies_the_server(fleet):
     assert fleet.json("get", "machines", "gpu-1")["rackunit"] == 12
 
 
+def open_units(cluster):
+    query = "SELECT count(*) FROM control_plane.units WHERE status < 3"
+    return backing.tool("psql", cluster.variables["PULT_DATABASE"], "-XAtq", "-c", query)
+
+
 def test_processes_share_the_authority_and_a_lock_expires_with_its_worker(postgres, tmp_path):
     with cluster_on(postgres.new_database(), tmp_path) as cluster:
         one, other = (cluster.serve(name, "--role", "api", "--model-listen", "127.0.0.1:0") for name in "ab")
@@ -150,3 +156,12 @@ def test_processes_share_the_authority_and_a_lock_expires_with_its_worker(postgr
         worker.start()
         await_status(admin, first, "FAILURE")
         await_status(admin, second, "STARTED")
+
+        # With no worker to undo it, terminate itself must withdraw the work that waits for the node.
+        def is_waiting():
+            assert open_units(cluster) == "1"
+
+        eventually(is_waiting)
+        worker.end()
+        assert call(admin, f"/model/task/{second}/action/terminate/", "-X POST", CODE) == "200"
+        assert open_units(cluster) == "0"

@@ -15,6 +15,7 @@ pub struct Lock {
     pub lease_until: Option<Time>,
 }
 
+const AT_ONCE: usize = 256;
 const OPEN_LOCKS: &str = "SELECT l.machine, l.operation, o.fence, o.lease_until
      FROM locks l CROSS JOIN operations o WHERE o.id = l.operation AND o.ended = 0";
 
@@ -23,13 +24,18 @@ fn lock((machine, operation, fence, until): (String, String, i64, i64)) -> Lock 
 }
 
 impl Reader {
-    pub async fn lock(&mut self, machine: &str) -> Result<Option<Lock>> {
-        let query = sqlx::query_as(AssertSqlSafe(format!("{OPEN_LOCKS} AND l.machine = $1"))).bind(machine);
-        Ok(query.fetch_optional(self.sql()).await?.map(lock))
-    }
-
-    pub async fn locks(&mut self) -> Result<Vec<Lock>> {
-        Ok(sqlx::query_as(OPEN_LOCKS).fetch_all(self.sql()).await?.into_iter().map(lock).collect())
+    pub async fn locks_on(&mut self, machines: &[&str]) -> Result<Vec<Lock>> {
+        let mut found = Vec::new();
+        for machines in machines.chunks(AT_ONCE) {
+            let places: Vec<_> = (1..=machines.len()).map(|place| format!("${place}")).collect();
+            let query = sqlx::query_as(AssertSqlSafe(format!(
+                "{OPEN_LOCKS} AND l.machine IN ({})",
+                places.join(", ")
+            )));
+            let query = machines.iter().fold(query, |query, machine| query.bind(*machine));
+            found.extend(query.fetch_all(self.sql()).await?.into_iter().map(lock));
+        }
+        Ok(found)
     }
 
     pub async fn task(&mut self, id: &str) -> Result<Option<OperationRow>> {
@@ -66,7 +72,6 @@ impl Transaction {
 
     /// Takes the machines from whoever had them. None may be named twice.
     pub async fn put_locks(&mut self, operation: &str, machines: &[&str]) -> Result<()> {
-        const AT_ONCE: usize = 256;
         for machines in machines.chunks(AT_ONCE) {
             let rows: Vec<_> = (2..2 + machines.len()).map(|place| format!("($1, ${place})")).collect();
             let query = sqlx::query(AssertSqlSafe(format!(

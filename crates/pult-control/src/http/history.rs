@@ -153,6 +153,7 @@ async fn cancel(Command { request, writer }: &mut Command) -> Result<Started> {
     }
     journal.cancel(format!("cancelled by {}", request.caller.subject));
     pult_engine::save(&mut writer.tx, &journal).await?;
+    crate::fleet::tasks::stop_work(&mut writer.tx, &journal.id).await?;
     writer.audit("operation.cancel", &journal, None, None).await?;
     Ok(Started { address, operation_id: journal.id, secret: None })
 }

@@ -12,8 +12,8 @@ use super::route::Target;
 use super::{ModelApi, task, write};
 use crate::error::{Error, Findings, Result};
 use crate::fleet::{config, machines};
-use crate::model::Writer;
 use crate::model::document::{Fields, parse};
+use crate::model::{Writer, typed};
 
 const MOST_TARGETS: usize = 10_000;
 
@@ -80,16 +80,18 @@ async fn concerned_by(reader: &mut Reader, entity: Entity, record: &Record) -> R
     if let Some(own) = machines::machine_of(record) {
         return Ok([own.into()].into());
     }
-    let members = if entity == Entity::Network { Entity::Nic } else { Entity::Machine };
-    let mut all = reader.list(&members.filter(), None, usize::MAX).await?;
-    all.retain(|member| match entity {
-        Entity::Column => member.spec["column"] == record.address.id,
-        Entity::Network => member.spec["networkId"] == record.address.id,
-        Entity::ConfigRule => {
-            let mut wanted = record.spec["selector"]["labels"].as_object().into_iter().flatten();
-            wanted.all(|(name, value)| member.labels.get(name).map(String::as_str) == value.as_str())
-        }
-        _ => true,
-    });
-    Ok(all.iter().filter_map(machines::machine_of).map(String::from).collect())
+    let selector = match entity {
+        Entity::ConfigRule => typed::<config::ConfigRule>(record)?.spec.selector,
+        _ => machines::MachineSelector::default(),
+    };
+    let mut chosen = machines::choose(reader, Some(&selector), &[]).await?;
+    if entity == Entity::Column {
+        chosen.retain(|machine| machine.spec.column.as_ref() == Some(&record.address.id));
+    }
+    if entity == Entity::Network {
+        let nics = reader.referrers(&record.address, None, usize::MAX).await?;
+        let attached: BTreeSet<_> = nics.iter().filter_map(machines::machine_of).collect();
+        chosen.retain(|machine| attached.contains(machine.address.id.as_str()));
+    }
+    Ok(chosen.into_iter().map(|machine| machine.address.id).collect())
 }

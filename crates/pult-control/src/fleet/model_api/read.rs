@@ -78,7 +78,7 @@ pub async fn list(api: &ModelApi, within: Within<'_>, entity: Entity, window: Wi
     let to_fetch = if parents.are_none() { limit.saturating_add(1) } else { usize::MAX };
     let mut records = reader.list(&filter, after.as_ref(), to_fetch).await?;
     records.retain(|record| parents.hold(record));
-    let holders = if entity == Entity::Machine { tasks::holders(&mut reader).await? } else { HashMap::new() };
+    let holders = holders(&mut reader, entity, &records).await?;
     drop(reader);
     Page::of(&records, limit, |record| record.address.id.clone(), |record| entity.document(record, &holders))
 }
@@ -90,7 +90,11 @@ pub async fn get(api: &ModelApi, target: &Target<'_>) -> Result<Value> {
 }
 
 pub async fn show(reader: &mut Reader, entity: Entity, record: &Record) -> Result<Value> {
-    let id = &record.address.id;
-    let holder = if entity == Entity::Machine { tasks::holder(reader, id).await? } else { None };
-    entity.document(record, &holder.map(|task| (id.clone(), task)).into_iter().collect())
+    entity.document(record, &holders(reader, entity, std::slice::from_ref(record)).await?)
+}
+
+async fn holders(reader: &mut Reader, entity: Entity, records: &[Record]) -> Result<HashMap<String, String>> {
+    let machines = records.iter().filter(|_| entity == Entity::Machine);
+    let ids: Vec<_> = machines.map(|machine| machine.address.id.as_str()).collect();
+    tasks::holders(reader, &ids).await
 }

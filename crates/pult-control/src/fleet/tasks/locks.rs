@@ -27,25 +27,31 @@ fn locked(Lock { machine, operation, .. }: &Lock) -> Error {
 
 /// Takes all the machines or none. The operation must have been stored, and may hold some of them already.
 pub async fn hold(tx: &mut Transaction, operation: &str, machines: &[impl AsRef<str> + Sync]) -> Result<()> {
-    let machines: BTreeSet<_> = machines.iter().map(AsRef::as_ref).collect();
-    let mut rivals = tx.locks().await?;
-    rivals.retain(|lock| lock.operation != operation && machines.contains(lock.machine.as_str()));
-    if let Some(lock) = rivals.iter().find(|lock| is_live(lock)) {
+    let machines = Vec::from_iter(machines.iter().map(AsRef::as_ref).collect::<BTreeSet<_>>());
+    let mut rivals = tx.locks_on(&machines).await?;
+    rivals.retain(|lock| lock.operation != operation);
+    clear(tx, rivals).await?;
+    tx.mark_as_task(operation).await?;
+    Ok(tx.put_locks(operation, &machines).await?)
+}
+
+/// Refuses if any of the locks is live. The tasks of the others fail, so that they do not go on with
+/// a machine that they have lost when a worker comes back.
+async fn clear(tx: &mut Transaction, locks: Vec<Lock>) -> Result<()> {
+    if let Some(lock) = locks.iter().find(|lock| is_live(lock)) {
         return Err(locked(lock));
     }
-    // Should its worker come back, a task that has lost a machine must not go on with it.
-    for expired in rivals.into_iter().map(|lock| lock.operation).collect::<BTreeSet<_>>() {
-        let failure =
-            Failure::new("lock_expired", format!("it had no worker, and {operation} took its place"));
+    for expired in locks.into_iter().map(|lock| lock.operation).collect::<BTreeSet<_>>() {
+        let failure = Failure::new("lock_expired", "it had no worker, and a later command took its machine");
         if let Some(mut journal) = pult_engine::load(tx, &expired).await?
             && journal.abort(failure)
         {
             pult_engine::save(tx, &journal).await?;
         }
+        super::stop_work(tx, &expired).await?;
         release(tx, &expired).await?;
     }
-    tx.mark_as_task(operation).await?;
-    Ok(tx.put_locks(operation, &Vec::from_iter(machines)).await?)
+    Ok(())
 }
 
 /// An operation's end frees its machines without this.
@@ -53,26 +59,24 @@ pub async fn release(tx: &mut Transaction, operation: &str) -> Result<()> {
     Ok(tx.remove_locks(operation).await?)
 }
 
-/// 423 while a task holds the machine.
-pub async fn guard(reader: &mut Reader, machine: &str) -> Result<()> {
-    reader.lock(machine).await?.filter(is_live).map_or(Ok(()), |lock| Err(locked(&lock)))
+/// Comes before a change of the machine. It is 423 while a task holds that.
+pub async fn guard(tx: &mut Transaction, machine: &str) -> Result<()> {
+    let locks = tx.locks_on(&[machine]).await?;
+    clear(tx, locks).await
 }
 
 /// The same for the machine that a record is, or is a part of.
-pub async fn guard_record(reader: &mut Reader, record: &Record) -> Result<()> {
+pub async fn guard_record(tx: &mut Transaction, record: &Record) -> Result<()> {
     match machine_of(record) {
-        Some(machine) => guard(reader, machine).await,
+        Some(machine) => guard(tx, machine).await,
         None => Ok(()),
     }
 }
 
-pub async fn holder(reader: &mut Reader, machine: &str) -> Result<Option<String>> {
-    Ok(reader.lock(machine).await?.filter(is_live).map(|lock| lock.operation))
-}
-
-/// The task that holds each held machine.
-pub async fn holders(reader: &mut Reader) -> Result<HashMap<String, String>> {
-    Ok(reader.locks().await?.into_iter().filter(is_live).map(|lock| (lock.machine, lock.operation)).collect())
+/// The task that holds each of these machines, where there is one.
+pub async fn holders(reader: &mut Reader, machines: &[&str]) -> Result<HashMap<String, String>> {
+    let locks = reader.locks_on(machines).await?;
+    Ok(locks.into_iter().filter(is_live).map(|lock| (lock.machine, lock.operation)).collect())
 }
 
 #[cfg(test)]
@@ -119,7 +123,7 @@ mod tests {
         tx.lease_operation(&first, "worker", Time::now() - TAKEOVER).await.unwrap();
         guard(&mut tx, "b").await.unwrap();
         hold(&mut tx, &second, &["b"]).await.unwrap();
-        assert_eq!(holders(&mut tx).await.unwrap(), [("b".into(), second)].into());
+        assert_eq!(holders(&mut tx, &["a", "b"]).await.unwrap(), [("b".into(), second)].into());
         let lost = pult_engine::load(&mut tx, &first).await.unwrap().unwrap();
         assert_eq!(lost.error.unwrap().code, "lock_expired");
         drop(tx);

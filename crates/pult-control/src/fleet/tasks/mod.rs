@@ -4,9 +4,9 @@ mod locks;
 mod prune;
 mod terminate;
 
-pub use locks::{guard, guard_record, hold, holder, holders, release};
+pub use locks::{guard, guard_record, hold, holders, release};
 pub use prune::keep;
-pub use terminate::{endpoints, terminate};
+pub use terminate::{endpoints, stop_work, terminate};
 
 /// By an operation's type.
 pub fn is_task(type_name: &str) -> bool {

@@ -1,6 +1,7 @@
 //! Removing the tasks that are past the environment's `retention_config`, with their output and their jobs.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use pult_api::time::Time;
 use pult_engine::Journal;
@@ -15,8 +16,9 @@ use crate::model::{Kind as _, find};
 use crate::plane::Plane;
 use crate::schedules::TASK_RETENTION;
 
+const TASKS_A_TRANSACTION: usize = 64;
 /// A task may have units for thousands of machines, and every other writer waits meanwhile.
-const TASKS_A_TRANSACTION: usize = 16;
+const LONGEST_TURN: Duration = Duration::from_millis(50);
 
 pub async fn keep(plane: &Arc<Plane>) {
     tokio::join!(
@@ -53,6 +55,9 @@ async fn prune(plane: &Plane) -> Result<()> {
             (after, has_more) = (row.sequence, task.created_at < horizon);
             if task.state.has_ended() && task.updated_at < horizon {
                 forget(&mut tx, &task).await?;
+            }
+            if began.elapsed() > LONGEST_TURN {
+                break;
             }
         }
         tx.commit().await?;

@@ -1,9 +1,10 @@
 //! Stopping a task, and freeing its machines without waiting for them.
 
-use pult_store::Address;
+use pult_store::{Address, Transaction};
 
 use crate::auth::Right;
 use crate::error::{Error, Result};
+use crate::fleet::units;
 use crate::http::{Command, Endpoint};
 use crate::model::{Started, Writer};
 
@@ -24,8 +25,19 @@ pub async fn terminate(writer: &mut Writer, id: &str) -> Result<Started> {
         if journal.cancel(format!("terminated by {}", writer.actor())) {
             pult_engine::save(&mut writer.tx, &journal).await?;
         }
+        stop_work(&mut writer.tx, id).await?;
         super::release(&mut writer.tx, id).await?;
         writer.audit("operation.terminate", &journal, None, None).await?;
     }
     Ok(Started { address: journal.request.resource, operation_id: journal.id, secret: None })
+}
+
+/// Withdraws what a task has sent out. Its undo would too, but there may be no worker to run that.
+pub async fn stop_work(tx: &mut Transaction, task: &str) -> Result<()> {
+    for unit in tx.units_of(task).await? {
+        if unit.status != units::Status::Ended {
+            units::stop(tx, &unit.id).await?;
+        }
+    }
+    Ok(())
 }
