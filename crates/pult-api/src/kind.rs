@@ -36,6 +36,7 @@ pub struct KindInfo {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[schemars(rename = "TableColumn")]
 pub struct Column {
     pub title: String,
     /// A JSON Pointer into the resource.

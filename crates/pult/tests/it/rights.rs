@@ -2,7 +2,8 @@
 
 use serde_json::{Value, json};
 
-use crate::harness::{Answer, Api, Server, text};
+use crate::fleet::harness::Node;
+use crate::harness::{Answer, Api, Server, text, wait_until};
 
 fn routes(document: &Value) -> Vec<(String, String)> {
     let paths = document["paths"].as_object().unwrap().iter();
@@ -49,6 +50,24 @@ const RIGHTS: &[(&str, &[&str])] = &[
             "PATCH /service-patches/{id}", "DELETE /service-patches/{id}", "GET /service-patches/{id}/dependents",
             "GET /cluster-profiles", "POST /cluster-profiles", "GET /cluster-profiles/{id}", "PATCH /cluster-profiles/{id}",
             "DELETE /cluster-profiles/{id}", "GET /cluster-profiles/{id}/dependents",
+        ],
+    ),
+    (
+        "",
+        &[
+            "GET /environment", "PUT /environment", "PATCH /environment", "POST /environment:rotate-certificates",
+            "GET /machines", "POST /machines", "GET /machines/{id}", "PATCH /machines/{id}", "DELETE /machines/{id}", "GET /machines/{id}/dependents",
+            "GET /nics", "POST /nics", "GET /nics/{id}", "PATCH /nics/{id}", "DELETE /nics/{id}", "GET /nics/{id}/dependents",
+            "GET /disks", "POST /disks", "GET /disks/{id}", "PATCH /disks/{id}", "DELETE /disks/{id}", "GET /disks/{id}/dependents",
+            "GET /networks", "POST /networks", "GET /networks/{id}", "PATCH /networks/{id}", "DELETE /networks/{id}", "GET /networks/{id}/dependents",
+            "GET /columns", "POST /columns", "GET /columns/{id}", "PATCH /columns/{id}", "DELETE /columns/{id}", "GET /columns/{id}/dependents",
+            "GET /hops", "POST /hops", "GET /hops/{id}", "PATCH /hops/{id}", "DELETE /hops/{id}", "GET /hops/{id}/dependents",
+            "GET /config-rules", "POST /config-rules", "GET /config-rules/{id}", "PATCH /config-rules/{id}", "DELETE /config-rules/{id}", "GET /config-rules/{id}/dependents",
+            "GET /jobs", "POST /jobs", "GET /jobs/{id}", "DELETE /jobs/{id}", "GET /jobs/{id}/dependents",
+            "GET /machines/{id}/nics", "POST /machines/{id}/nics", "GET /machines/{id}/disks", "POST /machines/{id}/disks",
+            "GET /machines/{id}/facts", "POST /machines/{id}:install", "GET /mesh",
+            "POST /machines/{id}:configure", "POST /machines:configure", "POST /machines:diff",
+            "GET /jobs/{id}/logs", "POST /jobs/{id}:cancel", "GET /operations/{id}/machines", "POST /operations/{id}:terminate",
         ],
     ),
     (
@@ -116,9 +135,25 @@ const RIGHTS: &[(&str, &[&str])] = &[
 struct Stage {
     server: Server,
     actors: Vec<(&'static str, Api)>,
-    /// For each route's first segment.
+    node: Node,
+    /// For a route, or else for its first segment.
     ids: Value,
     _backups: tempfile::TempDir,
+}
+
+/// One of each of the fleet's kinds, with the id `f`.
+fn set_up_fleet(server: &Server) -> Node {
+    server.create("machines", json!({"id": "f", "column": "f"}));
+    let token = server.issue("tokens", json!({"role": "node", "machineId": "f"})).credential;
+    let node = Node::start(&token, &["--control-plane", server.url()]);
+    server.create("networks", json!({"id": "f"}));
+    for part in ["nics", "disks", "hops"] {
+        server.create(part, json!({"id": "f", "machineId": "f"}));
+    }
+    server.create("config-rules", json!({"id": "f", "path": "/f", "template": "f"}));
+    server.create("jobs", json!({"id": "f", "machineIds": ["f"], "command": ["true"]}));
+    wait_until("the node's facts", || server.get("machines/f/facts").status == 200);
+    node
 }
 
 fn set_up() -> Stage {
@@ -147,7 +182,12 @@ fn set_up() -> Stage {
         actors.push((relation, server.user(relation, &[relation])));
     }
     actors.extend(["user", "owner", "invoker"].map(|name| (name, server.user(name, &[]))));
-    let ids = json!({
+    let node = set_up_fleet(&server);
+    let configure = server.post("machines/f:configure", json!({})).is(202);
+    assert_eq!(server.outcome(&configure)["state"], "succeeded");
+    let mut ids = json!({
+        "operations/{id}/machines": configure["operationId"],
+        "operations/{id}:terminate": configure["operationId"],
         "tiers": "t", "providers": "p", "models": "m", "routes": "r", "namespaces": "team", "secrets": "s",
         "agents": "a", "keys": "k", "me": "k", "offboardings": "o", "schedules": "pult.retention",
         "service-configs": server.create("service-configs", json!({"chart": "c"}))["resourceId"],
@@ -166,12 +206,15 @@ fn set_up() -> Stage {
         "bulk": server.post("bulk/previews", json!({"action": "revoke_keys", "ids": ["k"]})).is(201)["id"],
         "bulk-previews": server.ids("bulk-previews")[0],
     });
-    Stage { server, actors, ids, _backups: backups }
+    for collection in ["machines", "nics", "disks", "networks", "columns", "hops", "config-rules", "jobs"] {
+        ids[collection] = "f".into();
+    }
+    Stage { server, actors, node, ids, _backups: backups }
 }
 
 #[test]
 fn every_route_lets_in_exactly_those_that_the_table_names() {
-    let Stage { server, actors, ids, _backups } = set_up();
+    let Stage { server, actors, node, ids, _backups } = set_up();
     let key = server.key("for-models", json!({}));
     let routes = routes(&server.with("").read("openapi.json"));
     let mut faults = Vec::new();
@@ -183,7 +226,11 @@ fn every_route_lets_in_exactly_those_that_the_table_names() {
             continue;
         };
         let allowed: Vec<_> = allowed.split(' ').collect();
-        let id = ids[template.split('/').next().unwrap()].as_str().unwrap_or_default();
+        let id = ids
+            .get(template)
+            .unwrap_or(&ids[template.split('/').next().unwrap()])
+            .as_str()
+            .unwrap_or_default();
         let path = template.replace("{id}", id).replace("{digest}", id).replace("{version}", "1.0.0");
         // A stale ETag or an unknown field stops a command just after it has been allowed.
         let call = |api: &Api| {
@@ -195,6 +242,8 @@ fn every_route_lets_in_exactly_those_that_the_table_names() {
         for stranger in [&server.with(""), &server.with("cpt_wrong"), &key] {
             assert_eq!(call(stranger).status, 401, "{route}");
         }
+        let status = call(&server.with(&node.token)).status;
+        assert!([401, 403, 404].contains(&status), "{route} with a node's token: {status}");
         for (name, api) in &actors {
             let is_expected = allowed.contains(name)
                 || ["admin", "related_admin"].contains(name) && !allowed.contains(&"only")
@@ -239,7 +288,9 @@ fn every_route_lets_in_exactly_those_that_the_table_names() {
             "{name}"
         );
     }
-    assert_eq!([server.with("").get("/metrics").status, key.get("/metrics").status], [401, 401]);
+    for stranger in [&server.with(""), &key, &server.with(&node.token)] {
+        assert_eq!(stranger.get("/metrics").status, 401);
+    }
 }
 
 #[test]
@@ -305,6 +356,7 @@ fn the_openapi_document_is_whole_and_its_page_is_served() {
     server.create("service-configs", json!({"id": "web", "chart": "web"}));
     server.create("service-patches", json!({"serviceConfigId": "web"}));
     server.create("cluster-profiles", json!({}));
+    let _node = set_up_fleet(&server);
     for kind in server.items("kinds").iter().filter(|kind| kind["singleton"] == false) {
         let schema = &document["components"]["schemas"][text(&kind["kind"])];
         let item = server.items(text(&kind["collection"])).remove(0);
