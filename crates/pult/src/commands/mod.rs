@@ -90,7 +90,7 @@ pub enum Command {
     Configure(Connected<configure::Args>),
     /// Run a command or a playbook on machines, and follow it
     Job(Group<job::Command>),
-    /// See and rotate the certificates of the Model API
+    /// Rotate the certificates of the Model API
     ModelApi(Group<model_api::Command>),
     /// Sum requests, tokens and cost
     Usage(Connected<usage::Args>),
@@ -110,7 +110,7 @@ pub enum Command {
     Restore(restore::Args),
     /// Try each part that a server's settings name, and say what to fix
     Doctor(Box<doctor::Args>),
-    /// Cancel an operation
+    /// Cancel an operation, or terminate a task
     Operation(Group<operation::Command>),
 }
 
