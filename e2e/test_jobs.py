@@ -80,6 +80,12 @@ def test_a_playbook_changes_the_machine_and_takes_its_settings_as_data(fleet, tm
     assert (tmp_path / "note").read_text() == f"m1 {MOTTO}"
 
 
+def test_variables_in_json_keep_their_types(fleet):
+    playbook = "- {hosts: all, gather_facts: false, tasks: [assert: {that: reboot is false and v == '1'}]}"
+    done = run(fleet, "--playbook", "-", "--var", '{"reboot": false}', "--var", "v=1", stdin=playbook)
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
 @pytest.mark.parametrize(
     ("playbook", "words"),
     [(PLAYBOOK, "'note' is undefined"), ("- hosts: elsewhere\n", "no play applies to this machine")],
@@ -92,7 +98,9 @@ def test_a_playbook_that_fails_or_does_nothing_is_no_success(fleet, playbook, wo
 
 def test_a_command_runs_in_its_image(fleet, image):
     script = 'cat /etc/origin; echo "$PULT_MACHINE $WORD$PULT_TOKEN $LINES"; exit 5'
-    done = run(fleet, "--id", "inside", *image, "-e", "WORD=a b", "-e", "LINES=c\nd", "sh", "-c", script)
+    done = run(
+        fleet, "--id", "inside", *image, "--env", "WORD=a b", "--env", "LINES=c\nd", "sh", "-c", script
+    )
     assert done.stdout.splitlines()[-3:] == ["the image", "m1 a b c", "d"], done.stdout + done.stderr
     assert fleet.json("job", "show", "inside")["state"]["results"][0]["exitCode"] == 5
 

@@ -15,6 +15,9 @@ const WITH_EVERY_FEATURE: [&str; 4] = ["test", "--package=pult", "--features=pul
 /// These kill the server again and again, and on a shared store each kill costs a lease's 6 s.
 /// The fault test does that on PostgreSQL.
 const ONLY_ON_SQLITE: [&str; 3] = ["--skip=crashes::", "--skip=chaos::", "--skip=lifecycle::"];
+/// A task's step may last for hours, and holds locks by its lease.
+const TASKS_ON_TEMPORAL: [&str; 3] =
+    ["fleet::jobs::a_timeout_a_cancel", "fleet::config::a_rollout_stops", "fleet::tasks::a_configure_holds"];
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -93,11 +96,12 @@ fn run_suites_on_services(root: &Path) -> anyhow::Result<()> {
         (("PULT_TEST_TEMPORAL", temporal.url()), ("PULT_TEST_VALKEY", valkey.url()));
     let spicedb = Service::start(Kind::SpiceDb, &[])?;
     let on_spicedb = ("PULT_TEST_SPICEDB", spicedb.url());
-    let suites: [(&[_], &[_], &[_]); 5] = [
+    let suites: [(&[_], &[_], &[_]); 6] = [
         (&[&on_postgres], &["--package=pult-store", "--package=pult-engine", "--lib"], &[]),
         (&[&on_postgres, &on_temporal], &["--package=pult-engine", "--lib"], &[]),
         (&[&on_valkey], &["--package=pult-replica", "--lib"], &["limit_tests"]),
         (&[&on_postgres], &["--test=it"], &ONLY_ON_SQLITE),
+        (&[&on_temporal], &["--test=it"], &TASKS_ON_TEMPORAL),
         (&[&on_spicedb], &["--test=it"], &["permissions::", "rights::"]),
     ];
     for (variables, selection, filters) in suites {

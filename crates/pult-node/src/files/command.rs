@@ -73,7 +73,7 @@ impl Hook {
                 format!("the {} of rule {} {how}", self.role, self.rule),
             )
         };
-        let cannot_run = |error: io::Error| fault(format!("could not run: {error}"));
+        let cannot_run = |error: io::Error| fault(format!("could not run {}: {error}", self.program()));
         if stop.is_cancelled() {
             return Err(stopped());
         }
@@ -100,21 +100,20 @@ impl Hook {
         Err(Fault { output: tail(&mut output).unwrap_or_default(), ..fault })
     }
 
+    fn program(&self) -> &str {
+        match &self.command {
+            Invocation::Line(_) => "/bin/sh",
+            Invocation::Arguments(parts) => parts.first().map_or("", String::as_str),
+        }
+    }
+
     fn command(&self, work: &Work, output: &std::fs::File) -> io::Result<Command> {
-        let (program, arguments) = match &self.command {
-            Invocation::Line(line) => ("/bin/sh", vec!["-c".into(), line.clone()]),
-            Invocation::Arguments(parts) => {
-                let (program, arguments) = parts.split_first().ok_or(io::ErrorKind::InvalidInput)?;
-                (program.as_str(), arguments.to_vec())
-            }
+        let mut command = Command::new(self.program());
+        match &self.command {
+            Invocation::Line(line) => command.args(["-c", line]),
+            Invocation::Arguments(parts) => command.args(parts.iter().skip(1)),
         };
-        let mut command = Command::new(program);
-        command
-            .args(arguments)
-            .env_clear()
-            .envs(inherited())
-            .env(MARK, &work.id)
-            .env("PULT_FILE", &self.file);
+        command.env_clear().envs(inherited()).env(MARK, &work.id).env("PULT_FILE", &self.file);
         command.envs(work.root.iter().map(|root| ("PULT_ROOT", root)));
         command.current_dir(work.path("/")).process_group(0);
         command.stdin(Stdio::null()).stdout(output.try_clone()?).stderr(output.try_clone()?);

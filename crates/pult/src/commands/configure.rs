@@ -1,6 +1,7 @@
 //! `pult configure`.
 
 use std::process::ExitCode;
+use std::time::Duration;
 
 use console::style;
 use pult_api::fleet::files::{
@@ -23,7 +24,7 @@ pub struct Args {
     /// The machines to configure
     #[arg(value_name = "MACHINE", value_parser = parse_id, group = "which")]
     machines: Vec<String>,
-    /// Those with all of these labels, such as role=gpu,site=ams
+    /// Those with all of these labels, such as pool=gpu,site=ams
     #[arg(long, short = 'l', alias = "labels", value_name = "LABELS", value_parser = parse_labels, group = "which")]
     selector: Option<Selector>,
     /// Every machine
@@ -38,13 +39,13 @@ pub struct Args {
     /// How many machines are changed at once [default: 10]
     #[arg(long, value_name = "N", conflicts_with = "diff")]
     batch_size: Option<u32>,
-    /// How long a machine may take, with the wait for its node [default: 600]
-    #[arg(long, value_name = "SECONDS", conflicts_with = "diff")]
-    timeout: Option<u32>,
+    /// How long a machine may take, with the wait for its node [default: 10m]
+    #[arg(long, value_name = "D", value_parser = humantime::parse_duration, conflicts_with = "diff")]
+    timeout: Option<Duration>,
 }
 
 /// An empty variable in a script must not mean the whole fleet.
-fn parse_labels(text: &str) -> Result<Selector, String> {
+pub fn parse_labels(text: &str) -> Result<Selector, String> {
     let selector = text.parse::<Selector>().map_err(|error| error.to_string())?;
     if selector.terms().is_empty() { Err("name a label, or use --all".into()) } else { Ok(selector) }
 }
@@ -55,7 +56,7 @@ pub async fn run(session: &Session, args: Args) -> anyhow::Result<ExitCode> {
         selector: selector.map(|selector| ByLabels { labels: selector.terms().iter().cloned().collect() }),
         machine_ids: args.machines,
         batch_size: args.batch_size,
-        timeout_seconds: args.timeout,
+        timeout_seconds: args.timeout.map(|it| it.as_secs().try_into().unwrap_or(u32::MAX)),
     })?;
     let command = |verb| Command::post(Link::to("machines").verb(verb), &body);
     if args.diff {

@@ -1,7 +1,7 @@
 //! `pult job`: running a command or a playbook on machines.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::Duration;
 
@@ -11,8 +11,9 @@ use pult_api::fleet::run::{JobLog, JobState, JobStatus, LogLine, ResultStatus};
 use pult_api::resource::{Accepted, Resource};
 use pult_api::selector::Selector;
 use pult_client::Link;
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
+use super::configure::parse_labels;
 use super::session::Session;
 use super::{kinds, parse_id};
 use crate::failure::Failure;
@@ -61,7 +62,7 @@ pub struct Run {
     #[arg(long, short, value_name = "ID", value_parser = parse_id, value_delimiter = ',', group = "where")]
     machine: Vec<String>,
     /// On the machines with all of these labels
-    #[arg(long, short = 'l', value_name = "NAME=VALUE,...", group = "where")]
+    #[arg(long, short = 'l', value_name = "NAME=VALUE,...", value_parser = parse_labels, group = "where")]
     selector: Option<Selector>,
     /// On every machine
     #[arg(long, group = "where")]
@@ -69,11 +70,12 @@ pub struct Run {
     /// An Ansible playbook, or - for standard input
     #[arg(long, value_name = "FILE", group = "what")]
     playbook: Option<PathBuf>,
-    /// An extra variable of the playbook
-    #[arg(long = "var", value_name = "NAME=VALUE", value_parser = parse_pair, conflicts_with = "command")]
-    variables: Vec<(String, String)>,
+    /// An extra variable of the playbook, as text. A JSON object gives other types: '{"reboot": false}'
+    #[arg(long = "var", value_name = "NAME=VALUE", value_parser = parse_variables, conflicts_with = "command")]
+    variables: Vec<Map<String, Value>>,
     /// An environment variable
-    #[arg(long = "env", short, value_name = "NAME=VALUE", value_parser = parse_pair)]
+    // It has no -e, which to Ansible's users means --var.
+    #[arg(long = "env", value_name = "NAME=VALUE", value_parser = parse_pair)]
     environment: Vec<(String, String)>,
     /// Run it in this image, with the machine's podman or docker
     #[arg(long)]
@@ -108,6 +110,20 @@ fn parse_pair(text: &str) -> Result<(String, String), &'static str> {
     text.split_once('=').map(|(name, value)| (name.into(), value.into())).ok_or("expected NAME=VALUE")
 }
 
+fn parse_variables(text: &str) -> Result<Map<String, Value>, String> {
+    if text.trim_start().starts_with('{') {
+        return serde_json::from_str(text).map_err(|error| format!("expected a JSON object: {error}"));
+    }
+    let (name, value) = parse_pair(text).or(Err("expected NAME=VALUE, or a JSON object"))?;
+    Ok(Map::from_iter([(name, value.into())]))
+}
+
+fn read_playbook(file: &Path) -> anyhow::Result<String> {
+    let playbook = text::read(file)?;
+    anyhow::ensure!(!playbook.trim().is_empty(), "the playbook {} is empty", file.display());
+    Ok(playbook)
+}
+
 impl Run {
     fn body(self) -> anyhow::Result<Value> {
         let map = |pairs: &[(String, String)]| json!(pairs.iter().cloned().collect::<BTreeMap<_, _>>());
@@ -117,8 +133,8 @@ impl Run {
             "selector": self.machine.is_empty().then(|| json!({"labels": map(labels)})),
             "machineIds": self.machine,
             "command": self.command,
-            "playbook": self.playbook.as_deref().map(text::read).transpose()?,
-            "variables": map(&self.variables),
+            "playbook": self.playbook.as_deref().map(read_playbook).transpose()?,
+            "variables": self.variables.into_iter().flatten().collect::<Map<_, _>>(),
             "environment": map(&self.environment),
             "image": self.image,
             "containerOptions": self.container_option,
@@ -201,7 +217,14 @@ async fn start(session: &Session, body: &Value) -> anyhow::Result<ExitCode> {
         None => ui::note(results(&state)),
     }
     let failure = Failure::new(format!("{id} did not succeed: {}", state.summary));
-    Err(failure.hint(format!("try those machines again with `pult job rerun {id} --failed`")).into())
+    // A shell's codes for a program that it cannot find or run.
+    let hint = if state.results.iter().all(|result| matches!(result.exit_code, Some(126 | 127))) {
+        "a command is a program on the machine: a pipe needs `-- sh -c '…'`, and a playbook `--playbook FILE`"
+            .into()
+    } else {
+        format!("try those machines again with `pult job rerun {id} --failed`")
+    };
+    Err(failure.hint(hint).into())
 }
 
 async fn cancel(session: &Session, id: &str) -> anyhow::Result<()> {

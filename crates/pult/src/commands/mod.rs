@@ -44,6 +44,7 @@ use std::process::ExitCode;
 
 use clap::{Args, Subcommand};
 
+pub use self::options::parse_url;
 use self::session::{Options, Session};
 
 #[derive(Subcommand)]

@@ -22,7 +22,7 @@ const TOKEN_HINT: &str =
 #[command(after_help = "Its token, of the role node, comes from PULT_TOKEN. `pult machine add` prints one.")]
 pub struct NodeArgs {
     /// The URL of the control plane. A node that reaches only hops has none
-    #[arg(long, env = "PULT_CONTROL_PLANE", value_name = "URL")]
+    #[arg(long, env = "PULT_CONTROL_PLANE", value_name = "URL", value_parser = server_url)]
     control_plane: Option<Url>,
     /// Where the node keeps its record of the work that it has taken
     #[arg(long, env = "PULT_DATA", value_name = "DIR")]
@@ -37,6 +37,10 @@ pub struct NodeArgs {
     mesh: NodeMeshArgs,
     #[command(flatten)]
     telemetry: TelemetryOptions,
+}
+
+fn server_url(text: &str) -> Result<Url, &'static str> {
+    crate::commands::parse_url(text)?.parse().or(Err("expected a URL"))
 }
 
 pub fn node(args: NodeArgs) -> anyhow::Result<()> {

@@ -36,7 +36,7 @@ pub fn result_of(machine: &str, unit: Option<&Unit>) -> MachineResult {
                 Aftermath::Untouched => (ResultStatus::Untouched, "none of its files was replaced".into()),
                 Aftermath::Restored => (ResultStatus::Restored, "its old files were restored".into()),
                 Aftermath::NotRestored(why) => {
-                    (ResultStatus::NotRestored, format!("the restore failed: {why}"))
+                    (ResultStatus::NotRestored, format!("it may not be as it was: {why}"))
                 }
             };
             (status, failure(&fault.code, format!("{}; {sequel}", fault.message)))

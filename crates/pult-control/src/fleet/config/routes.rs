@@ -73,11 +73,7 @@ async fn choose(reader: &mut Reader, body: &Configure) -> Result<Vec<Typed<Machi
     }
     let selector = body.selector.clone().map(|selector| MachineSelector { labels: selector.labels });
     let chosen = machines::choose(reader, selector.as_ref(), &body.machine_ids).await?;
-    if chosen.is_empty() {
-        Err(Error::conflict("no_machines", "no machine matches the selector"))
-    } else {
-        Ok(chosen)
-    }
+    if chosen.is_empty() { Err(Error::conflict("no_machines", machines::NO_MATCH)) } else { Ok(chosen) }
 }
 
 async fn diff(request: Request) -> Result<Response> {

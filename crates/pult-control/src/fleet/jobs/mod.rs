@@ -41,7 +41,7 @@ impl Kind for Job {
         changeable: false,
         confidential: &["environment", "variables"],
         refers: &[("machineIds", &["machines"]), ("machineId", &["machines"])],
-        columns: &[("STATUS", "/state/status"), ("MACHINES", "/state/summary"), ("COMMAND", "/command")],
+        columns: &[("OUTCOME", "/state/status"), ("MACHINES", "/state/summary"), ("COMMAND", "/command")],
         ..About::new("Job", "jobs", "job", Scope::Installation)
     };
     const BRIEFS_WHILE_DISABLED: bool = true;
@@ -112,7 +112,7 @@ async fn choose_machines(tx: &mut Transaction, address: &Address) -> Result<()> 
     let chosen: Vec<_> =
         machines::choose(tx, selector, ids).await?.into_iter().map(|it| it.address.id).collect();
     if chosen.is_empty() {
-        return Err(Error::invalid("selector", "no machine has these labels"));
+        return Err(Error::invalid("selector", machines::NO_MATCH));
     }
     if chosen.len() > MOST_MACHINES {
         return Err(Error::invalid("selector", format!("a job runs on at most {MOST_MACHINES} machines")));

@@ -27,7 +27,7 @@ pub use network::Network;
 pub use nic::Nic;
 pub use observed::{Contact, is_connected, note_contact, note_facts};
 pub use parts::machine_of;
-pub use selection::{MachineSelector, choose};
+pub use selection::{MachineSelector, NO_MATCH, choose};
 
 use crate::error::Findings;
 

@@ -12,6 +12,8 @@ use super::{Machine, needs};
 use crate::error::{Error, Findings, Result};
 use crate::model::{Kind as _, Typed, admission, fetch, typed};
 
+pub const NO_MATCH: &str = "no machine has these labels; a role or a column is not a label";
+
 /// The machines that have all of these labels. Without labels, it is every machine.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]

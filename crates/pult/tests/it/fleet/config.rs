@@ -235,7 +235,7 @@ fn a_machine_that_is_away_times_out_and_gets_nothing_later() {
     let token = fleet.machine("a", json!({}));
     rule(&fleet, "app", json!({}));
     assert_has(&cli(&fleet, &["a", "--diff"]).1, &["a: its node is not connected"]);
-    assert_has(&cli(&fleet, &["a", "--timeout", "1"]).1, &["a: its node did not connect within 1 s"]);
+    assert_has(&cli(&fleet, &["a", "--timeout", "1s"]).1, &["a: its node did not connect within 1 s"]);
     fleet.done(fleet.delete("config-rules/app"));
     rule(&fleet, "later", json!({}));
     let accepted = start(&fleet);

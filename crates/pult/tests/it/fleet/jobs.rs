@@ -205,6 +205,10 @@ fn the_cli_prints_every_line_once_and_reruns_what_failed() {
     let long = cli(&fleet, &["job", "run", "-m", "a", "--", "seq", "60000"]).exits(0);
     assert!(long.stdout.lines().eq((1..=60000).map(|number| number.to_string())));
 
+    cli(&fleet, &["job", "run", "-l", "", "true"]).exits(2).says("name a label, or use --all");
+    cli(&fleet, &["job", "run", "-m", "a", "-e", "v=1", "true"]).exits(2);
+    cli(&fleet, &["job", "run", "-m", "a", "echo hi | wc"]).exits(1).says("sh -c");
+
     let_go(&nodes[0]);
     let script = r#"printf '\033[2Jhi\r\n'; test -e "$PULT_ROOT/go""#;
     let first = cli(&fleet, &["job", "run", "--all", "--id", "j", "sh", "-c", script])
