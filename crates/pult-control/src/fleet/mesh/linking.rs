@@ -57,6 +57,7 @@ struct Link {
     stream: Stream,
 }
 
+#[expect(clippy::large_enum_variant, reason = "it is matched as soon as it is made")]
 enum Decision {
     Welcome(Peer, Welcome),
     Refuse(&'static str),
