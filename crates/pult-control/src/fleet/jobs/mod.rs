@@ -40,7 +40,7 @@ impl Kind for Job {
     const ABOUT: About = About {
         changeable: false,
         confidential: &["environment", "variables"],
-        refers: &[("machineIds", &["machines"]), ("machineId", &["machines"])],
+        refers: &[("machineIds", &["machines"])],
         columns: &[("OUTCOME", "/state/status"), ("MACHINES", "/state/summary"), ("COMMAND", "/command")],
         ..About::new("Job", "jobs", "job", Scope::Installation)
     };
