@@ -142,7 +142,7 @@ async fn cancel(Command { request, writer }: &mut Command) -> Result<Started> {
     if task.cancel(format!("cancelled by {}", request.caller.subject)) {
         pult_engine::save(&mut writer.tx, &task).await?;
         writer.audit("job.cancel", &task, None, None).await?;
-        steps::begin_to_stop(&writer.plane, &mut writer.tx, job).await?;
+        steps::begin_to_stop(&mut writer.tx, job).await?;
     }
     Ok(Started { address, operation_id: task.id, secret: None })
 }

@@ -7,7 +7,7 @@ use pult_store::{Transaction, Wake};
 use super::Job;
 use super::driver::Driver;
 use crate::error::Result;
-use crate::fleet::units::{self, Status};
+use crate::fleet::{tasks, units};
 use crate::model::programs::Attempt;
 use crate::model::{Typed, find, save};
 use crate::plane::Plane;
@@ -29,7 +29,7 @@ async fn run(attempt: Attempt) -> StepResult {
 async fn stop(attempt: Attempt) -> StepResult {
     let mut tx = attempt.write().await?;
     let Some(job) = find::<Job>(&mut tx, attempt.resource()).await? else { return Ok(()) };
-    begin_to_stop(&attempt.app, &mut tx, job).await?;
+    begin_to_stop(&mut tx, job).await?;
     tx.commit().await?;
     let job = Driver::new(&attempt).drive().await?;
     if job.private.is_cancelled && job.state.status == JobStatus::Failed {
@@ -41,15 +41,11 @@ async fn stop(attempt: Attempt) -> StepResult {
     Ok(())
 }
 
-pub async fn begin_to_stop(plane: &Plane, tx: &mut Transaction, mut job: Typed<Job>) -> Result<()> {
+pub async fn begin_to_stop(tx: &mut Transaction, mut job: Typed<Job>) -> Result<()> {
     if job.state.status != JobStatus::Running {
         return Ok(());
     }
-    for unit in units::of_holder(plane, tx, &job.state.operation_id).await? {
-        if unit.status != Status::Ended {
-            units::stop(tx, &unit.id).await?;
-        }
-    }
+    tasks::stop_work(tx, &job.state.operation_id).await?;
     (job.state.status, job.private.is_cancelled) = (JobStatus::Cancelling, true);
     save::<Job>(tx, &job).await
 }
