@@ -34,7 +34,8 @@ pub fn take_hash(key: &mut Typed<Key>, is_new: bool, findings: &mut Findings) {
 /// Whoever chooses a hash could take one that is meant for another namespace, or learn that it is in use.
 pub fn authorize(key: &Typed<Key>, caller: &Caller) -> Result<()> {
     let is_adoption = key.phase == Phase::Creating && key.private.secret_hash.is_some();
-    if is_adoption { caller.authorize(Right::ChangeInstallation, "") } else { Ok(()) }
+    let is_made_here = caller.run().is_some_and(|run| run.is_issuing_key);
+    if is_adoption && !is_made_here { caller.authorize(Right::ChangeInstallation, "") } else { Ok(()) }
 }
 
 /// A secret that was revoked or rotated away stays refused after its key is deleted.

@@ -1,5 +1,6 @@
 use pult_api::selector::is_id;
 use pult_api::snapshot::{Adapter, Entry, EntryId, ProviderEntry, Table, Timeouts};
+use pult_store::Record;
 use schemars::JsonSchema;
 use secrecy::ExposeSecret as _;
 use serde::{Deserialize, Serialize};
@@ -10,7 +11,7 @@ use super::{DesiredState, provider_models, tidy_name, validate_timeouts};
 use crate::auth::Right;
 use crate::error::{Error, Findings, Result};
 use crate::http::{Command, Endpoint};
-use crate::model::{About, Enforced, Kind, Scope, Started, Typed, commands, typed, untyped};
+use crate::model::{About, Enforced, Kind, Scope, Started, Typed, Writer, commands, typed, untyped};
 
 const LONGEST_CREDENTIAL: usize = 8192;
 
@@ -158,26 +159,30 @@ fn base_url(text: &str) -> Result<Url, &'static str> {
 
 async fn set_credential(command: &mut Command) -> Result<Started> {
     let before = command.target().await?;
-    commands::guard_change(&before)?;
     let Credential { secret } = command.request.body_as()?;
-    // A key that was read from a file or pasted often ends in a line break.
-    let secret = secret.trim();
-    if secret.is_empty()
-        || secret.len() > LONGEST_CREDENTIAL
-        || !secret.bytes().all(|byte| byte == b' ' || byte.is_ascii_graphic())
-    {
-        return Err(Error::invalid("secret", "must be 1 to 8192 printable ASCII characters on one line"));
+    Provider::set_credential(&mut command.writer, &before, &secret).await
+}
+
+impl Provider {
+    pub async fn set_credential(writer: &mut Writer, before: &Record, secret: &str) -> Result<Started> {
+        commands::guard_change(before)?;
+        // A key that was read from a file or pasted often ends in a line break.
+        let secret = secret.trim();
+        if secret.is_empty()
+            || secret.len() > LONGEST_CREDENTIAL
+            || !secret.bytes().all(|byte| byte == b' ' || byte.is_ascii_graphic())
+        {
+            return Err(Error::invalid("secret", "must be 1 to 8192 printable ASCII characters on one line"));
+        }
+        let (vault, id) =
+            (&writer.plane.vault, &EntryId { table: Table::Provider, id: before.address.id.clone() });
+        let mut provider = typed::<Provider>(before)?;
+        let stored = &mut provider.private.encrypted_credential;
+        if !stored.as_ref().is_some_and(|stored| {
+            vault.decrypt(id, stored).is_ok_and(|stored| stored.expose_secret() == secret)
+        }) {
+            *stored = Some(vault.encrypt(id, &secret.into())?);
+        }
+        commands::start_change(writer, "set_credential", before, untyped::<Provider>(&provider)?).await
     }
-    let (vault, id) =
-        (&command.request.plane.vault, &EntryId { table: Table::Provider, id: before.address.id.clone() });
-    let mut provider = typed::<Provider>(&before)?;
-    let stored = &mut provider.private.encrypted_credential;
-    if !stored
-        .as_ref()
-        .is_some_and(|stored| vault.decrypt(id, stored).is_ok_and(|stored| stored.expose_secret() == secret))
-    {
-        *stored = Some(vault.encrypt(id, &secret.into())?);
-    }
-    commands::start_change(&mut command.writer, "set_credential", &before, untyped::<Provider>(&provider)?)
-        .await
 }

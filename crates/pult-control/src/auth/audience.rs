@@ -18,6 +18,8 @@ pub enum Audience {
     /// The owner and the invokers of an agent.
     CallersOf(String),
     OwnerOf(String),
+    /// Of a run that has not ended, so that those can be found. It shows the run to nobody.
+    Unended,
 }
 
 impl fmt::Display for Audience {
@@ -30,6 +32,7 @@ impl fmt::Display for Audience {
             Self::AdminsOf(namespace) => write!(formatter, "admins:{namespace}"),
             Self::CallersOf(agent) => write!(formatter, "callers:{agent}"),
             Self::OwnerOf(agent) => write!(formatter, "owner:{agent}"),
+            Self::Unended => formatter.write_str("unended"),
         }
     }
 }

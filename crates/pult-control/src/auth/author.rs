@@ -4,7 +4,7 @@ use pult_api::secret::Sha256;
 use pult_store::Reader;
 use serde::{Deserialize, Serialize};
 
-use super::{Caller, Credential, Role};
+use super::{Caller, Credential, Place, Right, Role};
 use crate::access::Token;
 use crate::error::Result;
 use crate::plane::Plane;
@@ -41,13 +41,22 @@ impl Author {
 
     /// With the rights that they have now. It fails once they could not call themselves. Hold no transaction.
     pub async fn as_caller(&self, plane: &Plane) -> Result<Caller> {
+        let caller = self.bare().as_of(&mut plane.store.read().await?).await?;
+        caller.affirmed(plane).await
+    }
+
+    /// Whether the store still gives them a right that was affirmed before. It asks no network.
+    pub async fn still_has(&self, reader: &mut Reader, right: Right, place: Place<'_>) -> Result<bool> {
+        Ok(self.bare().at_most(reader).await?.is_some_and(|caller| caller.has(right, place)))
+    }
+
+    fn bare(&self) -> Caller {
         let (credential, groups) = match self.proof.clone() {
             Proof::Token { id, hash } => (Credential::Token { id, hash }, Vec::new()),
             Proof::SignIn { groups } => (Credential::SignIn, groups),
         };
         let mut caller = Caller::new(credential, self.subject.clone(), Role::User);
         caller.groups = groups;
-        let caller = caller.as_of(&mut plane.store.read().await?).await?;
-        caller.affirmed(plane).await
+        caller
     }
 }

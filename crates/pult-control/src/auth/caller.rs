@@ -11,8 +11,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::relationship::Held;
-use super::{Identity, Relationship, signed_in};
+use super::{Identity, Relationship, RunScope, signed_in};
 use crate::access::{Namespace, Token};
+use crate::automation::runs;
 use crate::error::{Error, Result};
 use crate::people::Offboarding;
 use crate::plane::Plane;
@@ -29,6 +30,10 @@ pub enum Role {
     Replica,
     /// Links one machine's node to the control plane, and is good for no route.
     Node,
+    /// Of the token that the leader of a run is given. Nobody can ask for it.
+    #[serde(skip_deserializing)]
+    #[schemars(skip)]
+    Run,
 }
 
 #[derive(Clone, Debug)]
@@ -66,6 +71,7 @@ pub struct Caller {
     pub(super) held: Vec<Held>,
     /// The store has these, and the authorizer has not affirmed them. They give no right.
     unaffirmed: Vec<Held>,
+    pub(super) run: Option<Box<RunScope>>,
 }
 
 pub async fn authenticate(plane: &Plane, secret: &str) -> Result<Caller> {
@@ -89,7 +95,10 @@ pub async fn authenticate(plane: &Plane, secret: &str) -> Result<Caller> {
 }
 
 async fn by_token(reader: &mut Reader, hash: Sha256) -> Result<Caller> {
-    let caller = Token::caller(reader, hash).await?;
+    let caller = match Token::caller(reader, hash).await? {
+        None => Box::pin(runs::caller(reader, hash)).await?,
+        found => found,
+    };
     caller
         .ok_or_else(|| refusal("the token is unknown, expired or revoked"))?
         .with_relationships(reader)
@@ -122,7 +131,26 @@ impl Caller {
             namespace: None,
             held: Vec::new(),
             unaffirmed: Vec::new(),
+            run: None,
         }
+    }
+
+    pub fn of_run(hash: Sha256, subject: String, run: RunScope) -> Self {
+        let credential = Credential::Token { id: run.address.to_string(), hash };
+        let namespace = Some(run.address.namespace.clone());
+        Self { namespace, run: Some(Box::new(run)), ..Self::new(credential, subject, Role::Run) }
+    }
+
+    /// With every right that the store gives them, affirmed or not: only to learn that one is gone.
+    pub(super) async fn at_most(self, reader: &mut Reader) -> Result<Option<Self>> {
+        let caller = match self.credential {
+            Credential::Token { hash, .. } => Token::caller(reader, hash).await?,
+            _ => Offboarding::of(reader, &self.subject).await?.is_none().then_some(self),
+        };
+        let Some(caller) = caller else { return Ok(None) };
+        let mut caller = caller.with_relationships(reader).await?;
+        caller.held.append(&mut caller.unaffirmed);
+        Ok(Some(caller))
     }
 
     /// The same caller in this view of the store, where their credential or a right may be gone.
@@ -159,7 +187,7 @@ impl Caller {
     }
 
     async fn with_relationships(mut self, reader: &mut Reader) -> Result<Self> {
-        if self.role == Role::User {
+        if matches!(self.role, Role::User | Role::Run) {
             self.unaffirmed = Relationship::held_by(reader, self.names()).await?;
             let bound = self.namespace.clone();
             self.unaffirmed.retain(|held| held.matters_within(bound.as_deref()));
@@ -189,7 +217,9 @@ impl Caller {
 
     /// Whether the credential's namespace, if it has one, is this one.
     pub fn can_see(&self, namespace: &str) -> bool {
+        // What a run makes may belong to the installation.
         self.namespace.as_ref().is_none_or(|own| own == namespace)
+            || self.run.is_some() && namespace.is_empty()
     }
 
     /// The namespace that a request is about.

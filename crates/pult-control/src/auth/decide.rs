@@ -55,6 +55,9 @@ fn forbidden(detail: impl Into<String>) -> Error {
 impl Caller {
     /// Why the caller has the right, or else the refusal. `id` is of the resource that the route names.
     pub fn decide(&self, right: Right, place: Place<'_>, id: Option<&str>) -> Result<String> {
+        if let Some(run) = self.run() {
+            return run.decide(right, place);
+        }
         match (right, self.role) {
             (_, Role::Node) => Err(forbidden("a node's token only links its machine, with `pult node`")),
             (Right::Replicate, Role::Replica) => Ok("the token has the role replica".into()),
@@ -156,7 +159,9 @@ impl Caller {
 
     /// The audiences whose records of a kind the caller sees, or `None` for all the records.
     pub fn audiences(&self, about: &About, namespace: &str) -> Option<Vec<Audience>> {
-        if about.scope == Scope::Shared || self.has(Right::Admin, Place::of(namespace)) {
+        // A run may list only kinds of which it sees all.
+        if about.scope == Scope::Shared || self.run.is_some() || self.has(Right::Admin, Place::of(namespace))
+        {
             return None;
         }
         let mut audiences: Vec<_> = match &self.namespace {
@@ -189,6 +194,9 @@ impl Caller {
     }
 
     pub fn sees(&self, record: &Record) -> Result<bool> {
+        if let Some(run) = self.run() {
+            return Ok(run.sees(record));
+        }
         let (kind, namespace) = (kind_of(&record.address)?, &record.address.namespace);
         let is_within_reach = namespace.is_empty() || self.can_see(namespace);
         let place = if namespace.is_empty() { Place::Anywhere } else { Place::Namespace(namespace) };
@@ -208,7 +216,13 @@ impl Caller {
     /// For a change that comes by another way than the record's own route.
     pub fn authorize_change(&self, record: &Record) -> Result<()> {
         let (kind, address) = (kind_of(&record.address)?, &record.address);
-        self.decide(kind.about().rights.change, Place::of(&address.namespace), Some(&address.id))?;
+        match self.run() {
+            Some(run) if [&run.address, &run.stand].contains(&address) => return Ok(()),
+            Some(run) => run.check_ownable(&address.collection)?,
+            None => {
+                self.decide(kind.about().rights.change, Place::of(&address.namespace), Some(&address.id))?;
+            }
+        }
         if !self.sees(record)? {
             return Err(Error::hidden(address));
         }

@@ -252,6 +252,11 @@ impl Kind for Token {
         })
     }
 
+    fn fixed_parent(token: &Typed<Self>) -> Option<&'static str> {
+        (token.parent.is_some() || token.private.is_own || token.spec.role == Role::Node)
+            .then_some("a token stays with the parent that it was made with")
+    }
+
     fn home(token: &Typed<Self>) -> Option<String> {
         token.spec.namespace.clone()
     }
@@ -294,7 +299,7 @@ impl Kind for Token {
                 })
                 .into(),
             ),
-            Role::Replica | Role::Node => None,
+            Role::Replica | Role::Node | Role::Run => None,
         }
     }
 

@@ -12,7 +12,7 @@ use super::{Disk, Machine, Nic, install};
 use crate::auth::Right;
 use crate::error::{Error, Result};
 use crate::http::{Command, Endpoint, Request, list_matching};
-use crate::model::{Kind, Nothing, Started, commands, erase, fetch, typed};
+use crate::model::{Kind, Nothing, Started, commands, erase, typed};
 
 pub fn endpoints() -> Vec<Endpoint> {
     let mut endpoints = vec![
@@ -50,7 +50,8 @@ fn of_parts<K: Kind>() -> [Endpoint; 2] {
 }
 
 async fn existing(request: &Request) -> Result<Address> {
-    Ok(fetch::<Machine>(&mut request.plane.store.read().await?, &request.address()?).await?.address)
+    let address = request.address()?;
+    Ok(request.caller.reveal(&address, request.plane.store.read().await?.get(&address).await?)?.address)
 }
 
 async fn facts(request: Request) -> Result<Response> {

@@ -1,0 +1,127 @@
+//! The checks on a run's changes that need the store. Every change passes here, whatever its route.
+
+use pult_store::{Address, Reader, Record};
+
+use super::Pipeline;
+use crate::access::Provider;
+use crate::agents::Secret;
+use crate::auth::{Caller, RunScope};
+use crate::error::{Error, Result};
+use crate::fleet::jobs::Job;
+use crate::fleet::machines::Machine;
+use crate::model::{Kind as _, admission, kind_of};
+
+fn forbidden(detail: String) -> Error {
+    Error::new(403, "forbidden", detail)
+}
+
+/// `caller` is none for pult itself.
+pub async fn guard(
+    reader: &mut Reader,
+    caller: Option<&Caller>,
+    before: Option<&Record>,
+    after: &Record,
+) -> Result<()> {
+    let Some((caller, run)) = caller.and_then(|caller| Some((caller, caller.run()?))) else { return Ok(()) };
+    // It ends itself.
+    if after.address == run.address {
+        return Ok(());
+    }
+    if let Some(before) = before
+        && !is_within(reader, run, before.parent.as_ref()).await?
+    {
+        return Err(forbidden(format!(
+            "{} belongs neither to {} nor to {}",
+            before.address, run.address, run.stand
+        )));
+    }
+    if after.phase.is_leaving() {
+        return Ok(());
+    }
+    run.check_ownable(&after.address.collection)?;
+    if !is_within(reader, run, after.parent.as_ref()).await? {
+        return Err(forbidden(format!(
+            "the parent must be {}, {}, or something of theirs",
+            run.address, run.stand
+        )));
+    }
+    // A new value of a secret, or a new parent, uses nothing anew.
+    if before.is_none_or(|before| before.spec != after.spec) {
+        check_references(reader, caller, run, after).await?;
+    }
+    Ok(())
+}
+
+/// Whether a parent is the run, its stand, or below either.
+async fn is_within(reader: &mut Reader, run: &RunScope, parent: Option<&Address>) -> Result<bool> {
+    let mut next = parent.cloned();
+    while let Some(address) = next {
+        if address == run.address || address == run.stand {
+            return Ok(true);
+        }
+        next = reader.get(&address).await?.and_then(|record| record.parent);
+    }
+    Ok(false)
+}
+
+async fn check_references(
+    reader: &mut Reader,
+    caller: &Caller,
+    run: &RunScope,
+    record: &Record,
+) -> Result<()> {
+    if record.address.collection == Job::ABOUT.collection && !record.spec["selector"].is_null() {
+        return Err(Error::invalid("selector", "a run names the machines of its job in machineIds"));
+    }
+    for reference in kind_of(&record.address)?.facts(record)?.references {
+        for address in admission::targets(&record.address, &reference) {
+            if let Some(target) = reader.get(&address).await? {
+                check_use(reader, caller, run, &target).await?;
+            }
+        }
+    }
+    Ok(())
+}
+
+pub async fn check_use(reader: &mut Reader, caller: &Caller, run: &RunScope, target: &Record) -> Result<()> {
+    let (address, parent) = (&target.address, target.parent.as_ref());
+    let collection = address.collection.as_str();
+    if collection == Machine::ABOUT.collection && !run.has_machine(target) {
+        return Err(run.lacks(&format!("use {address}"), "grants.machineIds or grants.machineLabels for it"));
+    }
+    // A model would put its credential to use.
+    if collection == Provider::ABOUT.collection && !is_within(reader, run, parent).await? {
+        return Err(forbidden(format!("{address} is not the run's own, so it cannot have a model on it")));
+    }
+    if !caller.sees(target)? {
+        return Err(forbidden(format!(
+            "{} may not use {address}, which is not in its namespace",
+            run.address
+        )));
+    }
+    if collection == Secret::ABOUT.collection
+        && !caller.is_user_of(address)
+        && !is_within(reader, run, parent).await?
+    {
+        let subject = Pipeline::subject(&run.stand.id);
+        let cure = format!("{{resource: \"secret:{}\", relation: user, subject: \"{subject}\"}}", address.id);
+        return Err(forbidden(format!(
+            "{subject} may not use {address}; that takes the relationship {cure}"
+        )));
+    }
+    Ok(())
+}
+
+/// Refuses a secret or a machine that a step names, unless it is there and the run may use it.
+pub async fn check_named(
+    reader: &mut Reader,
+    caller: &Caller,
+    field: &str,
+    address: &Address,
+) -> Result<Record> {
+    if let Some(reason) = admission::unavailability(reader, address).await? {
+        return Err(Error::invalid(field, reason));
+    }
+    let record = reader.get(address).await?.ok_or_else(|| Error::not_found(address))?;
+    check_use(reader, caller, super::lease::scope(caller)?, &record).await.map(|()| record)
+}
