@@ -3,11 +3,13 @@
 import contextlib
 import json
 import secrets
+import subprocess
 from dataclasses import dataclass
 
 import httpx
 import pytest
 
+import outside_crate
 from kube import Kubernetes
 from services import ROOT, Server, eventually, serving
 
@@ -317,6 +319,21 @@ def test_it_is_ready_when_its_services_and_objects_are(stage, tmp_path):
     stage.expect("set", "failed")
     assert stage.server.json("get", "cluster-profiles", "set")["verifiedState"] == "degraded"
     assert "the service widgets is absent" in stage.state("set")["message"]
+
+
+def test_a_pipeline_owns_objects_until_its_run_ends(stage, tmp_path):
+    binary = outside_crate.built("settings", tmp_path).binary
+    stage.server.run("apply", "-f", "-", stdin="{kind: Pipeline, id: settings, grants: {kubernetes: true}}")
+    command = [binary, "--data", stage.server.data, "--run", "trial", "--input", json.dumps(stage.home)]
+    with subprocess.Popen(command, env={}, stderr=subprocess.PIPE, text=True) as leader:
+        try:
+            assert "done settings:ready\n" in leader.stderr
+            assert stage.live("configmap", "trial")["data"] == {"mode": "test"}
+        finally:
+            leader.kill()
+    stage.server.run("run", "cancel", "trial")
+    assert stage.live("configmap", "trial") is None
+    assert stage.server.json("get", "run", "trial")["state"]["status"] == "cancelled"
 
 
 def test_without_a_cluster_a_profile_is_only_stored(fresh):
