@@ -18,6 +18,7 @@ use crate::access::{Model, Provider};
 use crate::after_restore::{UNCONFIRMED, misses, unconfirmed_since};
 use crate::agents::Agent;
 use crate::auth::{Place, Right};
+use crate::automation::events::Rule;
 use crate::backup::{self, Backup};
 use crate::error::Result;
 use crate::http::{Endpoint, Request};
@@ -151,6 +152,13 @@ async fn answer(request: Request) -> Result<Response> {
     for record in reader.list(&schedules, None, usize::MAX).await? {
         if let Some((state, reason)) = Schedule::trouble(&typed::<Schedule>(&record)?) {
             health.concerns.push(Concern::new(&record.address, state.into(), reason, record.updated_at));
+        }
+    }
+    let rules = Filter { namespace: namespace.clone(), ..Filter::collection(Rule::ABOUT.collection) };
+    for record in reader.list(&rules, None, usize::MAX).await? {
+        let rule = typed::<Rule>(&record)?;
+        if let Some((reason, at)) = Rule::trouble(&rule).zip(rule.state.last_fired_at) {
+            health.concerns.push(Concern::new(&record.address, "failed".into(), reason, at));
         }
     }
     health.concerns.extend(failures(&mut reader, namespace).await?);

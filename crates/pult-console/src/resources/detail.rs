@@ -8,6 +8,7 @@ use pult_api::resource::Resource;
 
 use super::shape::Schemas;
 use super::{api_link, extras, show, summary, title};
+use crate::automation::{artifacts, rules};
 use crate::fleet::machines;
 use crate::page::{Page, Result};
 use crate::ui::{self, Header};
@@ -46,6 +47,9 @@ pub async fn of(visit: &Visit, kind: &KindInfo, resource: &Resource) -> Result<P
     let card = extra.card.filter(|_| kind.manageable).map(|card| card(visit, resource));
     let (notices, card) = match kind.collection.as_str() {
         "machines" => (machines::notices(visit, resource), machines::cards(visit, resource).await?),
+        "artifacts" => (html! {}, artifacts::cards(visit, resource).await?),
+        "rules" => (html! {}, rules::cards(visit, resource).await?),
+        "event-sources" => (html! {}, rules::source_cards(visit, resource).await?),
         _ => (html! {}, card.unwrap_or_default()),
     };
     let body = html! { (header) (notices) (summary::around(visit, kind, resource, card).await) };

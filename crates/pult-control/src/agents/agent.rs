@@ -55,8 +55,15 @@ impl Agent {
     /// Stores a change of the deployments, with the state that follows from it.
     pub async fn save_publication(tx: &mut Transaction, agent: &mut Typed<Self>) -> Result<()> {
         let state = &mut agent.state;
+        let was_active = state.publication_state == PublicationState::Active;
         (state.publication_state, state.active_version) =
             agent.private.state((state.publication_state, state.active_version.take()));
+        if was_active
+            && matches!(state.publication_state, PublicationState::Degraded | PublicationState::Suspended)
+        {
+            let details = serde_json::json!({"version": state.active_version});
+            crate::automation::events::emit(tx, "agent.degraded", &agent.address, details).await?;
+        }
         save::<Self>(tx, agent).await
     }
 }

@@ -103,7 +103,14 @@ impl Kind for Secret {
     }
 
     fn accompany<'a>(writer: &'a mut Writer, secret: &'a Typed<Self>, _: bool) -> BoxFuture<'a, Result<()>> {
-        Box::pin(crate::services::guard_secret(writer, &secret.address))
+        Box::pin(async {
+            crate::services::guard_secret(writer, &secret.address).await?;
+            // Only a change leaves something to undo.
+            if secret.previous.is_some() {
+                crate::automation::events::guard_secret(writer, &secret.address).await?;
+            }
+            Ok(())
+        })
     }
 
     /// A change is done once no workload runs with the old value.
@@ -112,6 +119,7 @@ impl Kind for Secret {
             // Only a change is still open to an undo. A creation, or the same value again, touches nobody.
             if secret.previous.is_some() {
                 watch::tend_users_of(&attempt.app, &secret.address).await?;
+                crate::automation::remote::await_users_of(attempt, &secret.address).await?;
             }
             // An undo has left its mark, which is a string.
             if secret.previous.as_ref().is_some_and(|it| it.is_string() || !it["private"].is_null()) {

@@ -17,6 +17,7 @@ use serde::{Deserialize, Serialize};
 use super::endpoint::{CommandFn, Handler};
 use super::{Command, ENDPOINTS, Endpoint, Request, body, dispatch};
 use crate::auth::Caller;
+use crate::automation::events::Rule;
 use crate::error::{Error, Result};
 use crate::model::document::Fields;
 use crate::model::{Kind as _, Started, Writer};
@@ -66,6 +67,19 @@ impl Action {
         Self { method: ActionMethod::Post, path: path.into(), body: None }
     }
 
+    pub fn path(&self) -> &str {
+        &self.path
+    }
+
+    pub const fn body(&self) -> Option<&Fields> {
+        self.body.as_ref()
+    }
+
+    /// The same method with another path and body.
+    pub const fn with(&self, path: String, body: Option<Fields>) -> Self {
+        Self { method: self.method, path, body }
+    }
+
     /// Refuses what nobody could run. Whether its target exists and its body is right shows when it runs.
     pub fn validate(&self) -> Result<()> {
         self.route().map(drop)
@@ -96,9 +110,10 @@ impl Action {
             return Err(refuse(SHOWS_SECRET));
         }
         // It would lend this editor's rights to whatever action somebody else has put there by then.
-        let is_on_schedules = endpoint.kind.is_some_and(|kind| kind.about().kind == Schedule::ABOUT.kind);
-        if is_on_schedules && self.method != ActionMethod::Delete {
-            return Err(refuse("creates or changes a schedule, which no action may"));
+        let holders = [Schedule::ABOUT.noun, Rule::ABOUT.noun];
+        let holder = endpoint.kind.map(|kind| kind.about().noun).filter(|noun| holders.contains(noun));
+        if let Some(noun) = holder.filter(|_| self.method != ActionMethod::Delete) {
+            return Err(refuse(&format!("creates or changes a {noun}, which no action may")));
         }
         let query: Vec<_> = form_urlencoded::parse(query.as_bytes()).into_owned().collect();
         dispatch::check_query(endpoint, &query).map_err(|error| refuse(&error.0.detail))?;
@@ -149,6 +164,12 @@ impl Action {
         dispatch::locate(endpoint, &mut request)?;
         let call = Call { endpoint, handler, request };
         call.admit().map(|()| call)
+    }
+}
+
+impl std::fmt::Display for Action {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(formatter, "{} {}", wire_name(&self.method), self.path)
     }
 }
 

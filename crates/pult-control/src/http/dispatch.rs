@@ -12,7 +12,9 @@ use axum::routing::{any, get};
 use bytes::Bytes;
 use percent_encoding::percent_decode_str;
 use pult_api::API_ROOT;
+use pult_api::resource::DEFAULT_NAMESPACE;
 use pult_api::selector::{ID_RULE, is_id};
+use pult_store::Address;
 
 use super::endpoint::Handler;
 use super::{ENDPOINTS, Endpoint, Request, body, command, docs, openapi, refusal};
@@ -48,6 +50,16 @@ async fn dispatch(plane: &Arc<Plane>, parts: Parts, incoming: &mut Body) -> Resu
     let candidates: Vec<_> =
         ENDPOINTS.iter().filter_map(|endpoint| Some((endpoint, endpoint.capture(&path)?))).collect();
     let route = candidates.iter().find(|(endpoint, _)| endpoint.method == parts.method.as_str());
+    if let Some((endpoint, values)) = route
+        && let Handler::Signed(handler) = endpoint.handler
+    {
+        let address = signed_address(endpoint, values, parts.uri.query().unwrap_or_default())?;
+        let answer = handler(Arc::clone(plane), address, parts.headers, incoming).await;
+        if let Err(error) = &answer {
+            refusal::record(plane, endpoint, None, error).await;
+        }
+        return answer;
+    }
     let caller = authenticate(plane, &parts.headers).await;
     if let (Err(error), Some((endpoint, _))) = (&caller, route) {
         refusal::record(plane, endpoint, None, error).await;
@@ -90,6 +102,19 @@ async fn authenticate(plane: &Plane, headers: &HeaderMap) -> Result<auth::Caller
     auth::authenticate(plane, secret).await
 }
 
+/// Senders add parameters of their own, so those are passed over.
+fn signed_address(endpoint: &Endpoint, values: &[&str], query: &str) -> Result<Address> {
+    let named =
+        form_urlencoded::parse(query.as_bytes()).find(|(name, it)| name == "namespace" && !it.is_empty());
+    let namespace = named.as_ref().map_or(DEFAULT_NAMESPACE, |(_, namespace)| namespace);
+    match (endpoint.kind, values) {
+        (Some(kind), [id]) if is_id(id) && is_id(namespace) => {
+            Ok(Address::new(kind.about().collection, namespace, id))
+        }
+        _ => Err(Error::new(404, "not_found", format!("nothing has this address: an id {ID_RULE}"))),
+    }
+}
+
 /// Checks the names in the address, and enters its namespace.
 pub(super) fn locate(endpoint: &Endpoint, request: &mut Request) -> Result<()> {
     if request.path.first().is_some_and(|id| !endpoint.takes_id(id)) {
@@ -117,6 +142,7 @@ async fn serve(endpoint: &Endpoint, mut request: Request, incoming: &mut Body) -
         Handler::Upload(handler) => handler(request, incoming).await,
         Handler::Query(handler) => handler(request).await,
         Handler::Command(handler) => command::execute(endpoint, handler, request).await,
+        Handler::Signed(_) => Err(Error::internal("a signed route was reached with a token")),
     }
 }
 

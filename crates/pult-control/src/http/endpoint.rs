@@ -1,6 +1,9 @@
 //! The declaration of one route.
 
+use std::sync::Arc;
+
 use axum::body::Body;
+use axum::http::HeaderMap;
 use axum::response::Response;
 use futures_util::future::BoxFuture;
 use pult_api::resource::Accepted;
@@ -13,11 +16,13 @@ use super::{Command, Confirmation, Request};
 use crate::auth::{Caller, Place, Right, Role};
 use crate::error::{Error, Result};
 use crate::model::{AnyKind, Started};
-use crate::plane::Limits;
+use crate::plane::{Limits, Plane};
 
 pub type QueryFn = fn(Request) -> BoxFuture<'static, Result<Response>>;
 pub type CommandFn = for<'a> fn(&'a mut Command) -> BoxFuture<'a, Result<Started>>;
 pub type UploadFn = for<'a> fn(Request, &'a mut Body) -> BoxFuture<'a, Result<Response>>;
+pub type SignedFn =
+    for<'a> fn(Arc<Plane>, Address, HeaderMap, &'a mut Body) -> BoxFuture<'a, Result<Response>>;
 pub type PrepareFn = fn(&mut Request) -> Result<()>;
 pub type Shape = Box<dyn Fn(&mut SchemaGenerator) -> Value + Send + Sync>;
 
@@ -31,6 +36,8 @@ pub enum Handler {
     Command(CommandFn),
     /// Reads raw bytes as they arrive, and sees to its own limit and idempotency.
     Upload(UploadFn),
+    /// Takes no token. It checks the request against a secret of the resource that the path names.
+    Signed(SignedFn),
 }
 
 pub struct Endpoint {
@@ -77,6 +84,11 @@ impl Endpoint {
 
     pub fn upload(route: &str, right: Right, handler: UploadFn) -> Self {
         Self { is_write: true, ..Self::new(route, right, Handler::Upload(handler)) }
+    }
+
+    /// Its right is that of those who can set the secret.
+    pub fn signed(route: &str, handler: SignedFn) -> Self {
+        Self::new(route, Right::Admin, Handler::Signed(handler))
     }
 
     fn new(route: &str, right: Right, handler: Handler) -> Self {
@@ -194,6 +206,9 @@ impl Endpoint {
 
     /// Why the caller may use the route, or else the refusal.
     pub(super) fn admit(&self, caller: &Caller, namespace: &str, id: Option<&str>) -> Result<String> {
+        if let Some(run) = caller.run() {
+            return run.admit(&self.method, &self.path, id);
+        }
         let place = if self.in_namespace { Place::Namespace(namespace) } else { Place::Anywhere };
         caller.decide(self.right, place, id).map_err(|refusal| match self.kind.zip(id) {
             // What the caller may not see is not there.

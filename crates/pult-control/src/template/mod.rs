@@ -1,5 +1,6 @@
 //! Jinja templates that can read only what they are given, within limits of work and size.
 
+mod expression;
 mod methods;
 mod strict;
 #[cfg(test)]
@@ -8,6 +9,7 @@ mod tests;
 use std::collections::HashSet;
 use std::fmt;
 
+pub use expression::{Expressions, Unevaluated};
 pub use minijinja::Value;
 use minijinja::syntax::SyntaxConfig;
 use minijinja::{AutoEscape, Environment, ErrorKind};
@@ -43,15 +45,7 @@ pub struct TemplateError {
 impl Template {
     /// Line ends become LF, as in Jinja2, and the final newline stays.
     pub fn compile(source: &str, limits: Limits) -> Result<Self, TemplateError> {
-        let mut environment = Environment::new();
-        environment.set_syntax(SyntaxConfig::builder().keep_trailing_newline(true).build()?);
-        environment.set_auto_escape_callback(|_| AutoEscape::None);
-        environment.set_fuel(Some(limits.fuel));
-        // Only then does an error name the expression that was undefined.
-        environment.set_debug(true);
-        environment.remove_global("debug");
-        strict::install(&mut environment);
-        methods::install(&mut environment);
+        let mut environment = sandbox(limits)?;
         environment.add_template_owned(NAME, source.trim_start_matches('\u{feff}').replace("\r\n", "\n"))?;
         let variables = environment.get_template(NAME)?.undeclared_variables(false);
         Ok(Self { environment, variables, output_bytes: limits.output_bytes })
@@ -71,6 +65,19 @@ impl Template {
         }
         Ok(text)
     }
+}
+
+fn sandbox(limits: Limits) -> Result<Environment<'static>, TemplateError> {
+    let mut environment = Environment::new();
+    environment.set_syntax(SyntaxConfig::builder().keep_trailing_newline(true).build()?);
+    environment.set_auto_escape_callback(|_| AutoEscape::None);
+    environment.set_fuel(Some(limits.fuel));
+    // Only then does an error name the expression that was undefined.
+    environment.set_debug(true);
+    environment.remove_global("debug");
+    strict::install(&mut environment);
+    methods::install(&mut environment);
+    Ok(environment)
 }
 
 /// Its clones share their data, so make it once for many renders.

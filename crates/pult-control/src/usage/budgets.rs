@@ -11,9 +11,11 @@ use pult_api::time::Time;
 use pult_api::usage::UsageRow;
 use pult_engine::StepResult;
 use pult_store::{Address, Reader, SnapshotRow, Transaction};
+use serde_json::json;
 
 use super::fold::fold;
 use crate::access::{Key, Tier};
+use crate::automation::events;
 use crate::error::Result;
 use crate::model::programs::Attempt;
 use crate::model::{Kind as _, Typed, find, typed};
@@ -60,6 +62,21 @@ impl Account<'_> {
         prior.until.is_none_or(|until| start < until).then_some(prior.amount)
     }
 
+    /// Once for each window, and again if the budget is raised and spent anew.
+    async fn report_spent(&self, tx: &mut Transaction, budget: Budget, spent: &Spent) -> Result<()> {
+        let id = format!(
+            "budget.spent:{}:{}:{}:{}",
+            self.payer(),
+            budget.period,
+            spent.since.millis(),
+            budget.amount
+        );
+        let spec = &self.key.spec;
+        let details =
+            json!({"owner": spec.owner, "tierId": spec.tier_id, "budget": budget, "spent": spent.amount});
+        events::emit_once(tx, Some(id), "budget.spent", &self.key.address, details).await
+    }
+
     async fn publish(&self, tx: &mut Transaction, windows: Vec<Spent>) -> Result<()> {
         let entry = Some(Entry::Spend(SpendEntry { payer: self.payer(), windows }));
         Ok(tx.publish(&SnapshotRow { id: self.entry_id(), entry, secret: None }).await.map(drop)?)
@@ -90,6 +107,12 @@ pub async fn charge(tx: &mut Transaction, key: &Typed<Key>, row: &UsageRow) -> R
             && !windows.iter().any(|spent| spent.period == period)
         {
             windows.push(account.sum(tx, period).await?);
+        }
+        if let Some(budget) = budget.filter(|budget| budget.scope == account.scope)
+            && let Some(spent) =
+                windows.iter().find(|it| it.period == budget.period && it.amount >= budget.amount)
+        {
+            Box::pin(account.report_spent(tx, budget, spent)).await?;
         }
         if !windows.is_empty() {
             account.publish(tx, windows).await?;

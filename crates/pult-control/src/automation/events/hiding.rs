@@ -1,0 +1,105 @@
+//! Taking secrets out of an event before it is stored, so that no rule can pass one on.
+
+use std::collections::BTreeSet;
+
+use pult_api::secret::{KEY_PREFIX, Sha256, TOKEN_PREFIX};
+use serde_json::Value;
+
+const HIDDEN: &str = "[hidden]";
+/// A prefix, and 256 bits in base64.
+const OWN_LENGTH: usize = 47;
+/// Keys that were imported keep the secrets that they had.
+const FOREIGN_PREFIX: &str = "sk-";
+const SHORTEST_FOREIGN: usize = 19;
+
+pub struct Hider<'a> {
+    pub fields: &'a [String],
+    pub found: BTreeSet<Sha256>,
+}
+
+impl Hider<'_> {
+    pub fn value(&mut self, value: &mut Value, is_secret: bool) {
+        match value {
+            Value::String(text) if is_secret => {
+                self.found.insert(Sha256::of(text.trim()));
+                self.text(text);
+                *value = HIDDEN.into();
+            }
+            Value::Number(_) if is_secret => *value = HIDDEN.into(),
+            Value::String(text) => *text = self.text(text),
+            Value::Array(items) => items.iter_mut().for_each(|item| self.value(item, is_secret)),
+            Value::Object(fields) => {
+                for (name, mut inner) in std::mem::take(fields) {
+                    self.value(&mut inner, is_secret || self.fields.contains(&name));
+                    fields.insert(self.text(&name), inner);
+                }
+            }
+            _ => {}
+        }
+    }
+
+    pub fn text(&mut self, text: &str) -> String {
+        let is_within = |it: char| it.is_ascii_alphanumeric() || it == '_' || it == '-';
+        let mut shown = String::with_capacity(text.len());
+        for piece in text.split_inclusive(|it| !is_within(it)) {
+            let word = piece.trim_end_matches(|it| !is_within(it));
+            match self.start_of_secret(word) {
+                Some(start) => shown.extend([&word[..start], HIDDEN]),
+                None => shown += word,
+            }
+            shown += &piece[word.len()..];
+        }
+        shown
+    }
+
+    /// One of pult's own is found even where other letters touch it, as in `%3Dcpk_…`.
+    fn start_of_secret(&mut self, word: &str) -> Option<usize> {
+        if word.len() < SHORTEST_FOREIGN {
+            return None;
+        }
+        let mut first = word.starts_with(FOREIGN_PREFIX).then_some(0);
+        self.found.extend(first.map(|_| Sha256::of(word)));
+        for (start, _) in word.match_indices(KEY_PREFIX).chain(word.match_indices(TOKEN_PREFIX)) {
+            if let Some(secret) = word.get(start..start + OWN_LENGTH) {
+                self.found.insert(Sha256::of(secret));
+                first = Some(first.unwrap_or(start).min(start));
+            }
+        }
+        first
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn named_fields_and_imported_keys_are_hidden_and_the_rest_stays() {
+        let mut hider = Hider { fields: &["pin".into()], found: BTreeSet::new() };
+        let mut event = json!({"a": [{"pin": [" x ", 7]}], "b": "é sk-0123456789abcdef.", "c": "task-0123456789abcdef cpk_a"});
+        hider.value(&mut event, false);
+        let expected =
+            json!({"a": [{"pin": [HIDDEN, HIDDEN]}], "b": "é [hidden].", "c": "task-0123456789abcdef cpk_a"});
+        assert_eq!(event, expected);
+        assert_eq!(hider.found, ["x", "sk-0123456789abcdef"].map(Sha256::of).into());
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: prop::test_runner::RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
+        #[test]
+        fn a_key_is_found_and_hidden_whatever_surrounds_it(
+            before in "(cpk_|sk-|[a=é ]){0,4}", key in "cp[kt]_[A-Za-z0-9_-]{43}", after in "(cpk_|[a=é ]){0,4}",
+        ) {
+            let mut hider = Hider { fields: &[], found: BTreeSet::new() };
+            let text = format!("{before}{key}{after}");
+            let mut event = json!({&text: [&text]});
+            hider.value(&mut event, false);
+            prop_assert!(!event.to_string().contains(&key[4..20]));
+            prop_assert!(hider.found.contains(&Sha256::of(key)));
+        }
+    }
+}

@@ -1,0 +1,200 @@
+//! Events, what rules have made of them, and the windows of throttles.
+//!
+//! A table's newest row is never pruned, so no sequence is given twice.
+
+use pult_api::time::Time;
+
+use crate::{Address, Reader, Result, Transaction, Wake, signed};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Stage {
+    Unmatched = 0,
+    Ended = 1,
+    CommandWaits = 2,
+    WebhookWaits = 3,
+    OperationRuns = 4,
+}
+
+/// A sequence and its document.
+pub type Numbered = (i64, String);
+
+impl Reader {
+    pub async fn last_event(&mut self) -> Result<i64> {
+        Ok(sqlx::query_scalar("SELECT COALESCE(MAX(sequence), 0) FROM events").fetch_one(self.sql()).await?)
+    }
+
+    pub async fn event(&mut self, source: &str, delivery: &str) -> Result<Option<String>> {
+        let query = sqlx::query_scalar("SELECT document FROM events WHERE source = $1 AND delivery = $2");
+        Ok(query.bind(source).bind(delivery).fetch_optional(self.sql()).await?)
+    }
+
+    /// Newest first.
+    pub async fn events(&mut self, source: &str, before: i64, limit: usize) -> Result<Vec<Numbered>> {
+        let query = sqlx::query_as(
+            "SELECT sequence, document FROM events WHERE source = $1 AND sequence < $2
+             ORDER BY sequence DESC LIMIT $3",
+        );
+        Ok(query.bind(source).bind(before).bind(signed(limit)).fetch_all(self.sql()).await?)
+    }
+
+    pub async fn sources_with_waiting_events(&mut self) -> Result<Vec<String>> {
+        let query = sqlx::query_scalar("SELECT DISTINCT source FROM events WHERE is_waiting = 1");
+        Ok(query.fetch_all(self.sql()).await?)
+    }
+
+    /// Oldest first.
+    pub async fn waiting_events(&mut self, source: &str, limit: usize) -> Result<Vec<Numbered>> {
+        let query = sqlx::query_as(
+            "SELECT sequence, document FROM events WHERE is_waiting = 1 AND source = $1 ORDER BY sequence LIMIT $2",
+        );
+        Ok(query.bind(source).bind(signed(limit)).fetch_all(self.sql()).await?)
+    }
+
+    pub async fn has_waiting_events(&mut self, source: &str, at_least: usize) -> Result<bool> {
+        let query = sqlx::query_scalar(
+            "SELECT sequence FROM events WHERE is_waiting = 1 AND source = $1 ORDER BY sequence LIMIT 1 OFFSET $2",
+        );
+        let offset = signed(at_least.saturating_sub(1));
+        let found: Option<i64> = query.bind(source).bind(offset).fetch_optional(self.sql()).await?;
+        Ok(found.is_some())
+    }
+
+    /// Newest first.
+    pub async fn firings(
+        &mut self,
+        rule: &str,
+        with_unmatched: bool,
+        before: i64,
+        limit: usize,
+    ) -> Result<Vec<Numbered>> {
+        let query = sqlx::query_as(
+            "SELECT sequence, document FROM firings WHERE rule = $1 AND stage >= $2 AND sequence < $3
+             ORDER BY sequence DESC LIMIT $4",
+        );
+        let query = query.bind(rule).bind(i64::from(!with_unmatched)).bind(before).bind(signed(limit));
+        Ok(query.fetch_all(self.sql()).await?)
+    }
+
+    /// Those at a stage whose time has come, oldest first.
+    pub async fn due_firings(&mut self, stage: Stage, after: i64, limit: usize) -> Result<Vec<Numbered>> {
+        let query = sqlx::query_as(
+            "SELECT sequence, document FROM firings WHERE stage = $1 AND sequence > $2 AND due_at <= $3
+             ORDER BY sequence LIMIT $4",
+        );
+        let query = query.bind(stage as i64).bind(after).bind(Time::now().millis()).bind(signed(limit));
+        Ok(query.fetch_all(self.sql()).await?)
+    }
+
+    pub async fn last_firing_on(&mut self, resource: &Address) -> Result<Option<String>> {
+        let query = sqlx::query_scalar(
+            "SELECT document FROM firings WHERE resource = $1 ORDER BY sequence DESC LIMIT 1",
+        );
+        Ok(query.bind(resource.path()).fetch_optional(self.sql()).await?)
+    }
+
+    /// Its end, and its count.
+    pub async fn throttle(&mut self, name: &str) -> Result<Option<(Time, u64)>> {
+        let query = sqlx::query_as("SELECT ends_at, matched FROM throttles WHERE name = $1");
+        let row: Option<(i64, i64)> = query.bind(name).fetch_optional(self.sql()).await?;
+        Ok(row.map(|(end, matched)| (Time::from_millis(end), matched.unsigned_abs())))
+    }
+}
+
+impl Transaction {
+    pub async fn add_event(&mut self, source: &str, delivery: &str, document: &str) -> Result<()> {
+        let query = sqlx::query(
+            "INSERT INTO events (sequence, source, delivery, is_waiting, received_at, document)
+             SELECT COALESCE(MAX(sequence), 0) + 1, $1, $2, 1, $3, $4 FROM events",
+        );
+        query
+            .bind(source)
+            .bind(delivery)
+            .bind(Time::now().millis())
+            .bind(document)
+            .execute(self.sql())
+            .await?;
+        self.wake(Wake::Events);
+        Ok(())
+    }
+
+    /// Ends an event's wait. False if another transaction has.
+    pub async fn take_event(&mut self, sequence: i64) -> Result<bool> {
+        let query = sqlx::query("UPDATE events SET is_waiting = 0 WHERE sequence = $1 AND is_waiting = 1");
+        Ok(query.bind(sequence).execute(self.sql()).await?.rows_affected() == 1)
+    }
+
+    pub async fn add_firing(&mut self, rule: &str, stage: Stage, document: &str) -> Result<()> {
+        let query = sqlx::query(
+            "INSERT INTO firings (sequence, rule, stage, due_at, created_at, document)
+             SELECT COALESCE(MAX(sequence), 0) + 1, $1, $2, 0, $3, $4 FROM firings",
+        );
+        query
+            .bind(rule)
+            .bind(stage as i64)
+            .bind(Time::now().millis())
+            .bind(document)
+            .execute(self.sql())
+            .await?;
+        if stage == Stage::WebhookWaits {
+            self.wake(Wake::Events);
+        }
+        Ok(())
+    }
+
+    /// False if the firing is no longer as it was `seen`.
+    pub async fn move_firing(
+        &mut self,
+        (sequence, seen): &Numbered,
+        stage: Stage,
+        due_at: Time,
+        document: &str,
+    ) -> Result<bool> {
+        let query = sqlx::query(
+            "UPDATE firings SET stage = $3, due_at = $4, document = $5 WHERE sequence = $1 AND document = $2",
+        );
+        let query = query.bind(sequence).bind(seen).bind(stage as i64).bind(due_at.millis()).bind(document);
+        Ok(query.execute(self.sql()).await?.rows_affected() == 1)
+    }
+
+    pub async fn note_fired_on(&mut self, sequence: i64, resource: &Address) -> Result<()> {
+        let query = sqlx::query("UPDATE firings SET resource = $2 WHERE sequence = $1");
+        query.bind(sequence).bind(resource.path()).execute(self.sql()).await?;
+        Ok(())
+    }
+
+    pub async fn trim_unmatched(&mut self, rule: &str, kept: usize) -> Result<()> {
+        let query = sqlx::query(
+            "DELETE FROM firings WHERE rule = $1 AND stage = 0 AND sequence <= (
+                 SELECT sequence FROM firings WHERE rule = $1 AND stage = 0 ORDER BY sequence DESC LIMIT 1 OFFSET $2)",
+        );
+        query.bind(rule).bind(signed(kept)).execute(self.sql()).await?;
+        Ok(())
+    }
+
+    pub async fn put_throttle(&mut self, name: &str, ends_at: Time, matched: u64) -> Result<()> {
+        let query = sqlx::query(
+            "INSERT INTO throttles (name, ends_at, matched) VALUES ($1, $2, $3)
+             ON CONFLICT (name) DO UPDATE SET ends_at = $2, matched = $3",
+        );
+        query.bind(name).bind(ends_at.millis()).bind(signed(matched)).execute(self.sql()).await?;
+        Ok(())
+    }
+
+    /// Removes some events, firings and windows that are over and older than these times. False if there were none.
+    pub async fn forget_events_before(&mut self, events: Time, firings: Time, limit: usize) -> Result<bool> {
+        const EVENTS: &str = "DELETE FROM events WHERE sequence IN (SELECT sequence FROM events
+            WHERE received_at < $1 AND is_waiting = 0 AND sequence < (SELECT MAX(sequence) FROM events)
+            ORDER BY received_at LIMIT $2)";
+        const FIRINGS: &str = "DELETE FROM firings WHERE sequence IN (SELECT sequence FROM firings
+            WHERE created_at < $1 AND stage < 2 AND sequence < (SELECT MAX(sequence) FROM firings)
+            ORDER BY created_at LIMIT $2)";
+        const WINDOWS: &str =
+            "DELETE FROM throttles WHERE name IN (SELECT name FROM throttles WHERE ends_at < $1 LIMIT $2)";
+        let mut removed = 0;
+        for (statement, before) in [(EVENTS, events), (FIRINGS, firings), (WINDOWS, events)] {
+            let query = sqlx::query(statement).bind(before.millis()).bind(signed(limit));
+            removed += query.execute(self.sql()).await?.rows_affected();
+        }
+        Ok(removed > 0)
+    }
+}
