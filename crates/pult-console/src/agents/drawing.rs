@@ -1,4 +1,4 @@
-//! A flow's graph as SVG.
+//! A flow's graph, or a run's, as SVG.
 
 use std::collections::HashMap;
 
@@ -30,6 +30,10 @@ pub fn anchor(node: usize) -> String {
 }
 
 pub fn drawing(outline: &Outline, marks: &Marks) -> Markup {
+    named_drawing("The flow's graph", outline, marks)
+}
+
+pub fn named_drawing(name: &str, outline: &Outline, marks: &Marks) -> Markup {
     let Outline { nodes, edges } = outline;
     if nodes.is_empty() {
         return html! {};
@@ -41,7 +45,7 @@ pub fn drawing(outline: &Outline, marks: &Marks) -> Markup {
     let height = plan.height + if has_cycle { 32.0 } else { 16.0 };
     let summary = format!("{} and {}", counted(nodes.len(), "node"), counted(edges.len(), "edge"));
     html! {
-        .graph.fitted[plan.layers <= MOST_FITTED] role="region" aria-label="The flow's graph" tabindex="0" {
+        .graph.fitted[plan.layers <= MOST_FITTED] role="region" aria-label=(name) tabindex="0" {
             svg width=(width) height=(height) viewBox={ "0 -8 " (width) " " (height) } role="img" aria-label=(summary) {
                 @for (index, edge) in edges.iter().enumerate() {
                     @let tone = marks.edges.get(&index).map_or("", |tone| tone.class());

@@ -5,7 +5,7 @@ mod agent;
 mod commands;
 mod compare;
 mod difference;
-mod drawing;
+pub mod drawing;
 mod layers;
 mod logs;
 mod overview;

@@ -49,11 +49,13 @@ impl Tone {
             "ready" | "enabled" | "active" | "succeeded" | "passed" | "confirmed" | "current" | "ok"
             | "accepted" => Self::Good,
             "creating" | "deleting" | "pending" | "publishing" | "queued" | "running" | "undoing"
-            | "waiting" | "installing" | "sent" | "cancelling" => Self::Busy,
+            | "waiting" | "installing" | "sent" | "cancelling" | "ending" | "starting" | "restarting" => {
+                Self::Busy
+            }
             "degraded" | "retry_wait" | "compensating" | "behind" | "silent" | "stopped" | "unconfirmed"
-            | "offline" | "needs_unmet" | "drifted" => Self::Warn,
+            | "offline" | "needs_unmet" | "drifted" | "unready" => Self::Warn,
             "failed" | "create_failed" | "delete_failed" | "undo_failed" | "suspended" | "refused"
-            | "error" | "install_failed" | "timed_out" | "lost" | "unreachable" => Self::Bad,
+            | "error" | "install_failed" | "timed_out" | "lost" | "unreachable" | "abandoned" => Self::Bad,
             _ => Self::Plain,
         }
     }

@@ -4,6 +4,7 @@
 //! cursor, recolour the screen or pose as a line of ours.
 
 mod format;
+mod graph;
 mod progress;
 mod table;
 
@@ -13,6 +14,7 @@ use std::io::{self, Write as _};
 use anyhow::Context as _;
 use console::style;
 pub use format::{Format, ago, cell, elapsed, fields, status};
+pub use graph::Graph;
 pub use progress::{Detail, Progress, waiting};
 pub use table::Table;
 

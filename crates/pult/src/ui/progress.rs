@@ -51,9 +51,10 @@ impl Progress {
         for text in self.log.news(steps) {
             self.spinner.suspend(|| note(text));
         }
-        let is_for_cluster = ["service", "profile"].iter().any(|noun| operation.type_name.starts_with(noun));
+        let waits_for_others =
+            ["service", "profile", "run", "process"].iter().any(|noun| operation.type_name.starts_with(noun));
         // Grants stop waiting for a silent replica by themselves. This is a wait that may last a day.
-        let is_held_up = |step: &Step| step.detail.is_some() && !operation.cancellable && !is_for_cluster;
+        let is_held_up = |step: &Step| step.detail.is_some() && !operation.cancellable && !waits_for_others;
         if steps.iter().any(is_held_up) && !std::mem::replace(&mut self.has_hinted, true) {
             self.spinner.suspend(|| hint(DEAD_REPLICA_HINT));
         }
