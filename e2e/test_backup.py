@@ -14,7 +14,7 @@ import pytest
 import trustme
 
 import backing
-from services import PULT, ROOT, free_port, run_pult, running, serving
+from services import PULT, ROOT, eventually, free_port, run_pult, running, serving
 
 MIB = 1 << 20
 
@@ -116,6 +116,18 @@ def test_the_blob_store_gives_back_the_same_bytes_or_says_that_it_cannot(place, 
         assert doctor.returncode == 1 and digest in doctor.stdout
         admin.upload(b"abc")
         assert admin.send("GET", f"blobs/{digest}").content == b"abc"
+
+
+def test_a_blob_that_nothing_holds_leaves_the_blob_store(place, s3, tmp_path):
+    def holds_only(*names):
+        assert place.names() == sorted(names)
+
+    place.put("notes", b"mine")
+    with serving(tmp_path, "--blobs", place.location, "--blob-grace", "2s", **s3.s3_variables()) as server:
+        kept = json.loads(server.run("artifact", "push", "-", "kept", "-o", "json", stdin="kept"))
+        Admin(server).upload(b"unnamed")
+        eventually(lambda: holds_only("notes", kept["digest"].replace(":", "-")))
+        assert server.run("artifact", "pull", "kept", "-") == "kept"
 
 
 def test_the_destination_keeps_the_latest_backups_and_whatever_else_it_holds(place, s3, tmp_path):

@@ -487,3 +487,13 @@ def test_the_console_shows_and_edits_a_service(site, visit):
         assert site.greeting("shown") == "edited"
 
     eventually(is_applied)
+
+
+def test_a_chart_comes_from_the_hub(site, tmp_path):
+    for version in "1.0.0", "1.1.0":
+        site.kubernetes.helm("package", charts.app(tmp_path, version), "--destination", tmp_path)
+        assert site.server.json("artifact", "push", tmp_path / f"app-{version}.tgz")["type"] == "chart"
+        site.apply(site.bare("from-hub", {"greeting": version}, chart=f"hub://app@{version}"))
+        assert (site.state("from-hub")["release"]["version"], site.greeting("from-hub")) == (version, version)
+    site.server.run("delete", "artifacts", "app-1.0.0")
+    assert "service-configs/from-hub" in site.server.attempt("delete", "artifacts", "app-1.1.0").stderr

@@ -16,6 +16,9 @@ pub enum Error {
     /// The client cannot be made from these settings.
     #[error("{0}")]
     Settings(String),
+    /// A file on this machine cannot be read or written.
+    #[error("{0}")]
+    File(String),
 }
 
 impl Error {

@@ -1,6 +1,8 @@
 //! The typed client of pult's management API.
 
 mod agent;
+mod artifacts;
+mod blobs;
 mod command;
 mod error;
 pub mod issuer;
@@ -11,6 +13,7 @@ mod transport;
 mod watch;
 
 pub use agent::{Reply, message_request};
+pub use blobs::Progress;
 pub use command::{Answer, Command};
 pub use error::Error;
 pub use link::Link;

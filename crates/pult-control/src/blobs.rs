@@ -1,10 +1,8 @@
-//! Blobs: bytes that are named by their SHA-256. They never change, and are never removed.
+//! Blobs: bytes that are named by their SHA-256. They never change, and the hub collects those that nothing uses.
 
-use std::fmt;
-use std::str::FromStr;
+use std::path::Path;
 use std::time::Duration;
 
-use aws_lc_rs::digest::{Context, SHA256};
 use axum::body::{Body, HttpBody as _};
 use axum::http::header;
 use axum::response::{IntoResponse as _, Response};
@@ -12,12 +10,13 @@ use futures_util::{TryStreamExt as _, stream};
 use http_body_util::BodyExt as _;
 use pult_api::API_ROOT;
 use pult_api::audit::AuditEntry;
-use pult_api::secret::Sha256;
-use schemars::JsonSchema;
-use serde::Serialize;
-use serde_json::json;
+use pult_api::automation::artifact::StoredBlob;
+pub use pult_api::automation::artifact::{Digest, Hasher};
+use serde_json::{Value, json};
+use tokio::io::AsyncWriteExt as _;
 
 use crate::auth::Right;
+use crate::automation::hub::pins::Pin;
 use crate::error::{Error, Result};
 use crate::http::{Endpoint, Previewing, Request};
 use crate::model::{Writer, view};
@@ -30,66 +29,15 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 pub struct BlobSettings {
     pub storage: Storage,
     pub most_bytes: u64,
-}
-
-/// `sha256:` and 64 hex digits.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Digest(pub Sha256);
-
-impl Digest {
-    pub fn file_name(self) -> String {
-        format!("sha256-{}", self.0)
-    }
-}
-
-impl fmt::Display for Digest {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(formatter, "sha256:{}", self.0)
-    }
-}
-
-impl FromStr for Digest {
-    type Err = &'static str;
-
-    fn from_str(text: &str) -> Result<Self, &'static str> {
-        let bytes = text.strip_prefix("sha256:").and_then(|digits| hex::FromHex::from_hex(digits).ok());
-        bytes.map(|bytes| Self(Sha256(bytes))).ok_or("a digest is sha256: and 64 hex digits")
-    }
-}
-
-pub struct Hasher(Context);
-
-impl Default for Hasher {
-    fn default() -> Self {
-        Self(Context::new(&SHA256))
-    }
-}
-
-impl Hasher {
-    pub fn add(&mut self, bytes: &[u8]) {
-        self.0.update(bytes);
-    }
-
-    /// It then starts afresh.
-    pub fn take(&mut self) -> Sha256 {
-        let mut hash = Sha256::default();
-        hash.0.copy_from_slice(std::mem::take(self).0.finish().as_ref());
-        hash
-    }
-}
-
-#[derive(Serialize, JsonSchema)]
-struct StoredBlob {
-    /// `sha256:` and 64 hex digits.
-    digest: String,
-    size: u64,
+    /// How long a blob stays after its upload, and after its last use.
+    pub grace: Duration,
 }
 
 pub fn endpoints() -> Vec<Endpoint> {
     vec![
         Endpoint::upload("POST /blobs", RIGHT, |request, body| Box::pin(upload(request, body)))
             .summary(
-                "Store bytes under their digest: 256 MiB at most, unless the server's settings say otherwise",
+                "Store bytes under their digest: 4 GiB at most, unless the server's settings say otherwise",
             )
             .in_namespace()
             .answers::<StoredBlob>(201),
@@ -100,7 +48,7 @@ pub fn endpoints() -> Vec<Endpoint> {
     ]
 }
 
-fn unavailable(error: StorageError) -> Error {
+pub fn unavailable(error: StorageError) -> Error {
     tracing::error!("the blob store failed: {error}");
     Error::new(
         503,
@@ -112,7 +60,7 @@ fn unavailable(error: StorageError) -> Error {
 async fn upload(request: Request, body: &mut Body) -> Result<Response> {
     // A missing idempotency key is refused before the bytes are sent.
     Previewing::of(&request, "blob")?;
-    let BlobSettings { storage, most_bytes } = &request.plane.settings.blobs;
+    let BlobSettings { storage, most_bytes, .. } = &request.plane.settings.blobs;
     let too_large =
         || Error::new(413, "too_large", format!("the blob is larger than the limit of {most_bytes} bytes"));
     if body.size_hint().lower() > *most_bytes {
@@ -134,51 +82,95 @@ async fn upload(request: Request, body: &mut Body) -> Result<Response> {
         draft.write(&chunk).await.map_err(unavailable)?;
     }
     let digest = Digest(hasher.take());
+    let blob = StoredBlob { digest: digest.to_string(), size };
     let previewing = Previewing::of(&request, &format!("blob {digest}"))?;
-    if let Some(first) = previewing.replay(&mut request.plane.store.read().await?).await? {
-        return Ok(first);
+    // A key that was used for other bytes is refused before these are kept.
+    previewing.replay(&mut request.plane.store.read().await?).await?;
+    let pin = Pin::for_upload(&request.plane, &blob.digest).await?;
+    let answer = async {
+        // Also if it is listed already, which repairs a blob that was lost.
+        storage.publish(draft, &digest.file_name()).await.map_err(unavailable)?;
+        list(&request, previewing, &pin, &blob).await
     }
-    // Also if it is listed already, which repairs a blob that was lost.
-    storage.publish(draft, &digest.file_name()).await.map_err(unavailable)?;
+    .await;
+    if answer.is_err() {
+        pin.give_up(&request.plane).await;
+    }
+    answer
+}
 
+async fn list(request: &Request, previewing: Previewing, pin: &Pin, blob: &StoredBlob) -> Result<Response> {
     let mut writer = Writer::for_caller(&request.plane, &request.caller).await?;
     // The token or a right may have been withdrawn while the bytes were arriving.
     request.caller.as_of(&mut writer.tx).await?.authorize(RIGHT, &request.namespace)?;
     let namespace = crate::access::Namespace::address(&request.namespace);
     writer.tx.get(&namespace).await?.ok_or_else(|| Error::not_found(&namespace))?;
-    let blob = StoredBlob { digest: digest.to_string(), size };
-    writer.tx.list_blob(&request.namespace, &blob.digest, size).await?;
-    let entry = AuditEntry {
-        namespace: Some(request.namespace.clone()),
-        resource_link: format!("{API_ROOT}/blobs/{digest}{}", view::namespace_query(&request.namespace)),
-        input: json!({"size": size}),
+    pin.redeem(&mut writer.tx).await?;
+    // Also for a replay, since the blob may have been collected after the first answer.
+    writer.tx.list_blob(&request.namespace, &blob.digest, blob.size).await?;
+    if let Some(first) = previewing.replay(&mut writer.tx).await? {
+        writer.tx.commit().await?;
+        return Ok(first);
+    }
+    writer
+        .append("blob.create", audit_entry(&request.namespace, &blob.digest, json!({"size": blob.size})))
+        .await?;
+    previewing.finish(writer.tx, blob).await
+}
+
+pub fn audit_entry(namespace: &str, digest: &str, input: Value) -> AuditEntry {
+    AuditEntry {
+        namespace: Some(namespace.into()),
+        resource_link: format!("{API_ROOT}/blobs/{digest}{}", view::namespace_query(namespace)),
+        input,
         ..AuditEntry::default()
-    };
-    writer.append("blob.create", entry).await?;
-    previewing.finish(writer.tx, &blob).await
+    }
 }
 
 async fn download(request: Request) -> Result<Response> {
     let digest: Digest = request.path[0].parse().map_err(|rule| Error::new(404, "not_found", rule))?;
     let size = request.plane.store.read().await?.blob_size(&request.namespace, &digest.to_string()).await?;
     let size = size.ok_or_else(|| Error::new(404, "not_found", format!("blobs/{digest} does not exist")))?;
-    let found = request.plane.settings.blobs.storage.read(&digest.file_name()).await.map_err(unavailable)?;
-    let chunks = found.ok_or_else(|| {
-        let detail = format!(
-            "{digest} is not in this process's blob store; all processes need the same --blobs, and a lost blob can be uploaded again"
-        );
-        tracing::error!("{detail}");
-        Error::new(503, "blob_missing", detail)
-    })?;
+    respond(&request.plane.settings.blobs.storage, digest, size).await
+}
+
+/// For a caller who is known to have the right.
+pub async fn respond(storage: &Storage, digest: Digest, size: u64) -> Result<Response> {
     let headers = [
         (header::CONTENT_TYPE, "application/octet-stream".into()),
         (header::CONTENT_LENGTH, size.to_string()),
         (header::ETAG, format!("\"{digest}\"")),
         (header::X_CONTENT_TYPE_OPTIONS, "nosniff".into()),
     ];
-    let chunks =
-        checked(chunks, digest, size).inspect_err(|error| tracing::error!("the blob store failed: {error}"));
+    let chunks = checked(open(storage, digest).await?, digest, size)
+        .inspect_err(|error| tracing::error!("the blob store failed: {error}"));
     Ok((headers, Body::from_stream(chunks)).into_response())
+}
+
+/// Writes a blob to a file. After an error the file is of no use.
+pub async fn copy_to(storage: &Storage, digest: Digest, path: &Path) -> Result<()> {
+    let (mut chunks, mut hasher) = (open(storage, digest).await?, Hasher::default());
+    let mut file = tokio::fs::File::create(path).await.map_err(Error::internal)?;
+    while let Some(chunk) = chunks.try_next().await.map_err(unavailable)? {
+        hasher.add(&chunk);
+        file.write_all(&chunk).await.map_err(Error::internal)?;
+    }
+    file.flush().await.map_err(Error::internal)?;
+    if hasher.take() == digest.0 { Ok(()) } else { Err(Error::new(503, "blob_damaged", damaged(digest).0)) }
+}
+
+async fn open(storage: &Storage, digest: Digest) -> Result<Chunks> {
+    storage.read(&digest.file_name()).await.map_err(unavailable)?.ok_or_else(|| {
+        let detail = format!(
+            "{digest} is not in this process's blob store; all processes need the same --blobs, and a lost blob can be uploaded again"
+        );
+        tracing::error!("{detail}");
+        Error::new(503, "blob_missing", detail)
+    })
+}
+
+fn damaged(digest: Digest) -> StorageError {
+    StorageError(format!("the blob {digest} is damaged; upload it again"))
 }
 
 /// Breaks off before the last bytes of a blob that has changed, so that no client takes it for whole.
@@ -189,7 +181,7 @@ fn checked(chunks: Chunks, digest: Digest, size: u64) -> Chunks {
             if left == 0 {
                 return Ok(None);
             }
-            let damaged = || StorageError(format!("the blob {digest} is damaged; upload it again"));
+            let damaged = || damaged(digest);
             let chunk = chunks.try_next().await?.ok_or_else(damaged)?;
             let left = left.checked_sub(chunk.len() as u64).ok_or_else(damaged)?;
             hasher.add(&chunk);

@@ -79,7 +79,7 @@ impl From<&pult_client::Error> for Failure {
                 failure.hint("start a server with `pult serve`, or name a running one with --url")
             }
             Error::Unanswered(_) => failure.hint("once the server is back, `pult get operations` tells"),
-            Error::Foreign { .. } | Error::Settings(_) => failure,
+            Error::Foreign { .. } | Error::Settings(_) | Error::File(_) => failure,
         }
     }
 }

@@ -24,6 +24,12 @@ impl RunOrder {
         let task = Task::Command(arguments.into_iter().map(Into::into).collect());
         Self { task, environment: BTreeMap::new(), container: None, timeout_seconds: 3600 }
     }
+
+    /// The digests of what the node must fetch for it.
+    pub fn blobs(&self) -> Vec<&str> {
+        let Task::Playbook(Playbook { content, .. }) = &self.task else { return Vec::new() };
+        content.playbook.iter().chain(&content.collections).map(String::as_str).collect()
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -45,6 +51,19 @@ pub struct Playbook {
     pub host_variables: Map<String, Value>,
     /// As with `--extra-vars`.
     pub variables: Map<String, Value>,
+    #[serde(default)]
+    pub content: HubContent,
+}
+
+/// What a playbook takes from the hub, by digest.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct HubContent {
+    /// It takes the place of the text: YAML, or a tar.gz of a project.
+    pub playbook: Option<String>,
+    /// Which of the project's files to run.
+    pub file: Option<String>,
+    pub collections: Vec<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

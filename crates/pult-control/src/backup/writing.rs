@@ -12,6 +12,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::format::{Encoder, Header, Part};
 use super::{BackupError, Result, apart};
+use crate::automation::hub::pins;
 use crate::blobs::{Digest, Hasher};
 use crate::plane::Plane;
 use crate::storage::{Chunks, StorageError};
@@ -47,17 +48,22 @@ pub fn seal(vault: &Vault, checksum: Sha256) -> String {
 }
 
 async fn write(plane: Arc<Plane>, mut output: Output) -> Result<()> {
-    write_tables(&plane, &mut output).await?;
-    // Blobs are never removed, so those of now include all that the tables list.
+    pins::keeping_every_blob(&plane, Box::pin(write_contents(&plane, &mut output))).await?;
+    output.send(Part::Seal(seal(&plane.vault, output.encoder.checksum()))).await
+}
+
+async fn write_contents(plane: &Plane, output: &mut Output) -> Result<()> {
+    write_tables(plane, output).await?;
+    // None is collected meanwhile, so those of now include all that the tables list.
     let mut last = String::new();
     loop {
         let page = plane.store.read().await?.blobs_after(&last, BLOBS_A_PAGE).await?;
         if page.is_empty() {
-            return output.send(Part::Seal(seal(&plane.vault, output.encoder.checksum()))).await;
+            return Ok(());
         }
         for digest in page {
             let parsed = digest.parse().map_err(|rule: &str| BackupError::Other(rule.into()))?;
-            write_blob(&plane, &mut output, parsed).await?;
+            write_blob(plane, output, parsed).await?;
             last = digest;
         }
     }

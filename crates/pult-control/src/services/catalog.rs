@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use pult_api::resource::{DEFAULT_NAMESPACE, Phase, wire_name};
+use pult_api::resource::{DEFAULT_NAMESPACE, wire_name};
 use pult_kube::helm::{Helm, Release};
 use pult_store::{Filter, Reader};
 use serde_json::{Value, json};
@@ -63,7 +63,7 @@ async fn ciphertext(reader: &mut Reader, id: &str) -> Result<Value> {
 
 impl Service {
     fn new(config: Typed<ServiceConfig>, mut patches: Vec<Typed<ServicePatch>>) -> Self {
-        patches.retain(|patch| patch.phase != Phase::Deleting);
+        patches.retain(|patch| !patch.phase.is_leaving());
         patches.sort_by(|a, b| (a.spec.priority, &a.address.id).cmp(&(b.spec.priority, &b.address.id)));
         let spec = &config.spec;
         let (mut values, mut mode, mut is_forced) = (spec.customvalues.clone(), spec.mode, spec.force);
@@ -74,7 +74,7 @@ impl Service {
             }
         }
         // Patches that are deleted along with it must not change how it goes.
-        if config.phase == Phase::Deleting {
+        if config.phase.is_leaving() {
             mode = config.state.mode;
         }
         Self {
@@ -136,7 +136,7 @@ impl Service {
     }
 
     pub fn is_deleting(&self) -> bool {
-        self.config.phase == Phase::Deleting
+        self.config.phase.is_leaving()
     }
 
     pub fn is_leaving(&self) -> bool {

@@ -4,6 +4,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
+use pult_api::automation::artifact::SCHEME;
 use pult_engine::StepResult;
 use pult_kube::helm::Source;
 use pult_kube::is_dns_label;
@@ -12,9 +13,11 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use url::{Host, Url};
 
+use super::hub_chart::{self, HubChart};
 use super::state::{Bookkeeping, ServiceState, Status};
 use super::{routes, rules, values, verdict};
 use crate::agents::Secret;
+use crate::automation::hub::Artifact;
 use crate::error::{Error, Findings, Result};
 use crate::http::Endpoint;
 use crate::model::document::Fields;
@@ -30,7 +33,7 @@ pub struct ServiceConfig;
 #[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct ServiceConfigSpec {
-    /// Its name in the repository. Without a repository, an `oci://` reference or a path on the server.
+    /// Its name in the repository. Without a repository, `hub://NAME@VERSION`, an `oci://` reference or a path on the server.
     pub chart: String,
     /// A range, or none, is resolved when it is set, and the release then stays at that version.
     pub version: Option<String>,
@@ -117,6 +120,9 @@ impl ServiceConfigSpec {
         let is_version =
             self.version.as_deref().is_none_or(|it| is_made_of(it, ".+-^~<>=*|,! ") && !it.starts_with('-'));
         findings.require(is_version, "version", "must be a version such as 1.2.3, or a range such as ^1.2");
+        if self.chart.starts_with(SCHEME) {
+            return hub_chart::check(self, findings);
+        }
         let (field, address) = match &self.repository {
             Some(repository) => {
                 let is_part = |part: &str| is_made_of(part, "._-") && !part.starts_with(['.', '-']);
@@ -247,7 +253,8 @@ impl Kind for ServiceConfig {
         let login =
             spec.repository_secret_id.iter().map(|id| Reference::to::<Secret>("repositorySecretId", id));
         let dependencies = Reference::to_each::<Self>("dependencies", &spec.dependencies);
-        dependencies.chain(login).chain(values::references(&spec.customvalues)).collect()
+        let chart = hub_chart::artifact_id(spec).map(|id| Reference::to::<Artifact>("chart", &id));
+        dependencies.chain(login).chain(chart).chain(values::references(&spec.customvalues)).collect()
     }
 
     fn accompany<'a>(
@@ -255,7 +262,12 @@ impl Kind for ServiceConfig {
         config: &'a Typed<Self>,
         is_new: bool,
     ) -> BoxFuture<'a, Result<()>> {
-        Box::pin(rules::admit(writer, &config.address.id, is_new))
+        Box::pin(async move {
+            if !config.phase.is_leaving() {
+                HubChart::of(&writer.plane, &mut writer.tx, &config.spec).await?;
+            }
+            rules::admit(writer, &config.address.id, is_new).await
+        })
     }
 
     fn brief<'a>(attempt: &'a Attempt, config: &'a Typed<Self>) -> BoxFuture<'a, StepResult> {

@@ -9,6 +9,7 @@ use secrecy::{ExposeSecret as _, SecretString};
 use serde_json::Value;
 
 use super::catalog::Service;
+use super::hub_chart::HubChart;
 use super::state::{Outcome, SecretFields, Status};
 use super::{changes, values};
 use crate::agents::Secret;
@@ -22,6 +23,7 @@ pub struct Inputs {
     unpatched: Option<Value>,
     secrets: BTreeMap<String, SecretString>,
     login: Option<SecretString>,
+    hub_chart: Option<HubChart>,
     /// Knows these secrets, and the repository's host.
     pub redactor: Redactor,
 }
@@ -35,6 +37,7 @@ impl Inputs {
         if service.is_deleting() {
             return Ok(inputs);
         }
+        inputs.hub_chart = HubChart::of(plane, reader, service.spec()).await?;
         for id in service.secret_ids() {
             let (secret, _) = Secret::open(plane, reader, &Secret::address(DEFAULT_NAMESPACE, &id)).await?;
             inputs.redactor.add_secret(secret.expose_secret());
@@ -73,7 +76,11 @@ impl Inputs {
         let pinned =
             applied.filter(|it| it.source == service.marks.source && !matches!(source, Source::Local(_)));
         let version = pinned.map(|it| &it.version).or(spec.version.as_ref()).map_or("", String::as_str);
-        helm.fetch(&source, version, login.transpose()?).await.map_err(|error| match error {
+        let fetched = match &self.hub_chart {
+            Some(chart) => chart.fetch(helm, version).await,
+            None => helm.fetch(&source, version, login.transpose()?).await,
+        };
+        fetched.map_err(|error| match error {
             HelmError::Failed(cause) => failed(format!("cannot get the chart: {cause}")),
             unavailable => Outcome::of_helm("", &unavailable),
         })

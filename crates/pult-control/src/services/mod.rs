@@ -7,6 +7,7 @@ mod catalog;
 mod changes;
 mod config;
 mod diff;
+mod hub_chart;
 mod inputs;
 mod keeper;
 mod observe;

@@ -13,8 +13,11 @@ use futures_util::stream::{self, BoxStream};
 use tempfile::TempPath;
 use tokio::fs::File;
 use tokio::io::{AsyncReadExt as _, AsyncSeekExt as _, AsyncWriteExt as _};
+use tokio::task::{JoinHandle, spawn_blocking};
 
 const CHUNK: usize = 256 << 10;
+/// A large draft goes to the disk as it grows, so that little is left to wait for at its end.
+const SYNC_EVERY: usize = 32 << 20;
 
 /// It never holds the address of S3.
 #[derive(Debug, thiserror::Error)]
@@ -90,6 +93,8 @@ pub struct Draft {
     /// One for S3 needs no name, and so cannot be left behind.
     path: Option<TempPath>,
     folder: PathBuf,
+    unsynced: usize,
+    syncing: Option<JoinHandle<io::Result<()>>>,
 }
 
 impl Storage {
@@ -106,7 +111,7 @@ impl Storage {
     pub async fn draft(&self) -> Result<Draft> {
         let (folder, is_named) = (self.folder.clone(), self.bucket.is_none());
         let (file, path) = self.on_disk("write to", move || folder::draft(&folder, is_named)).await?;
-        Ok(Draft { file: file.into(), path, folder: self.folder.clone() })
+        Ok(Draft { file: file.into(), path, folder: self.folder.clone(), unsynced: 0, syncing: None })
     }
 
     /// Returns once the file is durable. It takes the place of any other of that name.
@@ -114,7 +119,7 @@ impl Storage {
         if let Some(bucket) = &self.bucket {
             return bucket.put(name, draft.read_back().await?).await;
         }
-        draft.file.flush().await.map_err(|cause| failure("write to", &self.folder, &cause))?;
+        draft.settle().await.map_err(|cause| failure("write to", &self.folder, &cause))?;
         let (file, path, target) = (draft.file.into_std().await, draft.path, self.folder.join(name));
         self.on_disk("write to", move || folder::publish(&file, path, &target)).await
     }
@@ -175,14 +180,36 @@ impl Storage {
         verb: &str,
         work: impl FnOnce() -> io::Result<T> + Send + 'static,
     ) -> Result<T> {
-        let done = tokio::task::spawn_blocking(work).await.map_err(io::Error::other).flatten();
+        let done = spawn_blocking(work).await.map_err(io::Error::other).flatten();
         done.map_err(|cause| failure(verb, &self.folder, &cause))
     }
 }
 
 impl Draft {
     pub async fn write(&mut self, bytes: &[u8]) -> Result<()> {
-        self.file.write_all(bytes).await.map_err(|cause| failure("write to", &self.folder, &cause))
+        self.append(bytes).await.map_err(|cause| failure("write to", &self.folder, &cause))
+    }
+
+    async fn append(&mut self, bytes: &[u8]) -> io::Result<()> {
+        self.file.write_all(bytes).await?;
+        self.unsynced += bytes.len();
+        if self.path.is_some()
+            && self.unsynced >= SYNC_EVERY
+            && self.syncing.as_ref().is_none_or(JoinHandle::is_finished)
+        {
+            self.settle().await?;
+            let file = self.file.try_clone().await?.into_std().await;
+            (self.unsynced, self.syncing) = (0, Some(spawn_blocking(move || file.sync_data())));
+        }
+        Ok(())
+    }
+
+    /// Linux reports a failed write to one sync only, so none of their results may be dropped.
+    async fn settle(&mut self) -> io::Result<()> {
+        if let Some(syncing) = self.syncing.take() {
+            syncing.await??;
+        }
+        self.file.flush().await
     }
 
     /// Nothing may be written after this.
@@ -197,11 +224,16 @@ impl Draft {
     }
 }
 
+/// Each chunk is read while the one before is being used.
 fn chunks(file: File, folder: PathBuf) -> Chunks {
-    Box::pin(stream::try_unfold((file, folder), |(mut file, folder)| async move {
+    let next = |mut file: File| async move {
         let mut chunk = BytesMut::with_capacity(CHUNK);
-        let count = file.read_buf(&mut chunk).await.map_err(|cause| failure("read from", &folder, &cause))?;
-        Ok::<_, StorageError>((count > 0).then(|| (chunk.freeze(), (file, folder))))
+        file.read_buf(&mut chunk).await.map(|_| (chunk.freeze(), file))
+    };
+    Box::pin(stream::try_unfold((tokio::spawn(next(file)), folder), move |(reading, folder)| async move {
+        let read = reading.await.map_err(io::Error::other).flatten();
+        let (chunk, file) = read.map_err(|cause| failure("read from", &folder, &cause))?;
+        Ok::<_, StorageError>((!chunk.is_empty()).then(|| (chunk, (tokio::spawn(next(file)), folder))))
     }))
 }
 

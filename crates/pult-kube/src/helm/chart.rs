@@ -30,6 +30,13 @@ pub struct Chart {
     _download: Option<TempDir>,
 }
 
+impl Chart {
+    /// For a local chart in a temporary folder, which then goes with it.
+    pub fn kept_in(self, folder: TempDir) -> Self {
+        Self { _download: Some(folder), ..self }
+    }
+}
+
 impl Source {
     /// With its port, if it has one.
     pub fn host(&self) -> Option<&str> {

@@ -8,15 +8,25 @@ use pult_api::fleet::run::Playbook;
 use serde_json::{Map, Value, json};
 
 use super::invocation::Invocation;
+use super::project;
 use crate::Work;
 
 pub const PROGRAM: &str = "ansible-playbook";
 
-pub fn prepare(playbook: &Playbook, folder: PathBuf) -> io::Result<Invocation> {
-    fs::write(folder.join("playbook.yml"), playbook.text.trim_start_matches('\u{feff}'))?;
+pub fn prepare(playbook: &Playbook, folder: PathBuf, work: &Work) -> io::Result<Invocation> {
+    let content = &playbook.content;
+    let file = if let Some(digest) = &content.playbook {
+        project::lay_out(&work.blob(digest), content.file.as_deref(), &folder)?
+    } else {
+        fs::write(folder.join(project::PLAYBOOK), playbook.text.trim_start_matches('\u{feff}'))?;
+        project::PLAYBOOK.into()
+    };
+    for digest in &content.collections {
+        project::install_collection(&work.blob(digest), folder.join(&file).parent().unwrap_or(&folder))?;
+    }
     fs::write(folder.join("inventory.json"), inventory(playbook).to_string())?;
     fs::write(folder.join("variables.json"), json!(playbook.variables).to_string())?;
-    let arguments = [PROGRAM, "--inventory=inventory.json", "--extra-vars=@variables.json", "playbook.yml"];
+    let arguments = [PROGRAM, "--inventory=inventory.json", "--extra-vars=@variables.json", file.as_str()];
     let environment = [("PYTHONUNBUFFERED", "1"), ("ANSIBLE_NOCOLOR", "1")];
     Ok(Invocation {
         arguments: arguments.map(String::from).into(),

@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context as _, anyhow};
 use pult_api::agent::{AgentStatus, GateStatus, PublicationState};
+use pult_api::automation::artifact::ArtifactType;
 use pult_api::resource::{Resource, wire_name};
 use pult_api::selector::{ID_RULE, is_id};
 use pult_client::Command as Request;
@@ -11,7 +12,7 @@ use serde_json::{Value, json};
 
 use super::secret::Subject;
 use super::session::Session;
-use super::{kinds, logs, parse_id};
+use super::{artifact, kinds, logs, parse_id};
 use crate::failure::Failure;
 use crate::text;
 use crate::ui::{self, Table};
@@ -84,7 +85,7 @@ pub struct Agent {
 
 #[derive(clap::Args)]
 pub struct Publish {
-    /// The flow as Langflow exports it, or - for standard input
+    /// The flow as Langflow exports it, hub://NAME[@VERSION], or - for standard input
     flow: PathBuf,
     /// The agent's id
     #[arg(long, value_parser = |id: &str| if is_id(id) { Ok(id.to_owned()) } else { Err(ID_RULE) })]
@@ -152,7 +153,9 @@ fn given<const N: usize>(fields: [(&str, Option<String>); N]) -> Value {
 /// Makes sure that the source, the agent and the version exist. It may be run again.
 async fn register(session: &Session, args: &Publish) -> anyhow::Result<()> {
     let Publish { flow, id, version, .. } = args;
-    let source = upload(session, text::read(flow)?).await.with_context(|| text::name(flow))?;
+    let source = upload(session, artifact::read_text(session, flow, ArtifactType::Flow).await?)
+        .await
+        .with_context(|| text::name(flow))?;
 
     let agent = session.link("agents").join(id);
     let mut card =

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use clap::ArgGroup;
 use console::style;
+use pult_api::automation::artifact::{ArtifactType, Named};
 use pult_api::fleet::run::{JobLog, JobState, JobStatus, LogLine, ResultStatus};
 use pult_api::resource::{Accepted, Resource};
 use pult_api::selector::Selector;
@@ -15,7 +16,7 @@ use serde_json::{Map, Value, json};
 
 use super::configure::parse_labels;
 use super::session::Session;
-use super::{kinds, parse_id};
+use super::{artifact, kinds, parse_id};
 use crate::failure::Failure;
 use crate::text;
 use crate::ui::{self, Detail, Table};
@@ -67,9 +68,15 @@ pub struct Run {
     /// On every machine
     #[arg(long, group = "where")]
     all: bool,
-    /// An Ansible playbook, or - for standard input
+    /// An Ansible playbook, hub://NAME[@VERSION], or - for standard input
     #[arg(long, value_name = "FILE", group = "what")]
     playbook: Option<PathBuf>,
+    /// Which file to run, of a project from the hub [default: site.yml, playbook.yml or main.yml]
+    #[arg(long, value_name = "PATH", conflicts_with = "command")]
+    playbook_file: Option<String>,
+    /// An Ansible collection from the hub; repeat it for more
+    #[arg(long, value_name = "NAME[@VERSION]", conflicts_with = "command")]
+    collection: Vec<Named>,
     /// An extra variable of the playbook, as text. A JSON object gives other types: '{"reboot": false}'
     #[arg(long = "var", value_name = "NAME=VALUE", value_parser = parse_variables, conflicts_with = "command")]
     variables: Vec<Map<String, Value>>,
@@ -125,7 +132,23 @@ fn read_playbook(file: &Path) -> anyhow::Result<String> {
 }
 
 impl Run {
-    fn body(self) -> anyhow::Result<Value> {
+    async fn body(self, session: &Session) -> anyhow::Result<Value> {
+        let hub = Session::new(session.client.clone());
+        let id_of = async |named: &Named, content| {
+            let found = artifact::find(&hub, named, Some(content)).await?;
+            ui::note(ui::line(&format!("using {found} from the hub")));
+            anyhow::Ok(found.id)
+        };
+        let (mut playbook, mut playbook_id, mut collection_ids) = (None, None, Vec::new());
+        if let Some(file) = &self.playbook {
+            match artifact::named_by(file)? {
+                Some(named) => playbook_id = Some(id_of(&named, ArtifactType::Playbook).await?),
+                None => playbook = Some(read_playbook(file)?),
+            }
+        }
+        for named in &self.collection {
+            collection_ids.push(id_of(named, ArtifactType::Collection).await?);
+        }
         let map = |pairs: &[(String, String)]| json!(pairs.iter().cloned().collect::<BTreeMap<_, _>>());
         let labels = self.selector.as_ref().map_or(&[][..], Selector::terms);
         Ok(json!({
@@ -133,7 +156,10 @@ impl Run {
             "selector": self.machine.is_empty().then(|| json!({"labels": map(labels)})),
             "machineIds": self.machine,
             "command": self.command,
-            "playbook": self.playbook.as_deref().map(read_playbook).transpose()?,
+            "playbook": playbook,
+            "playbookArtifactId": playbook_id,
+            "playbookFile": self.playbook_file,
+            "collectionArtifactIds": collection_ids,
             "variables": self.variables.into_iter().flatten().collect::<Map<_, _>>(),
             "environment": map(&self.environment),
             "image": self.image,
@@ -149,7 +175,7 @@ impl Run {
 
 pub async fn run(session: &Session, command: Command) -> anyhow::Result<ExitCode> {
     match command {
-        Command::Run(run) => return start(session, &run.body()?).await,
+        Command::Run(run) => return start(session, &run.body(session).await?).await,
         Command::Rerun { id, failed } => {
             return start(session, &repetition(session, &id, failed).await?).await;
         }
@@ -244,7 +270,12 @@ async fn cancel(session: &Session, id: &str) -> anyhow::Result<()> {
 }
 
 /// One machine's lines come without its name, so that they can be piped on as they are.
-async fn print_logs(session: &Session, logs: &Link, follow: bool, is_one: bool) -> anyhow::Result<()> {
+pub(super) async fn print_logs(
+    session: &Session,
+    logs: &Link,
+    follow: bool,
+    is_one: bool,
+) -> anyhow::Result<()> {
     let render = |item: &LogLine| match session.format {
         Some(format) => format.render_event(item),
         None if is_one => Ok(ui::paragraphs(&item.line)),

@@ -22,8 +22,11 @@ pub struct StorageOptions {
     #[command(flatten)]
     pub place: BlobOptions,
     /// The largest blob, in bytes
-    #[arg(long, env = "PULT_MAX_BLOB", value_name = "BYTES", default_value_t = 256 << 20, help_heading = "Limits", value_parser = clap::value_parser!(u64).range(1 << 10..=1 << 37))]
+    #[arg(long, env = "PULT_MAX_BLOB", value_name = "BYTES", default_value_t = 4 << 30, help_heading = "Limits", value_parser = clap::value_parser!(u64).range(1 << 10..=1 << 37))]
     max_blob: u64,
+    /// How long a blob that nothing refers to is kept, from its upload or its last use
+    #[arg(long, env = "PULT_BLOB_GRACE", value_name = "D", default_value = "24h", help_heading = HEADING, value_parser = parse_grace)]
+    blob_grace: Duration,
     /// Write backups to this folder, or to s3://BUCKET/PREFIX
     #[arg(long, env = "PULT_BACKUP_TO", value_name = "PLACE", help_heading = HEADING)]
     backup_to: Option<Location>,
@@ -38,6 +41,12 @@ pub struct StorageOptions {
     backup_overdue: Duration,
 }
 
+fn parse_grace(text: &str) -> Result<Duration, String> {
+    let grace = humantime::parse_duration(text).map_err(|error| error.to_string())?;
+    let is_within = (1..=100 * 366 * 86_400).contains(&grace.as_secs());
+    if is_within { Ok(grace) } else { Err("expected 1s to 100years".into()) }
+}
+
 impl BlobOptions {
     pub fn open(&self, folder: &Path) -> anyhow::Result<Storage> {
         let place = self.blobs.clone().unwrap_or_else(|| Location::Local(folder.join("blobs")));
@@ -47,7 +56,11 @@ impl BlobOptions {
 
 impl StorageOptions {
     pub fn blobs(&self, folder: &Path) -> anyhow::Result<BlobSettings> {
-        Ok(BlobSettings { storage: self.place.open(folder)?, most_bytes: self.max_blob })
+        Ok(BlobSettings {
+            storage: self.place.open(folder)?,
+            most_bytes: self.max_blob,
+            grace: self.blob_grace,
+        })
     }
 
     pub fn backups(&self, folder: &Path) -> anyhow::Result<BackupSettings> {

@@ -13,6 +13,7 @@ use tokio::time::{Instant, sleep};
 
 use super::progress::{self, Move, Presence, Rules, Sight};
 use super::{Job, unit_id};
+use crate::automation::events;
 use crate::error::Result;
 use crate::fleet::machines::{self, Machine};
 use crate::fleet::units::{self, NewUnit};
@@ -94,6 +95,11 @@ impl<'a> Driver<'a> {
                 job.phase = if has_succeeded { Phase::Ready } else { Phase::CreateFailed };
             }
             save::<Job>(&mut tx, &job).await?;
+            if job.state.status.has_ended() {
+                let id = Some(format!("job.ended:{}", job.state.operation_id));
+                let details = serde_json::json!({"outcome": job.state.status.name()});
+                Box::pin(events::emit_once(&mut tx, id, "job.ended", &job.address, details)).await?;
+            }
         }
         for planned in moves {
             match planned {
@@ -104,7 +110,7 @@ impl<'a> Driver<'a> {
                         id: unit_id(&job.state, index),
                         machine: machine.address.id.clone(),
                         holder: attempt.operation_id().into(),
-                        order: Order::Run(job.spec.order(&job.address.id, machine)),
+                        order: Order::Run(job.spec.order(&job.address.id, &job.private.content, machine)),
                     };
                     units::send(plane, &mut tx, unit).await?;
                 }
@@ -134,7 +140,7 @@ impl<'a> Driver<'a> {
                 let address = Address::new(Machine::ABOUT.collection, "", &result.machine_id);
                 let machine = find::<Machine>(reader, &address).await?;
                 sight.presence = Presence::Deleted;
-                if let Some(machine) = machine.filter(|machine| machine.phase != Phase::Deleting) {
+                if let Some(machine) = machine.filter(|machine| !machine.phase.is_leaving()) {
                     sight.refusal = machines::refusal(&machine, &job.spec.needs);
                     let is_connected = machines::is_connected(&machine);
                     sight.presence = match (self.presences.get(&index), is_connected) {

@@ -1,5 +1,6 @@
 //! Jobs: a command or a playbook on many machines. A job's creation is its task, and ends when it does.
 
+mod content;
 mod cursor;
 mod driver;
 mod logs;
@@ -10,16 +11,18 @@ mod steps;
 mod tests;
 
 use futures_util::future::BoxFuture;
-use pult_api::fleet::run::{JobResult, JobState};
+use pult_api::fleet::run::{HubContent, JobResult, JobState};
 use pult_api::resource::Phase;
 use pult_engine::{Program, StepResult};
 use pult_store::{Address, Transaction};
 use serde::{Deserialize, Serialize};
 
+pub use self::logs::{PIECE_BYTES, whole_lines};
 use self::spec::{JobSpec, MOST_MACHINES};
 use super::machines::{self, Machine};
 use super::units;
 use crate::auth::Right;
+use crate::automation::hub::Artifact;
 use crate::error::{Error, Findings, Result};
 use crate::http::{Command, Endpoint};
 use crate::model::programs::Attempt;
@@ -34,13 +37,18 @@ pub struct JobPrivate {
     /// The store's, when the job was made. After a restore, what waits here may have run already.
     epoch: u64,
     is_cancelled: bool,
+    content: HubContent,
 }
 
 impl Kind for Job {
     const ABOUT: About = About {
         changeable: false,
         confidential: &["environment", "variables"],
-        refers: &[("machineIds", &["machines"])],
+        refers: &[
+            ("machineIds", &["machines"]),
+            ("playbookArtifactId", &["artifacts"]),
+            ("collectionArtifactIds", &["artifacts"]),
+        ],
         columns: &[("OUTCOME", "/state/status"), ("MACHINES", "/state/summary"), ("COMMAND", "/command")],
         ..About::new("Job", "jobs", "job", Scope::Installation)
     };
@@ -58,7 +66,15 @@ impl Kind for Job {
     fn references(job: &Typed<Self>) -> Vec<Reference> {
         // They are checked once, and not gathered again at each step of the job's progress.
         let unchecked = job.spec.machine_ids.as_deref().filter(|_| job.state.results.is_empty());
-        Reference::to_each::<Machine>("machineIds", unchecked.unwrap_or_default()).collect()
+        let playbook = job
+            .spec
+            .playbook_artifact_id
+            .iter()
+            .map(|id| Reference::to::<Artifact>("playbookArtifactId", id));
+        Reference::to_each::<Machine>("machineIds", unchecked.unwrap_or_default())
+            .chain(playbook)
+            .chain(Reference::to_each::<Artifact>("collectionArtifactIds", &job.spec.collection_artifact_ids))
+            .collect()
     }
 
     fn is_user(_: &Typed<Self>) -> bool {
@@ -126,6 +142,7 @@ async fn choose_machines(tx: &mut Transaction, address: &Address) -> Result<()> 
     job.state.results =
         chosen.into_iter().map(|machine_id| JobResult { machine_id, ..JobResult::default() }).collect();
     job.state.summary = progress::summary(&job.state.results);
+    job.private.content = content::take(tx, address, &job.spec).await?;
     job.private.epoch = tx.snapshot_head().await?.epoch;
     save::<Job>(tx, &job).await
 }

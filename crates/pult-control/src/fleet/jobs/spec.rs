@@ -2,22 +2,23 @@
 
 use std::collections::BTreeMap;
 
-use pult_api::fleet::run::{Container, Playbook, RunOrder, Task};
+use pult_api::fleet::run::{Container, HubContent, Playbook, RunOrder, Task};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
 use crate::error::Findings;
+use crate::fleet::arguments::{check_arguments, check_command, check_environment};
 use crate::fleet::machines::{Machine, MachineSelector, Need, validate_needs};
 use crate::model::Typed;
 
 pub const MOST_MACHINES: usize = 10_000;
-/// For each of the command, the options and the environment. Linux takes no longer argument than 128 KiB.
-const MOST_ARGUMENT_BYTES: usize = 100 << 10;
 const MOST_TEXT_BYTES: usize = 256 << 10;
 const MOST_SECONDS: u32 = 30 * 86_400;
 /// With these the engine would return while the container runs, or the container could not be found again.
 const REFUSED_OPTIONS: [&str; 5] = ["-d", "--detach", "--name", "--entrypoint", "--"];
+/// The text beside a playbook from the hub. Only a node that knows nothing of the hub runs it.
+const FOR_OLDER_NODES: &str = "- {hosts: all, gather_facts: false, tasks: [{fail: {msg: This node is too old to take a playbook from the hub.}}]}";
 
 /// A command or an Ansible playbook, run once on each of some machines.
 #[derive(Serialize, Deserialize, JsonSchema)]
@@ -31,6 +32,13 @@ pub struct JobSpec {
     /// The text of an Ansible playbook, which each machine runs against itself.
     #[schemars(extend("contentMediaType" = "application/yaml"))]
     pub playbook: Option<String>,
+    /// A playbook or a project from the hub's namespace `default`, in place of `playbook`.
+    pub playbook_artifact_id: Option<String>,
+    /// Which file of that project to run: `site.yml`, `playbook.yml` or `main.yml` by default.
+    pub playbook_file: Option<String>,
+    /// Ansible collections from the same place, for this job alone.
+    #[serde(default)]
+    pub collection_artifact_ids: Vec<String>,
     /// The playbook's extra variables.
     #[serde(default)]
     pub variables: Map<String, Value>,
@@ -71,6 +79,9 @@ impl JobSpec {
         self.machine_ids.take_if(|ids| ids.is_empty());
         self.command.take_if(|command| command.is_empty());
         self.playbook.take_if(|playbook| playbook.trim().is_empty());
+        self.playbook_artifact_id.take_if(|id| id.is_empty());
+        self.playbook_file.take_if(|file| file.is_empty());
+        super::content::validate(self, findings);
         match (&self.selector, &self.machine_ids) {
             (None, None) => {
                 findings.add("selector", "give a selector or machineIds; {\"labels\": {}} is every machine")
@@ -83,7 +94,7 @@ impl JobSpec {
             _ => {}
         }
         self.validate_task(findings);
-        self.validate_environment(findings);
+        check_environment(&self.environment, findings);
         self.validate_container(findings);
         for (field, seconds) in [
             ("timeoutSeconds", self.timeout_seconds),
@@ -99,14 +110,16 @@ impl JobSpec {
         validate_needs(&self.needs, "needs", findings);
     }
 
+    fn playbook_text(&self) -> Option<&str> {
+        self.playbook.as_deref().or(self.playbook_artifact_id.as_ref().map(|_| FOR_OLDER_NODES))
+    }
+
     fn validate_task(&self, findings: &mut Findings) {
-        match (&self.command, &self.playbook) {
+        match (&self.command, self.playbook_text()) {
             (None, None) => findings.add("command", "give a command or a playbook"),
             (Some(_), Some(_)) => findings.add("playbook", "give a command or a playbook, and not both"),
             (Some(command), None) => {
-                let is_program = command.first().is_some_and(|it| !it.is_empty() && !it.starts_with('-'));
-                findings.require(is_program, "command[0]", "must be the name or the path of a program");
-                check_arguments(command, "command", findings);
+                check_command(command, findings);
                 findings.require(
                     self.variables.is_empty(),
                     "variables",
@@ -124,24 +137,6 @@ impl JobSpec {
                 findings.require(size <= MOST_TEXT_BYTES, "variables", "must be at most 256 KiB as JSON");
             }
         }
-    }
-
-    fn validate_environment(&self, findings: &mut Findings) {
-        for name in self.environment.keys() {
-            let field = format!("environment.{name:.100}");
-            let is_name = name.starts_with(|first: char| !first.is_ascii_digit())
-                && name.chars().all(|it| it.is_ascii_alphanumeric() || it == '_');
-            findings.require(
-                is_name,
-                &field,
-                "a name must be letters, digits and '_', and not start with a digit",
-            );
-            let is_taken = ["PULT_JOB", "PULT_MACHINE", "PULT_UNIT", "PULT_ROOT"].contains(&name.as_str());
-            findings.require(!is_taken, &field, "is set by pult");
-        }
-        let entries: Vec<_> =
-            self.environment.iter().map(|(name, value)| format!("{name}={value}")).collect();
-        check_arguments(&entries, "environment", findings);
     }
 
     fn validate_container(&self, findings: &mut Findings) {
@@ -171,9 +166,9 @@ impl JobSpec {
         }
     }
 
-    pub fn order(&self, job: &str, machine: &Typed<Machine>) -> RunOrder {
-        let task = match &self.playbook {
-            Some(text) => Task::Playbook(self.playbook_for(text, machine)),
+    pub fn order(&self, job: &str, content: &HubContent, machine: &Typed<Machine>) -> RunOrder {
+        let task = match self.playbook_text() {
+            Some(text) => Task::Playbook(self.playbook_for(text, content, machine)),
             None => Task::Command(self.command.clone().unwrap_or_default()),
         };
         let mut environment = self.environment.clone();
@@ -184,7 +179,7 @@ impl JobSpec {
         RunOrder { task, environment, container, timeout_seconds: self.timeout_seconds }
     }
 
-    fn playbook_for(&self, text: &str, machine: &Typed<Machine>) -> Playbook {
+    fn playbook_for(&self, text: &str, content: &HubContent, machine: &Typed<Machine>) -> Playbook {
         let (host, spec) = (machine.address.id.clone(), json!(machine.spec));
         let described = json!({
             "id": host,
@@ -202,12 +197,7 @@ impl JobSpec {
             host,
             host_variables: Map::from_iter([("pult_machine".into(), described)]),
             variables: self.variables.clone(),
+            content: content.clone(),
         }
     }
-}
-
-fn check_arguments(arguments: &[String], field: &str, findings: &mut Findings) {
-    let size: usize = arguments.iter().map(|argument| argument.len() + 1).sum();
-    findings.require(size <= MOST_ARGUMENT_BYTES, field, "must be at most 100 KiB in all");
-    findings.require(!arguments.iter().any(|it| it.contains('\0')), field, "cannot hold a NUL character");
 }
