@@ -81,6 +81,18 @@ FLEET = [
     | SETTINGS,
 ]
 
+AUTOMATION = [
+    {"kind": "Pipeline", "id": "nightly", "description": MARKUP},
+    {"kind": "EventSource", "id": "own", "type": "platform"},
+    {
+        "kind": "Rule",
+        "id": "revoke",
+        "sourceId": "own",
+        "condition": "event.type == 'none'",
+        "action": {"method": "POST", "path": "/keys/{{ event.id }}:revoke"},
+    },
+]
+
 
 @pytest.fixture
 def api(fresh):
@@ -130,6 +142,11 @@ def test_every_kind_has_its_list_detail_and_forms(fresh, api, visit):
     fresh.run("apply", "-f", "-", stdin=json.dumps(FLEET))
     # No node runs, so the job waits.
     fresh.run("job", "run", "--no-wait", "--machine", "gpu-1", "--", "echo", MARKUP)
+    api("artifacts", "POST", id="report", digest=api("blobs", "POST")["digest"], description=MARKUP)
+    fresh.run("apply", "-f", "-", stdin=json.dumps(AUTOMATION))
+    api("runs", "POST", id="r", pipelineId="nightly", input={"note": MARKUP})
+    process = {"kind": "Process", "id": "web", "machineId": "gpu-1", "command": ["echo", MARKUP]}
+    fresh.run("apply", "--no-wait", "-f", "-", stdin=json.dumps(process))
     visitor = visit(fresh).sign_in()
 
     def walk(path):
@@ -330,3 +347,33 @@ def test_a_schedule_made_in_the_console_outlasts_the_session(fresh, api, visit):
 
     eventually(has_run_again)
     assert api("schedules/night")["enabled"]
+
+
+def test_the_tree_shows_what_is_owned_and_a_form_transfers_it(fresh, api, visit):
+    add_key(api, "inner", modelIds=["spare"], parent="models/spare")
+    visitor = visit(fresh).sign_in()
+    visitor.open("/console/providers/echo")
+    branch = visitor.page.locator(".owned > li > ul > li", has_text="models/spare")
+    expect(branch.locator("li")).to_contain_text("keys/inner")
+    branch.get_by_role("link", name="models/spare").click()
+
+    visitor.page.get_by_role("link", name="Transfer").click()
+    fill(visitor, {"parent": "keys/inner", "ttlSeconds": "7200"})
+    visitor.press("Transfer")
+    visitor.sees("models/spare -> keys/inner -> models/spare")
+    fill(visitor, {"parent": "tiers/gold"})
+    visitor.press("Transfer")
+    expect(visitor.page.locator(".owned")).to_contain_text("tiers/gold")
+    assert "deleteAt" in api("models/spare")
+
+    add_key(api, "outer", modelIds=["spare"])
+    api("models/spare:transfer", "POST", parent="tiers/gold", ttlSeconds=1)
+
+    def only_the_used_one_is_left():
+        nodes = api("models/spare/tree")["nodes"]
+        assert [node["phase"] for node in nodes] == ["delete_failed"]
+
+    eventually(only_the_used_one_is_left)
+    visitor.open("/console/tiers/gold")
+    expect(visitor.page.locator(".owned").get_by_role("link", name="keys/outer")).to_be_visible()
+    visitor.check("detail-tree")

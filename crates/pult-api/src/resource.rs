@@ -35,6 +35,12 @@ pub struct Resource {
     pub verified_state: Option<VerifiedState>,
     /// What was observed.
     pub state: Value,
+    /// When its TTL ends, and the server deletes it with its subtree.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub delete_at: Option<Time>,
+    /// Why the phase is `delete_failed`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub delete_error: Option<String>,
     pub created_at: Time,
     pub updated_at: Time,
 }
@@ -52,6 +58,13 @@ pub enum Phase {
     Deleted,
     CreateFailed,
     DeleteFailed,
+}
+
+impl Phase {
+    /// Its deletion has begun, and there is no way back.
+    pub const fn is_leaving(self) -> bool {
+        matches!(self, Self::Deleting | Self::DeleteFailed)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

@@ -9,8 +9,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use sqlx::AssertSqlSafe;
 
+use crate::deletions::hold_term;
 use crate::search::word_term;
-use crate::{Address, Reader, Result, Transaction, Wake, signed};
+use crate::{Address, Deletion, Reader, Result, Transaction, Wake, signed};
 
 /// A stored resource. The store sees the kind's three parts as JSON; the kind sees its own types.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -31,6 +32,8 @@ pub struct Record<Spec = Value, State = Value, Private = Value> {
     /// What the latest change replaced, kept until that is confirmed so that it can be undone.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub previous: Option<Value>,
+    #[serde(default, skip_serializing_if = "Deletion::is_empty")]
+    pub deletion: Deletion,
     pub created_at: Time,
     pub updated_at: Time,
 }
@@ -71,7 +74,7 @@ impl Filter {
         record.address.collection == self.collection
             && self.namespace.as_ref().is_none_or(|namespace| *namespace == record.address.namespace)
             && self.labels.matches(&record.labels)
-            && self.phase.is_none_or(|phase| phase == record.phase)
+            && self.phase.is_none_or(|phase| phase == record.shown_phase())
             && (self.parent.is_none() || self.parent == record.parent)
     }
 
@@ -254,15 +257,17 @@ impl Transaction {
         let (is_new, document) = (before.is_none(), serde_json::to_string(record)?);
         let change = self.log_change(before, Some(record), &record.address).await?;
         sqlx::query(
-            "INSERT INTO resources (path, phase, parent, due_at, change, document) VALUES ($1, $2, $3, $4, $5, $6)
-             ON CONFLICT (path) DO UPDATE SET phase = $2, parent = $3, due_at = $4, change = $5, document = $6",
+            "INSERT INTO resources (path, phase, parent, due_at, change, document, delete_at)
+             VALUES ($1, $2, $3, $4, $5, $6, $7) ON CONFLICT (path) DO UPDATE
+             SET phase = $2, parent = $3, due_at = $4, change = $5, document = $6, delete_at = $7",
         )
         .bind(record.address.path())
-        .bind(wire_name(&record.phase))
+        .bind(wire_name(&record.shown_phase()))
         .bind(record.parent.as_ref().map(Address::path))
         .bind(index.due_at.map(Time::millis))
         .bind(change)
         .bind(&document)
+        .bind(record.next_deletion().map(Time::millis))
         .execute(self.sql())
         .await?;
         self.last_record = (record.address.path(), Some(document));
@@ -271,7 +276,8 @@ impl Transaction {
         let claims = index.claims.iter().map(|claim| claim_term(claim));
         let audiences = index.audiences.iter().map(|audience| audience_term(audience));
         let words = index.words.iter().map(|word| word_term(&record.address, word));
-        let terms = labels.chain(references).chain(claims).chain(audiences).chain(words);
+        let holds = record.deletion.holds.iter().map(hold_term);
+        let terms = labels.chain(references).chain(holds).chain(claims).chain(audiences).chain(words);
         self.set_terms(&record.address, is_new, terms.collect()).await
     }
 

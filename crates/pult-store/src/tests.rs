@@ -32,6 +32,7 @@ fn record(collection: &str, namespace: &str, id: &str, labels: &[(&str, &str)]) 
         state: json!({}),
         private: json!({"hash": "hidden"}),
         previous: None,
+        deletion: crate::Deletion::default(),
         created_at: Time::now(),
         updated_at: Time::now(),
     }

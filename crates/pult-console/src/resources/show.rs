@@ -52,6 +52,10 @@ pub fn field(visit: &Visit, kind: &KindInfo, path: &str, value: &Value) -> Marku
 pub fn address(visit: &Visit, address: &str) -> Markup {
     let (collection, id) = address.split_once('/').unwrap_or_default();
     match visit.kind(collection) {
+        Ok(kind) if kind.readable && id.contains('?') => {
+            let (id, namespace) = id.split_once("?namespace=").unwrap_or_default();
+            html! { a href=(visit.href_in(namespace, &[collection, id])) { (collection) "/" (id) } " in " (namespace) }
+        }
         Ok(kind) if kind.readable => html! { a href=(super::href(visit, kind, id)) { (address) } },
         _ => html! { (address) },
     }

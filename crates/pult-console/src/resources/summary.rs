@@ -1,6 +1,7 @@
 //! The cards of a resource: what was asked beside what is verified, and its history.
 
 use maud::{Markup, html};
+use pult_api::automation::tree::Tree;
 use pult_api::kind::KindInfo;
 use pult_api::operation::Operation;
 use pult_api::resource::{Page as List, Resource, VerifiedState, wire_name};
@@ -8,6 +9,7 @@ use serde_json::{Value, json};
 
 use super::shape::{Schemas, Shape, Slot, items};
 use super::{extras, show};
+use crate::automation::tree;
 use crate::page::Result;
 use crate::ui::{self, Tone};
 use crate::visit::Visit;
@@ -27,7 +29,14 @@ async fn cards(visit: &Visit, kind: &KindInfo, resource: &Resource, own: Markup)
     let (schemas, name) = (Schemas::of(visit).await?, format!("{}/{}", kind.collection, resource.id));
     let link = visit.link("operations").with("resource", &*name).with("limit", RECENT);
     let operations = visit.api.get::<List<Operation>>(&link).await?.items;
-    let is_pending = show::is_pending(resource) || operations.iter().any(|it| !it.state.has_ended());
+    let tree = if kind.singleton {
+        Tree::default()
+    } else {
+        tree::of(visit, &kind.collection, &resource.id).await?
+    };
+    let is_pending = show::is_pending(resource)
+        || tree::is_changing(&tree)
+        || operations.iter().any(|it| !it.state.has_ended());
 
     let (document, state) = (schemas.document(kind), schemas.state(kind));
     let is_asked = |name: &str| document.is_empty() || document.iter().any(|slot| slot.name == name);
@@ -38,7 +47,13 @@ async fn cards(visit: &Visit, kind: &KindInfo, resource: &Resource, own: Markup)
     let mut asked: Vec<_> = asked.into_iter().map(fact).collect();
     asked.extend(resource.namespace.iter().map(|name| fact((&"namespace".into(), &json!(name)))));
     asked.push(("Labels".into(), show::labels(visit, kind, resource)));
-    asked.extend(resource.parent.iter().map(|parent| ("Parent".into(), show::address(visit, parent))));
+    let is_transferable = kind.manageable && kind.deletable;
+    let parent = html! {
+        @if let Some(parent) = &resource.parent { (show::address(visit, parent)) } @else { (ui::value(&Value::Null)) }
+        @if is_transferable { " · " a href=(visit.href(&["tree", &kind.collection, &resource.id])) { "Transfer" } }
+    };
+    asked.extend((is_transferable || resource.parent.is_some()).then(|| ("Parent".into(), parent)));
+    asked.extend(resource.delete_at.map(|at| ("End of its TTL".into(), ui::time(at))));
 
     let mut verified = vec![("Phase".to_owned(), ui::badge(&wire_name(&resource.phase)))];
     verified.extend(resource.verified_state.map(|state| ("On the replicas".into(), confirmation(state))));
@@ -54,6 +69,9 @@ async fn cards(visit: &Visit, kind: &KindInfo, resource: &Resource, own: Markup)
             @if resource.verified_state == Some(VerifiedState::Degraded) {
                 (ui::notice(Tone::Warn, html! { "Gateways see it failing: " (ui::value(&resource.state["reason"])) }))
             }
+            @if let Some(error) = &resource.delete_error {
+                (ui::notice(Tone::Warn, html! { "It could not be deleted: " (error) ". Delete it again to retry." }))
+            }
             .columns {
                 (ui::card(if document.is_empty() { "Details" } else { "What was asked" }, ui::facts(asked)))
                 (ui::card("What is verified", ui::facts(verified)))
@@ -61,6 +79,7 @@ async fn cards(visit: &Visit, kind: &KindInfo, resource: &Resource, own: Markup)
             @if !lists.is_empty() {
                 .columns { @for slot in lists { (list(visit, kind, slot, items(&resource.state[&slot.name]))) } }
             }
+            (tree::card(visit, &tree))
         }
         (own)
         #history.stack data-follows {

@@ -260,6 +260,10 @@ impl Kind for Key {
         }
     }
 
+    fn fixed_parent(key: &Typed<Self>) -> Option<&'static str> {
+        (key.spec.owner.category == SubjectType::Agent).then_some("an agent's key takes none")
+    }
+
     fn references(key: &Typed<Self>) -> Vec<Reference> {
         let mut references = vec![Reference::to::<Tier>("tierId", &key.spec.tier_id)];
         references.extend(offer::references(&key.spec.model_ids));

@@ -16,6 +16,7 @@ use super::paging::Paging;
 use super::{Command, Confirmation, Endpoint, Request, schemas, watch};
 use crate::access::Namespace;
 use crate::auth::{Audience, Place, Right};
+use crate::automation::ownership;
 use crate::error::{Error, Result};
 use crate::model::{About, AnyKind, Creation, Rights, Started, commands, search, view};
 
@@ -59,6 +60,7 @@ pub fn endpoints(kind: &'static dyn AnyKind) -> Vec<Endpoint> {
         endpoints.push(delete.summary(format!("Delete one {noun}, with its children")).needs_if_match());
         endpoints.push(super::dependents::endpoint(about));
     }
+    endpoints.extend(ownership::endpoints(kind));
     endpoints.into_iter().chain(kind.endpoints()).map(|endpoint| endpoint.on(kind)).collect()
 }
 
@@ -138,7 +140,9 @@ async fn filter_of(request: &Request, kind: &dyn AnyKind, only_for: Option<Audie
         labels: request.parameter_with("labels", str::parse::<Selector>)?.unwrap_or_default(),
         phase: request.parameter_with("phase", |text| Phase::deserialize(Value::from(text)))?,
         parent: request.parameter_with("parent", |text| {
-            commands::parse_parent(text, &request.namespace).ok_or("must be <collection>/<id>")
+            let own = caller.namespace.as_deref().filter(|_| request.namespace.is_empty());
+            ownership::parse_parent(text, own.unwrap_or(&request.namespace))
+                .ok_or("must be <collection>/<id>")
         })?,
         audiences: audiences.map(|audiences| audiences.iter().map(ToString::to_string).collect()),
     })

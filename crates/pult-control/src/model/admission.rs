@@ -43,7 +43,7 @@ pub async fn unavailability(reader: &mut Reader, address: &Address) -> Result<Op
     if !is_id(&address.id) {
         return Ok(Some(format!("must be the id of one of the {}", address.collection)));
     }
-    Ok(match reader.get(address).await?.map(|record| record.phase) {
+    Ok(match reader.get(address).await?.map(|record| record.shown_phase()) {
         Some(Phase::Creating | Phase::Ready) => None,
         Some(Phase::CreateFailed) => Some(format!("{address} was never created: its creation failed")),
         Some(Phase::Deleting | Phase::DeleteFailed) => Some(format!("{address} is being deleted")),

@@ -1,19 +1,18 @@
 //! Create, change and delete, for every kind. Each checks everything before it writes anything.
 
-use std::collections::HashSet;
-
 use pult_api::resource::{Labels, Phase};
 use pult_api::secret::{random_id, random_secret};
 use pult_api::selector::{self, ID_RULE, SYSTEM_LABEL_PREFIX};
-use pult_store::{Address, Reader, Record};
+use pult_store::{Address, Record};
 use serde_json::Value;
 
 use super::document::Fields;
 use super::programs::{self, Change, Issue, Previous};
 use super::{AnyKind, Creation, Started, Writer, admission, blank, kind_of, view, write_only};
-use crate::auth::{Caller, Place};
+use crate::auth::Caller;
+use crate::automation::ownership;
+pub use crate::automation::ownership::{delete, parse_parent};
 use crate::error::{Error, Findings, Result};
-use crate::kinds;
 
 const MAX_LABELS: usize = 64;
 
@@ -37,11 +36,13 @@ pub async fn create(
     let address = Address::new(about.collection, namespace, &id);
     take_envelope(kind, &address, &mut body, &mut findings);
     let labels = take_labels(&mut body, &Labels::new(), &mut findings);
-    let parent = take_parent(&mut writer.tx, caller, &address, &mut body, &mut findings).await?;
+    let sent = body.shift_remove("parent");
+    let parent = ownership::take_parent(&mut writer.tx, caller, &address, sent, &mut findings).await?;
     let record = Record { labels, parent, ..blank(address, kind.read_spec(body, findings)?) };
 
     let mut findings = Findings::default();
     let mut record = kind.validate(kind.bound_by(record, caller)?, None, &mut findings)?;
+    ownership::mark_as_made_by_run(&mut writer.tx, caller, &mut record).await?;
     kind.authorize(&record, caller)?;
     write_only::conceal(&writer.plane.vault, &mut record, &mut findings)?;
     kind.guard_change(&record)?;
@@ -128,8 +129,8 @@ async fn prepare(
     let kind = kind_of(&before.address)?;
     let labels = take_labels(&mut body, &before.labels, &mut findings);
     let parent = body.shift_remove("parent").unwrap_or_default();
-    let is_same_parent = parent == serde_json::json!(before.parent.as_ref().map(ToString::to_string));
-    findings.require(is_same_parent, "parent", "cannot be changed");
+    let is_same_parent = parent == serde_json::json!(ownership::parent_name(before));
+    findings.require(is_same_parent, "parent", "is changed only by a transfer");
     let after = Record { labels, spec: kind.read_spec(body, findings)?, ..before.clone() };
 
     let mut findings = Findings::default();
@@ -192,31 +193,6 @@ async fn start_converging(
         .await
 }
 
-/// The whole subtree is withdrawn at once. Each record goes when its children have gone.
-pub async fn delete(writer: &mut Writer, root: &Record) -> Result<Started> {
-    let mut subtree = vec![root.clone()];
-    let mut visited = 0;
-    while let Some(address) = subtree.get(visited).map(|record| record.address.clone()) {
-        subtree.extend(writer.tx.children(&address).await?);
-        visited += 1;
-    }
-    let leaving: HashSet<_> = subtree.iter().map(|record| record.address.clone()).collect();
-    for record in &subtree {
-        kind_of(&record.address)?.guard_deletion(record)?;
-        admission::check_unused(&mut writer.tx, &record.address, &leaving).await?;
-    }
-    for record in subtree[1..].iter().rev().filter(|record| record.phase != Phase::Deleting) {
-        start_deletion(writer, record).await?;
-    }
-    start_deletion(writer, root).await
-}
-
-async fn start_deletion(writer: &mut Writer, before: &Record) -> Result<Started> {
-    let after =
-        Record { phase: Phase::Deleting, revision: before.revision + 1, previous: None, ..before.clone() };
-    writer.start("delete", (Some(before), &after), &programs::delete(), (), true).await
-}
-
 /// Takes out the fields that only repeat where the resource is, and refuses those that are pult's.
 pub fn take_envelope(kind: &dyn AnyKind, address: &Address, body: &mut Fields, findings: &mut Findings) {
     let namespace = kind.about().is_namespaced().then_some(("namespace", address.namespace.as_str()));
@@ -259,42 +235,4 @@ fn take_labels(body: &mut Fields, before: &Labels, findings: &mut Findings) -> L
         _ => findings.add("labels", format!("expected an object with at most {MAX_LABELS} labels")),
     }
     labels
-}
-
-/// `<collection>/<id>`, as seen from a namespace.
-pub fn parse_parent(text: &str, namespace: &str) -> Option<Address> {
-    let (collection, id) = text.split_once('/')?;
-    let is_namespaced = kinds::by_collection(collection)?.about().is_namespaced();
-    (selector::is_id(id) && !(is_namespaced && namespace.is_empty()))
-        .then(|| Address::new(collection, if is_namespaced { namespace } else { "" }, id))
-}
-
-async fn take_parent(
-    reader: &mut Reader,
-    caller: &Caller,
-    child: &Address,
-    body: &mut Fields,
-    findings: &mut Findings,
-) -> Result<Option<Address>> {
-    let Some(sent) = body.shift_remove("parent").filter(|sent| !sent.is_null()) else { return Ok(None) };
-    let about = kind_of(child)?.about();
-    let parent = sent.as_str().and_then(|text| parse_parent(text, &child.namespace));
-    match &parent {
-        _ if !about.takes_parent => findings.add("parent", format!("{} take no parent", about.collection)),
-        None => findings.add(
-            "parent",
-            "must be <collection>/<id> of a resource in the same namespace or of the installation",
-        ),
-        Some(parent) => {
-            let right = kind_of(parent)?.about().rights.change;
-            caller.decide(right, Place::of(&parent.namespace), Some(&parent.id))?;
-            if let Some(record) = reader.get(parent).await? {
-                caller.authorize_change(&record)?;
-            }
-            if let Some(reason) = admission::unavailability(reader, parent).await? {
-                findings.add("parent", reason);
-            }
-        }
-    }
-    Ok(parent)
 }

@@ -38,6 +38,9 @@ pub trait AnyKind: Sync {
         is_new: bool,
     ) -> BoxFuture<'a, Result<()>>;
     fn guard_deletion(&self, record: &Record) -> Result<()>;
+    fn guard_adoption(&self, record: &Record) -> Result<()>;
+    fn fixed_parent(&self, record: &Record) -> Result<Option<&'static str>>;
+    fn release<'a>(&self, attempt: &'a Attempt, record: &'a Record) -> BoxFuture<'a, StepResult>;
     fn facts(&self, record: &Record) -> Result<Facts>;
     fn derived(&self, record: &Record) -> Result<Value>;
     fn is_withdrawal(&self, before: &Record, after: &Record) -> Result<bool>;
@@ -132,6 +135,18 @@ impl<K: Kind> AnyKind for Erased<K> {
 
     fn guard_deletion(&self, record: &Record) -> Result<()> {
         K::guard_deletion(&typed::<K>(record)?)
+    }
+
+    fn guard_adoption(&self, record: &Record) -> Result<()> {
+        K::guard_adoption(&typed::<K>(record)?)
+    }
+
+    fn fixed_parent(&self, record: &Record) -> Result<Option<&'static str>> {
+        Ok(K::fixed_parent(&typed::<K>(record)?))
+    }
+
+    fn release<'a>(&self, attempt: &'a Attempt, record: &'a Record) -> BoxFuture<'a, StepResult> {
+        Box::pin(async move { K::release(attempt, &typed::<K>(record)?).await })
     }
 
     fn facts(&self, record: &Record) -> Result<Facts> {

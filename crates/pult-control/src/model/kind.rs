@@ -73,6 +73,23 @@ pub trait Kind: Sized + 'static {
         Ok(())
     }
 
+    /// Refuses a new child.
+    fn guard_adoption(_record: &Typed<Self>) -> Result<()> {
+        Ok(())
+    }
+
+    /// Why it cannot be given to another parent.
+    fn fixed_parent(_record: &Typed<Self>) -> Option<&'static str> {
+        None
+    }
+
+    /// Removes what it has outside the store, and sees that gone. It is not pure: it runs within the
+    /// deletion's last step, after its children and its users have gone. A failure, or half a minute of
+    /// `Retry`, makes it `delete_failed`.
+    fn release<'a>(_attempt: &'a Attempt, _record: &'a Typed<Self>) -> BoxFuture<'a, StepResult> {
+        Box::pin(std::future::ready(Ok(())))
+    }
+
     fn derived(_record: &Typed<Self>) -> Self::Derived {
         Self::Derived::default()
     }

@@ -8,7 +8,7 @@ use std::time::Duration;
 use pult_api::resource::{Labels, Phase, VerifiedState};
 use pult_api::time::Time;
 use pult_engine::{Program, Step, StepError, StepResult};
-use pult_store::{Address, Record, Wake};
+use pult_store::{Address, Record};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -23,7 +23,9 @@ pub type Attempt = pult_engine::Attempt<Plane>;
 pub const HANDOVER: &str = "handing_over_secret";
 
 pub fn all() -> Vec<Program<Plane>> {
-    vec![create(), update(), confirm_only(), withdraw(), delete(), issue(), converge()]
+    let mut programs = vec![create(), update(), confirm_only(), withdraw(), issue(), converge()];
+    programs.extend(crate::automation::ownership::programs());
+    programs
 }
 
 pub fn create() -> Program<Plane> {
@@ -56,11 +58,6 @@ pub fn withdraw() -> Program<Plane> {
         version: 1,
         steps: vec![Step::new("confirming_withdrawal", confirm_withdrawal)],
     }
-}
-
-pub fn delete() -> Program<Plane> {
-    let steps = vec![Step::new("confirming_withdrawal", confirm_withdrawal), Step::new("removing", remove)];
-    Program { name: "delete", version: 1, steps }
 }
 
 /// Creates a resource whose secret is shown once. If it is not shown, the resource never was.
@@ -227,24 +224,4 @@ async fn restore_previous(attempt: Attempt) -> StepResult {
     }
     tx.commit().await?;
     confirm_withdrawal(attempt).await
-}
-
-async fn remove(attempt: Attempt) -> StepResult {
-    let (store, address) = (&attempt.app.store, attempt.resource());
-    let mut wakes = store.subscribe();
-    loop {
-        let mut reader = store.read().await?;
-        // An earlier try may have removed it, and a new resource may have its id by now.
-        let is_ours = reader.get(address).await?.is_some_and(|record| record.phase == Phase::Deleting);
-        if !is_ours || reader.children(address).await?.is_empty() {
-            break;
-        }
-        drop(reader);
-        wakes.wait(|wake| matches!(wake, Wake::Collection(_))).await;
-    }
-    let mut tx = attempt.write().await?;
-    if tx.get(address).await?.is_some_and(|record| record.phase == Phase::Deleting) {
-        tx.remove(address).await?;
-    }
-    Ok(tx.commit().await?)
 }

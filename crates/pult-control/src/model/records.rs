@@ -4,7 +4,7 @@
 use pult_api::resource::{Labels, Phase, VerifiedState};
 use pult_api::snapshot::{EntryId, Table};
 use pult_api::time::Time;
-use pult_store::{Address, Index, Reader, Record, SnapshotRow, Transaction};
+use pult_store::{Address, Deletion, Index, Reader, Record, SnapshotRow, Transaction};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
@@ -30,6 +30,7 @@ pub fn blank<Spec, State: Default, Private: Default>(
         state: State::default(),
         private: Private::default(),
         previous: None,
+        deletion: Deletion::default(),
         created_at: now,
         updated_at: now,
     }
@@ -47,6 +48,7 @@ fn recast<A, B, C, X, Y, Z>(record: &Record<A, B, C>, spec: X, state: Y, private
         state,
         private,
         previous: record.previous.clone(),
+        deletion: record.deletion.clone(),
         created_at: record.created_at,
         updated_at: record.updated_at,
     }

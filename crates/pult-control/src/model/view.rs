@@ -7,10 +7,12 @@ use serde_json::{Value, json};
 
 use super::document::Fields;
 use super::kind_of;
+use crate::automation::ownership::parent_name;
 use crate::error::Result;
 
 /// What every resource shows, and no client sets.
-pub const READ_ONLY: [&str; 6] = ["revision", "phase", "verifiedState", "state", "createdAt", "updatedAt"];
+pub const READ_ONLY: [&str; 8] =
+    ["revision", "phase", "verifiedState", "state", "deleteAt", "deleteError", "createdAt", "updatedAt"];
 
 fn fields_of(object: Value) -> Fields {
     if let Value::Object(fields) = object { fields } else { Fields::new() }
@@ -26,11 +28,13 @@ pub fn resource(record: &Record) -> Result<Resource> {
         namespace: kind.about().is_namespaced().then(|| record.address.namespace.clone()),
         revision: record.revision,
         labels: record.labels.clone(),
-        parent: record.parent.as_ref().map(ToString::to_string),
+        parent: parent_name(record),
         fields,
-        phase: record.phase,
+        phase: record.shown_phase(),
         verified_state: record.verified_state,
         state: record.state.clone(),
+        delete_at: record.deletion.at,
+        delete_error: record.deletion.error.clone(),
         created_at: record.created_at,
         updated_at: record.updated_at,
     })
@@ -40,7 +44,7 @@ pub fn resource(record: &Record) -> Result<Resource> {
 pub fn declared(record: &Record) -> Fields {
     let mut fields = fields_of(record.spec.clone());
     fields.insert("labels".into(), if record.labels.is_empty() { Value::Null } else { json!(record.labels) });
-    fields.insert("parent".into(), json!(record.parent.as_ref().map(ToString::to_string)));
+    fields.insert("parent".into(), json!(parent_name(record)));
     fields.retain(|_, value| !value.is_null());
     fields
 }

@@ -53,10 +53,36 @@ impl Writer {
         input: impl Serialize,
         is_withdrawal: bool,
     ) -> Result<Started> {
-        let address = after.address.clone();
-        let kind = kind_of(&address)?;
+        let input = serde_json::to_value(input)?;
+        let journal = self.store(verb, (before, after), program, input, is_withdrawal).await?;
+        kind_of(&after.address)?.accompany(self, after, before.is_none()).await?;
+        self.let_run(journal).await
+    }
+
+    /// The same for a change that is none of the kind's business, so nothing accompanies it.
+    pub async fn start_alone(
+        &mut self,
+        verb: &str,
+        change: (Option<&Record>, &Record),
+        program: &Program<Plane>,
+        input: impl Serialize,
+    ) -> Result<Started> {
+        let journal = self.store(verb, change, program, serde_json::to_value(input)?, false).await?;
+        self.let_run(journal).await
+    }
+
+    async fn store(
+        &mut self,
+        verb: &str,
+        (before, after): (Option<&Record>, &Record),
+        program: &Program<Plane>,
+        input: Value,
+        is_withdrawal: bool,
+    ) -> Result<Journal> {
+        let address = &after.address;
+        let kind = kind_of(address)?;
         let (type_name, home) = (format!("{}.{verb}", kind.about().noun), kind.facts(after)?.home);
-        let (requester, input) = (self.actor(), serde_json::to_value(input)?);
+        let requester = self.actor();
         let journal = Journal::new(
             program,
             Request { type_name, resource: address.clone(), home, requester, input, is_withdrawal },
@@ -66,6 +92,7 @@ impl Writer {
                 tasks::guard_record(&mut self.tx, record).await?;
             }
         }
+        crate::automation::runs::guard(&mut self.tx, self.caller.as_ref(), before, after).await?;
         put(&mut self.tx, after.clone()).await?;
         pult_engine::enqueue(&mut self.tx, &journal).await?;
         if tasks::is_task(&journal.request.type_name) {
@@ -73,10 +100,13 @@ impl Writer {
         }
         let remaining = Some(after).filter(|after| after.phase != pult_api::resource::Phase::Deleting);
         self.audit(&journal.request.type_name, &journal, before, remaining).await?;
-        kind.accompany(self, after, before.is_none()).await?;
-        // Last, so that the operation starts only when SpiceDB has all that its command changed.
+        Ok(journal)
+    }
+
+    /// Last, so that the operation starts only when SpiceDB has all that its command changed.
+    async fn let_run(&mut self, journal: Journal) -> Result<Started> {
         spicedb::queue_requester(self, &journal).await?;
-        Ok(Started { address, operation_id: journal.id, secret: None })
+        Ok(Started { address: journal.request.resource, operation_id: journal.id, secret: None })
     }
 
     /// Stores a change that takes something away, and starts the wait for its confirmation.

@@ -2,7 +2,6 @@
 
 use futures_util::future::BoxFuture;
 use pult_api::operation::Failure;
-use pult_api::resource::Phase;
 use pult_api::time::Time;
 use pult_store::{Filter, Record, Transaction};
 use schemars::JsonSchema;
@@ -219,7 +218,7 @@ impl Kind for Schedule {
 }
 
 async fn note_editor(writer: &mut Writer, schedule: &Typed<Schedule>, is_new: bool) -> Result<()> {
-    let needs_editor = schedule.private.editor.is_none() && schedule.phase != Phase::Deleting;
+    let needs_editor = schedule.private.editor.is_none() && !schedule.phase.is_leaving();
     let Some(caller) = writer.caller.clone().filter(|_| needs_editor) else { return Ok(()) };
     let namespace = &schedule.address.namespace;
     let filter =

@@ -1,5 +1,7 @@
 //! Holding a command's operation until the cluster has confirmed the service, or has failed to.
 
+use std::time::{Duration, Instant};
+
 use pult_api::resource::{DEFAULT_NAMESPACE, Phase, wire_name};
 use pult_engine::{StepError, StepResult};
 use pult_store::{Reader, Record, Wake};
@@ -25,6 +27,8 @@ pub enum Verdict {
 }
 
 const DELETED: &str = "deleted";
+/// A deletion has no way back, so at first trouble only holds it up.
+const REMOVAL_PATIENCE: Duration = Duration::from_secs(120);
 
 /// How the service stands with its present config, patches and secrets.
 pub async fn verdict(plane: &Plane, reader: &mut Reader, id: &str) -> Result<Verdict> {
@@ -47,13 +51,17 @@ pub async fn verdict(plane: &Plane, reader: &mut Reader, id: &str) -> Result<Ver
     })
 }
 
-/// A deletion has no way back, so trouble only holds it up.
 async fn verdict_on_removal(plane: &Plane, reader: &mut Reader, id: &str) -> Result<Verdict> {
     let catalog = Catalog::read(plane, reader).await?;
     Ok(match catalog.get(id).filter(|service| service.is_deleting()) {
         Some(service) if !matches!(service.status(), Status::Absent | Status::NoCluster) => {
             let said = service.config.state.message.clone();
-            Verdict::Underway(format!("{id}: {}", said.unwrap_or_else(|| wire_name(&service.status()))))
+            let message = format!("{id}: {}", said.unwrap_or_else(|| wire_name(&service.status())));
+            if service.status().is_trouble() {
+                Verdict::Failed { code: service.config.state.reason.clone().unwrap_or_default(), message }
+            } else {
+                Verdict::Underway(message)
+            }
         }
         _ => Verdict::Done,
     })
@@ -62,16 +70,21 @@ async fn verdict_on_removal(plane: &Plane, reader: &mut Reader, id: &str) -> Res
 /// helm's timeouts bound this wait. The step's tries are left for faults of the store.
 async fn wait(attempt: &Attempt, id: &str, is_removal: bool) -> StepResult {
     let (plane, mut reported) = (&attempt.app, String::new());
-    let mut wakes = plane.store.subscribe();
+    let (mut wakes, began) = (plane.store.subscribe(), Instant::now());
     loop {
         let mut reader = plane.store.read().await?;
         let verdict = if is_removal {
-            verdict_on_removal(plane, &mut reader, id).await?
+            match verdict_on_removal(plane, &mut reader, id).await? {
+                Verdict::Failed { message, .. } if began.elapsed() < REMOVAL_PATIENCE => {
+                    Verdict::Underway(message)
+                }
+                verdict => verdict,
+            }
         } else {
             verdict(plane, &mut reader, id).await?
         };
         // The verdict is on the resource as it is now, and the cluster may never have seen this revision.
-        let current = reader.get(attempt.resource()).await?.filter(|record| record.phase != Phase::Deleting);
+        let current = reader.get(attempt.resource()).await?.filter(|record| !record.phase.is_leaving());
         if let (Ok(Change { revision }), Some(current), Some(_)) =
             (attempt.input(), current, &plane.settings.services.helm)
             && current.revision != revision
@@ -98,7 +111,7 @@ async fn wait(attempt: &Attempt, id: &str, is_removal: bool) -> StepResult {
 
 /// Whether the operation is the record's deletion, which alone has no input. An earlier one may still be open.
 pub fn is_deletion(attempt: &Attempt, phase: Phase) -> bool {
-    phase == Phase::Deleting && attempt.input::<()>().is_ok()
+    phase.is_leaving() && attempt.input::<()>().is_ok()
 }
 
 pub async fn await_config(attempt: &Attempt, config: &Typed<ServiceConfig>) -> StepResult {

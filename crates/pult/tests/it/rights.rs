@@ -34,7 +34,7 @@ const RIGHTS: &[(&str, &[&str])] = &[
             "GET /tiers/{id}/dependents", "GET /providers/{id}/dependents", "GET /models/{id}/dependents", "GET /routes/{id}/dependents",
             "GET /namespaces/{id}/dependents", "GET /offboardings/{id}/dependents", "GET /replicas/{id}/dependents",
             "GET /recovery-previews/{id}/dependents",
-            "GET /backups", "POST /backups", "GET /backups/{id}", "GET /backups:download",
+            "GET /backups", "POST /backups", "GET /backups/{id}", "GET /backups:download", "POST /backups/{id}:transfer",
             "GET /restore", "POST /restore/confirmation",
             "POST /recovery/previews", "POST /recovery/previews/{id}:execute",
         ],
@@ -98,7 +98,7 @@ const RIGHTS: &[(&str, &[&str])] = &[
     (
         "local_admin owner publishing_owner",
         &[
-            "PATCH /agents/{id}", "POST /agents/{id}:unpublish", "POST /agents/{id}:transfer-owner",
+            "PATCH /agents/{id}", "POST /agents/{id}:unpublish", "POST /agents/{id}:transfer-owner", "POST /agents/{id}:transfer",
             "GET /agents/{id}/status", "GET /agents/{id}/logs", "GET /agents/{id}/versions", "GET /agents/{id}/versions/{version}",
             "GET /agents/{id}/versions/{version}/content", "GET /agents/{id}/relationships",
             "GET /agent-versions/{id}", "PATCH /relationships/{id}", "DELETE /relationships/{id}",
@@ -121,6 +121,27 @@ const RIGHTS: &[(&str, &[&str])] = &[
         "local_admin",
         &["POST /bulk/previews", "POST /bulk/previews/{id}:execute", "GET /bulk-previews", "GET /bulk-previews/{id}", "DELETE /bulk-previews/{id}"],
     ),
+    (
+        "local_admin",
+        &[
+            "POST /agent-versions/{id}:transfer",
+            "GET /pipelines", "POST /pipelines", "GET /pipelines/{id}", "PATCH /pipelines/{id}", "DELETE /pipelines/{id}", "GET /pipelines/{id}/dependents",
+            "GET /stands", "GET /stands/{id}", "POST /stands/{id}:transfer",
+            "GET /runs", "POST /runs", "GET /runs/{id}", "DELETE /runs/{id}", "GET /runs/{id}/dependents",
+            "POST /runs/{id}:lead", "POST /runs/{id}:cancel", "GET /runs/{id}/steps", "GET /runs/{id}/logs",
+            "GET /artifacts/{id}", "PATCH /artifacts/{id}", "DELETE /artifacts/{id}", "GET /artifacts/{id}/dependents", "GET /artifacts/{id}/content",
+            "GET /processes", "POST /processes", "GET /processes/{id}", "PATCH /processes/{id}", "DELETE /processes/{id}", "GET /processes/{id}/dependents",
+            "GET /processes/{id}/logs", "POST /processes/{id}:restart", "POST /processes/{id}:abandon",
+            "GET /event-sources", "POST /event-sources", "GET /event-sources/{id}", "PATCH /event-sources/{id}", "DELETE /event-sources/{id}",
+            "GET /event-sources/{id}/dependents", "GET /event-sources/{id}/events",
+            "GET /rules", "POST /rules", "GET /rules/{id}", "PATCH /rules/{id}", "DELETE /rules/{id}", "GET /rules/{id}/dependents",
+            "GET /rules/{id}/history", "POST /rules/{id}:test",
+        ],
+    ),
+    ("local_admin publisher publishing_owner", &["GET /artifacts", "POST /artifacts"]),
+    // These are for the run's own token, and the last for the source's secret.
+    ("only", &["POST /runs/{id}/steps", "POST /runs/{id}/logs", "POST /runs/{id}:resign", "POST /runs/{id}:finish"]),
+    ("no_token", &["POST /event-sources/{id}/events"]),
     // What these answer is narrowed to the caller, which other tests show.
     (
         "locals",
@@ -156,6 +177,20 @@ fn set_up_fleet(server: &Server) -> Node {
     node
 }
 
+/// The same for automation.
+fn set_up_automation(server: &Server) {
+    let digest = server.post("blobs", json!({})).is(201)["digest"].clone();
+    server.create("artifacts", json!({"id": "f", "digest": digest}));
+    server.create("pipelines", json!({"id": "f"}));
+    server.post("runs", json!({"id": "f", "pipelineId": "f"})).is(202);
+    server
+        .post("processes", json!({"id": "f", "machineId": "f", "command": ["true"], "restart": "never"}))
+        .is(202);
+    server.create("event-sources", json!({"id": "f", "type": "platform"}));
+    let action = json!({"method": "POST", "path": "/keys/{{ event.id }}:revoke"});
+    server.create("rules", json!({"id": "f", "sourceId": "f", "condition": "false", "action": action}));
+}
+
 fn set_up() -> Stage {
     let (server, backups) = crate::backup::with_destination(&[], "");
     server.set_up_models();
@@ -183,6 +218,7 @@ fn set_up() -> Stage {
     }
     actors.extend(["user", "owner", "invoker"].map(|name| (name, server.user(name, &[]))));
     let node = set_up_fleet(&server);
+    set_up_automation(&server);
     let configure = server.post("machines/f:configure", json!({})).is(202);
     assert_eq!(server.outcome(&configure)["state"], "succeeded");
     let mut ids = json!({
@@ -206,7 +242,9 @@ fn set_up() -> Stage {
         "bulk": server.post("bulk/previews", json!({"action": "revoke_keys", "ids": ["k"]})).is(201)["id"],
         "bulk-previews": server.ids("bulk-previews")[0],
     });
-    for collection in ["machines", "nics", "disks", "networks", "columns", "hops", "config-rules", "jobs"] {
+    let fleet = ["machines", "nics", "disks", "networks", "columns", "hops", "config-rules", "jobs"];
+    let automation = ["artifacts", "pipelines", "stands", "runs", "processes", "event-sources", "rules"];
+    for collection in fleet.into_iter().chain(automation) {
         ids[collection] = "f".into();
     }
     Stage { server, actors, node, ids, _backups: backups }
@@ -220,7 +258,14 @@ fn every_route_lets_in_exactly_those_that_the_table_names() {
     let mut faults = Vec::new();
     for (method, template) in &routes {
         let route = format!("{method} /{template}");
-        let row = RIGHTS.iter().find(|(_, routes)| routes.contains(&route.as_str()));
+        // A tree is for those who may read its root, and a transfer for those who may delete it.
+        let like = match (template.strip_suffix("/tree"), template.strip_suffix(":transfer")) {
+            (Some(root), _) => format!("GET /{root}"),
+            (_, Some(root)) => format!("DELETE /{root}"),
+            _ => route.clone(),
+        };
+        let row_of = |route: &str| RIGHTS.iter().find(|(_, routes)| routes.contains(&route));
+        let row = row_of(&route).or_else(|| row_of(&like));
         let Some((allowed, _)) = row else {
             faults.push(format!("{route} has no row"));
             continue;
@@ -245,6 +290,10 @@ fn every_route_lets_in_exactly_those_that_the_table_names() {
         let status = call(&server.with(&node.token)).status;
         assert!([401, 403, 404].contains(&status), "{route} with a node's token: {status}");
         for (name, api) in &actors {
+            if allowed == ["no_token"] {
+                assert_eq!(call(api).status, 401, "{route} as {name}");
+                continue;
+            }
             let is_expected = allowed.contains(name)
                 || ["admin", "related_admin"].contains(name) && !allowed.contains(&"only")
                 || !["other_admin", "replica"].contains(name) && allowed.contains(&"locals");
@@ -253,8 +302,9 @@ fn every_route_lets_in_exactly_those_that_the_table_names() {
                 faults.push(format!("{route} as {name}: {status}"));
             }
             // These are decided by their handlers, on more than a resource's record.
-            let has_own_rule = ["me/keys/", "operations", "bulk"].iter().any(|start| path.starts_with(start));
-            if !has_own_rule && !["other_admin", "replica"].contains(name) {
+            let has_own_rule = ["me/keys/", "operations", "bulk"].iter().any(|start| path.starts_with(start))
+                || allowed == ["only"];
+            if !has_own_rule && like == route && !["other_admin", "replica"].contains(name) {
                 let decision = api.read(&format!("auth/can?method={method}&path=/{path}"));
                 if decision["allowed"] != is_expected {
                     faults.push(format!("{route} as {name} is explained as {decision}"));
@@ -357,6 +407,7 @@ fn the_openapi_document_is_whole_and_its_page_is_served() {
     server.create("service-patches", json!({"serviceConfigId": "web"}));
     server.create("cluster-profiles", json!({}));
     let _node = set_up_fleet(&server);
+    set_up_automation(&server);
     for kind in server.items("kinds").iter().filter(|kind| kind["singleton"] == false) {
         let schema = &document["components"]["schemas"][text(&kind["kind"])];
         let item = server.items(text(&kind["collection"])).remove(0);

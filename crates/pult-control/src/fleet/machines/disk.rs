@@ -70,6 +70,10 @@ impl Kind for Disk {
         Guid::of(&disk.address)
     }
 
+    fn fixed_parent(_: &Typed<Self>) -> Option<&'static str> {
+        Some("a disk has its machine as its parent")
+    }
+
     fn references(disk: &Typed<Self>) -> Vec<Reference> {
         vec![Reference::to::<Machine>("machineId", &disk.spec.machine_id)]
     }

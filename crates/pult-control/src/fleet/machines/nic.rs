@@ -89,6 +89,10 @@ impl Kind for Nic {
         Guid::of(&nic.address)
     }
 
+    fn fixed_parent(_: &Typed<Self>) -> Option<&'static str> {
+        Some("a NIC has its machine as its parent")
+    }
+
     fn references(nic: &Typed<Self>) -> Vec<Reference> {
         let network = nic.spec.network_id.iter().map(|id| Reference::to::<Network>("networkId", id));
         network.chain([Reference::to::<Machine>("machineId", &nic.spec.machine_id)]).collect()

@@ -79,6 +79,10 @@ impl Kind for Hop {
         })
     }
 
+    fn fixed_parent(_: &Typed<Self>) -> Option<&'static str> {
+        Some("a hop has its machine as its parent")
+    }
+
     fn references(hop: &Typed<Self>) -> Vec<Reference> {
         vec![Reference::to::<Machine>("machineId", &hop.spec.machine_id)]
     }

@@ -53,6 +53,12 @@ async fn tend_those_due(plane: &Plane, rounds: &mut HashMap<String, LastRound>) 
     rounds.retain(|id, _| records.iter().any(|record| record.address.id == *id));
     for record in &records {
         let profile = typed::<ClusterProfile>(record)?;
+        // Its objects stay until its children and its users have gone.
+        if record.phase.is_leaving()
+            && plane.store.read().await?.predecessor(&record.address, None).await?.is_some()
+        {
+            continue;
+        }
         let mut changes = Vec::new();
         for id in &profile.spec.service_config_ids {
             let service = plane.store.read().await?.get(&ServiceConfig::address(id)).await?;
@@ -85,7 +91,7 @@ async fn tend(plane: &Plane, profile: &Profile) -> Result<ProfileStatus> {
     // Installations in two namespaces may have one name, but not one data key.
     let installation = plane.vault.digest(b"cluster-profiles");
     let owner = format!("{}.{installation:.8}/{}", plane.settings.kube_instance, profile.address.id);
-    let is_deleting = profile.phase == Phase::Deleting;
+    let is_deleting = profile.phase.is_leaving();
     let (wanted, services) = if is_deleting {
         (Vec::new(), Some(Obstacle::new(ProfileStatus::Waiting, "deleting", "it is being deleted")))
     } else {

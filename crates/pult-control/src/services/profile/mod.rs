@@ -122,4 +122,8 @@ impl Kind for ClusterProfile {
     fn brief<'a>(attempt: &'a Attempt, profile: &'a Typed<Self>) -> BoxFuture<'a, StepResult> {
         Box::pin(wait::await_profile(attempt, profile))
     }
+
+    fn release<'a>(attempt: &'a Attempt, profile: &'a Typed<Self>) -> BoxFuture<'a, StepResult> {
+        Box::pin(wait::await_removal(attempt, profile))
+    }
 }

@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use pult_api::resource::Phase;
 use pult_engine::{StepError, StepResult};
 use pult_store::{Address, Wake};
 use tokio::time::Instant;
@@ -14,20 +13,25 @@ use crate::model::programs::Attempt;
 use crate::model::{Typed, find, save};
 use crate::services::verdict::is_deletion;
 
-/// For manifests to become ready. Services have timeouts of their own.
+/// For manifests to become ready, or to go. Services have timeouts of their own.
 const PATIENCE: Duration = Duration::from_secs(300);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Goal {
     Ready,
     Applied,
-    /// There is no way back, so trouble only holds it up.
     Removed,
 }
 
 pub async fn await_profile(attempt: &Attempt, profile: &Typed<ClusterProfile>) -> StepResult {
-    let goal = if is_deletion(attempt, profile.phase) { Goal::Removed } else { Goal::Ready };
-    wait(attempt, &profile.address, goal).await
+    if is_deletion(attempt, profile.phase) {
+        return Ok(());
+    }
+    wait(attempt, &profile.address, Goal::Ready).await
+}
+
+pub async fn await_removal(attempt: &Attempt, profile: &Typed<ClusterProfile>) -> StepResult {
+    wait(attempt, &profile.address, Goal::Removed).await
 }
 
 /// A secret's new value is confirmed once the cluster has it.
@@ -49,8 +53,7 @@ async fn wait(attempt: &Attempt, address: &Address, goal: Goal) -> StepResult {
     let (mut deadline, mut reported) = (Instant::now() + PATIENCE, String::new());
     loop {
         let found = find::<ClusterProfile>(&mut attempt.app.store.read().await?, address).await?;
-        let Some(profile) = found.filter(|it| (it.phase == Phase::Deleting) == (goal == Goal::Removed))
-        else {
+        let Some(profile) = found.filter(|it| it.phase.is_leaving() == (goal == Goal::Removed)) else {
             return gone();
         };
         let state = &profile.state;
@@ -63,6 +66,12 @@ async fn wait(attempt: &Attempt, address: &Address, goal: Goal) -> StepResult {
             match (goal, state.status) {
                 (_, ProfileStatus::NoCluster) | (Goal::Ready, ProfileStatus::Ready) => return Ok(()),
                 (Goal::Removed, _) if profile.private.objects.is_empty() => return Ok(()),
+                (Goal::Removed, ProfileStatus::Blocked | ProfileStatus::Unreachable) => {
+                    return Err(StepError::retry(reason, message));
+                }
+                (Goal::Removed, _) if Instant::now() > deadline => {
+                    return Err(StepError::fail("not_removed", message));
+                }
                 (Goal::Removed, _) => {}
                 (_, ProfileStatus::Blocked | ProfileStatus::Unreachable)
                 | (Goal::Ready, ProfileStatus::Failed) => {
