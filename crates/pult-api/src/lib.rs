@@ -4,6 +4,7 @@ pub mod activity;
 pub mod agent;
 pub mod audit;
 pub mod auth;
+pub mod automation;
 pub mod budget;
 pub mod bulk;
 pub mod csv;

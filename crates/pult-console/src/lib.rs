@@ -6,6 +6,7 @@
 mod agents;
 mod api;
 mod assets;
+mod automation;
 mod fleet;
 mod guard;
 mod insights;
@@ -62,6 +63,7 @@ impl Console {
             .merge(keys::routes())
             .merge(agents::routes())
             .merge(fleet::routes())
+            .merge(automation::routes())
             .merge(operations::routes())
             .merge(resources::routes())
             .merge(sign_in::routes_within())

@@ -37,6 +37,16 @@ const SECTIONS: &[(&str, &[(&str, Icon)])] = &[
         ],
     ),
     (
+        "Automation",
+        &[
+            ("pipelines", Icon::Route),
+            ("runs", Icon::Steps),
+            ("artifacts", Icon::Cube),
+            ("event-sources", Icon::Plug),
+            ("rules", Icon::Policy),
+        ],
+    ),
+    (
         "Observe",
         &[
             ("usage", Icon::Chart),

@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use crate::model::{AnyKind, erase};
 use crate::plane::Plane;
-use crate::{access, agents, auth, fleet, model, people, replicas};
+use crate::{access, agents, auth, automation, fleet, model, people, replicas};
 
 /// A kind comes after those that it can refer to.
 pub const ALL: &[&dyn AnyKind] = &[
@@ -18,6 +18,7 @@ pub const ALL: &[&dyn AnyKind] = &[
     erase::<agents::Policy>(),
     erase::<people::IssuancePolicy>(),
     erase::<agents::Secret>(),
+    erase::<automation::hub::Artifact>(),
     erase::<crate::services::ServiceConfig>(),
     erase::<crate::services::ServicePatch>(),
     erase::<crate::services::ClusterProfile>(),
@@ -30,6 +31,12 @@ pub const ALL: &[&dyn AnyKind] = &[
     erase::<fleet::mesh::Hop>(),
     erase::<fleet::config::ConfigRule>(),
     erase::<fleet::jobs::Job>(),
+    erase::<automation::runs::Pipeline>(),
+    erase::<automation::runs::Stand>(),
+    erase::<automation::runs::Run>(),
+    erase::<automation::remote::Process>(),
+    erase::<automation::events::EventSource>(),
+    erase::<automation::events::Rule>(),
     erase::<agents::Source>(),
     erase::<agents::Agent>(),
     erase::<auth::Relationship>(),

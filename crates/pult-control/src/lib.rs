@@ -8,6 +8,7 @@ mod after_restore;
 mod agents;
 mod audit;
 mod auth;
+mod automation;
 pub mod backup;
 mod blobs;
 mod bulk;
@@ -34,6 +35,7 @@ mod vault;
 
 pub use agents::{AgentContainer, AgentPods};
 pub use auth::spicedb::{SpiceDbContents, SpiceDbReport, SpiceDbSettings};
+pub use automation::managed::{RunIsolation, RunSettings};
 pub use blobs::{BlobSettings, Digest, Hasher};
 pub use custody::Custody;
 pub use fleet::model_api::{ModelApi, ModelApiSettings};

@@ -57,6 +57,7 @@ pub struct Settings {
     pub cluster: Option<pult_kube::Cluster>,
     /// With it and a cluster, agents run as pods.
     pub agent_pods: Option<AgentPods>,
+    pub runs: crate::RunSettings,
     /// Tells this installation's objects in the cluster from another's.
     pub kube_instance: String,
 }
@@ -161,6 +162,7 @@ async fn chores(plane: &Arc<Plane>) {
         spicedb::keep_in_step(plane).boxed(),
         crate::schedules::keep_running(plane).boxed(),
         fleet::keep(plane).boxed(),
+        crate::automation::keep(plane).boxed(),
     ])
     .await;
 }

@@ -52,6 +52,26 @@ pub(crate) const MIGRATIONS: &[Migration] = &[
         postgres: include_str!("../migrations/postgres/0009_locks.sql"),
         readable_from: 4,
     },
+    Migration {
+        sqlite: include_str!("../migrations/sqlite/0010_ownership.sql"),
+        postgres: include_str!("../migrations/postgres/0010_ownership.sql"),
+        readable_from: 4,
+    },
+    Migration {
+        sqlite: include_str!("../migrations/sqlite/0011_history.sql"),
+        postgres: include_str!("../migrations/postgres/0011_history.sql"),
+        readable_from: 4,
+    },
+    Migration {
+        sqlite: include_str!("../migrations/sqlite/0012_blob_uses.sql"),
+        postgres: include_str!("../migrations/postgres/0012_blob_uses.sql"),
+        readable_from: 4,
+    },
+    Migration {
+        sqlite: include_str!("../migrations/sqlite/0013_events.sql"),
+        postgres: include_str!("../migrations/postgres/0013_events.sql"),
+        readable_from: 4,
+    },
 ];
 
 /// In the place of a migration, it marks a database that was moved away from. So earlier versions refuse it too.

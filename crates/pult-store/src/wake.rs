@@ -25,6 +25,10 @@ pub enum Wake {
     Units(String),
     /// Some node has to be told about a unit.
     Orders,
+    /// The history or the log of this run has grown.
+    History(String),
+    /// An event or an outgoing webhook waits.
+    Events,
 }
 
 /// Subscribe before reading, or a commit between the read and the wait is missed.

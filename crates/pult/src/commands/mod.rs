@@ -3,6 +3,7 @@
 mod activity;
 pub mod agent;
 pub mod apply;
+mod artifact;
 mod audit;
 mod auth;
 mod backup;
@@ -28,16 +29,22 @@ mod model_api;
 mod offboard;
 mod operation;
 mod options;
+mod pipeline;
+mod process;
 mod provider;
 mod recover;
 mod recover_token;
 mod replica;
 mod reports;
 mod restore;
+mod rule;
+mod run;
 pub mod secret;
 mod service;
 pub mod session;
 mod token;
+mod transfer;
+mod tree;
 mod usage;
 
 use std::process::ExitCode;
@@ -93,6 +100,20 @@ pub enum Command {
     Job(Group<job::Command>),
     /// Rotate the certificates of the Model API
     ModelApi(Group<model_api::Command>),
+    /// Publish a pipeline's binary, or list what it would do
+    Pipeline(Group<pipeline::Command>),
+    /// Start a pipeline's run, follow it, draw its steps, or cancel it
+    Run(Group<run::Command>),
+    /// Read the log of a process that a node supervises, or restart it
+    Process(Group<process::Command>),
+    /// Push files to the content hub, and pull them from it
+    Artifact(Group<artifact::Command>),
+    /// Try an event rule on a sample, and see what it has fired on
+    Rule(Group<rule::Command>),
+    /// Draw what a resource owns
+    Tree(Connected<tree::Args>),
+    /// Give a resource, with all that it owns, to another parent
+    Transfer(Connected<transfer::Args>),
     /// Sum requests, tokens and cost
     Usage(Connected<usage::Args>),
     /// List what was done and what was refused, or verify that log
@@ -164,6 +185,16 @@ pub fn run(command: Command) -> anyhow::Result<ExitCode> {
             Command::Configure(it) => return configure::run(&Session::open(it.options)?, it.args).await,
             Command::Job(it) => return job::run(&Session::open(it.options)?, it.command).await,
             Command::ModelApi(it) => model_api::run(&Session::open(it.options)?, it.command).await?,
+            Command::Pipeline(Group { command: pipeline::Command::Plan(args), options }) => {
+                pipeline::plan(args, options.format()?).await?;
+            }
+            Command::Pipeline(it) => return pipeline::run(&Session::open(it.options)?, it.command).await,
+            Command::Run(it) => return run::run(&Session::open(it.options)?, it.command).await,
+            Command::Process(it) => return process::run(&Session::open(it.options)?, it.command).await,
+            Command::Artifact(it) => return artifact::run(&Session::open(it.options)?, it.command).await,
+            Command::Rule(it) => return rule::run(&Session::open(it.options)?, it.command).await,
+            Command::Tree(it) => return tree::run(&Session::open(it.options)?, it.args).await,
+            Command::Transfer(it) => return transfer::run(&Session::open(it.options)?, it.args).await,
             Command::Activity(it) => activity::run(&Session::open_for_usage(it.options)?, it.args).await?,
             Command::Usage(it) => usage::run(&Session::open_for_usage(it.options)?, it.args).await?,
             Command::Audit(it) => audit::run(&Session::open_for_usage(it.options)?, it.args).await?,

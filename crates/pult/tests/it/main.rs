@@ -6,6 +6,7 @@ mod activity;
 mod after_restore;
 mod agents;
 mod audit;
+mod automation;
 mod backup;
 mod blobs;
 mod budgets;
