@@ -11,10 +11,12 @@ use serde_json::Value;
 use crate::services::{Kind, Service};
 
 /// One selection for every build here, so that cargo compiles each crate once.
-const WITH_EVERY_FEATURE: [&str; 4] = ["test", "--package=pult", "--features=pult/full", "--quiet"];
-/// These kill the server again and again, and on a shared store each kill costs a lease's 6 s.
-/// The fault test does that on PostgreSQL.
-const ONLY_ON_SQLITE: [&str; 3] = ["--skip=crashes::", "--skip=chaos::", "--skip=lifecycle::"];
+const WITH_EVERY_FEATURE: [&str; 5] =
+    ["--package=pult", "--package=evaluation", "--package=chain", "--features=pult/full", "--quiet"];
+/// The first three kill the server again and again, and on a shared store each kill costs a lease's 6 s.
+/// The fault test does that on PostgreSQL. The table of rights is decided by code that reads no store.
+const ONLY_ON_SQLITE: [&str; 4] =
+    ["--skip=crashes::", "--skip=chaos::", "--skip=lifecycle::", "--skip=rights::every_route"];
 /// A task's step may last for hours, and holds locks by its lease.
 const TASKS_ON_TEMPORAL: [&str; 3] =
     ["fleet::jobs::a_timeout_a_cancel", "fleet::config::a_rollout_stops", "fleet::tasks::a_configure_holds"];
@@ -71,15 +73,15 @@ pub fn pytest(pult: &Path, samples: &Path) -> anyhow::Result<Command> {
     Ok(command)
 }
 
-fn cargo(root: &Path) -> Command {
+fn cargo(root: &Path, subcommand: &str) -> Command {
     let mut command = Command::new(env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));
-    command.args(WITH_EVERY_FEATURE).current_dir(root);
+    command.arg(subcommand).args(WITH_EVERY_FEATURE).current_dir(root);
     command
 }
 
-/// Builds the debug binary, and asks cargo where it is.
+/// Builds the debug binary, with the pipelines beside it, and asks cargo where it is.
 fn build(root: &Path) -> anyhow::Result<PathBuf> {
-    output_of(cargo(root).args(["--test=it", "--no-run", "--message-format=json-render-diagnostics"]))?
+    output_of(cargo(root, "build").args(["--test=it", "--bins", "--message-format=json-render-diagnostics"]))?
         .lines()
         .filter_map(|line| serde_json::from_str::<Value>(line).ok())
         .filter(|message| message["target"]["name"] == "pult")
@@ -108,7 +110,7 @@ fn run_suites_on_services(root: &Path) -> anyhow::Result<()> {
         let names: Vec<_> = variables.iter().map(|(name, _)| *name).collect();
         let suite = format!("{} with {}", selection.join(" "), names.join(" and "));
         println!("{suite}");
-        let mut test = cargo(root);
+        let mut test = cargo(root, "test");
         test.args(selection).arg("--").args(filters).envs(variables.iter().map(|(name, url)| (name, url)));
         ensure!(test.status()?.success(), "the tests failed: {suite}");
     }
