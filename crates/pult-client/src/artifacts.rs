@@ -6,9 +6,6 @@ use serde_json::{Value, json};
 
 use crate::{Client, Command, Error, Link};
 
-/// How often a push tries the next number, when others keep taking it first.
-const RACES: usize = 20;
-
 fn artifacts(namespace: Option<&str>) -> Link {
     Link::to("artifacts").with("namespace", namespace)
 }
@@ -48,37 +45,49 @@ impl Client {
         spec: &ArtifactSpec,
         envelope: &Value,
     ) -> Result<(Artifact, bool), Error> {
-        let mut races = 0..RACES;
-        loop {
-            let versions = self.artifact_versions(namespace, &spec.name).await?;
-            let same = versions.iter().find(|it| spec.version.is_empty() || it.spec.version == spec.version);
-            if let Some(same) =
-                same.filter(|it| (&it.spec.digest, it.spec.content) == (&spec.digest, spec.content))
-            {
-                return Ok((same.clone(), false));
-            }
-            let version = match spec.version.as_str() {
-                "" => next_version(versions.iter().map(|it| it.spec.version.as_str())),
-                given => given.into(),
-            };
-            let id = id_of(&spec.name, &version);
-            // `a-1` at version 2 has the id of `a` at version 1-2.
-            let is_free = self.find::<Value>(&artifacts(namespace).join(&id)).await?.is_none();
-            let mut body = json!(ArtifactSpec { version, ..spec.clone() });
-            body["id"] = json!(is_free.then_some(id));
-            for (name, value) in envelope.as_object().into_iter().flatten() {
-                body[name] = value.clone();
-            }
-            match self.command::<Accepted>(&Command::post(artifacts(namespace), &body)).await {
-                Ok(accepted) => {
-                    return Ok((self.get_patiently(&Link::given(&accepted.resource_link)).await?, true));
-                }
-                Err(Error::Problem(problem))
-                    if problem.code == "already_exists"
-                        && (spec.version.is_empty() || same.is_none())
-                        && races.next().is_some() => {}
-                Err(error) => return Err(error),
-            }
+        let versions = self.artifact_versions(namespace, &spec.name).await?;
+        if let Some(same) = holding(&versions, spec) {
+            return Ok((same, false));
+        }
+        let version = match spec.version.as_str() {
+            "" => next_version(versions.iter().map(|it| it.spec.version.as_str())),
+            given => given.into(),
+        };
+        let id = id_of(&spec.name, &version);
+        match self
+            .create_artifact(namespace, Some(id), &ArtifactSpec { version, ..spec.clone() }, envelope)
+            .await
+        {
+            // Another push came first, or the id is another name's: `a-1` at 2 has that of `a` at 1-2.
+            Err(Error::Problem(problem)) if problem.code == "already_exists" => {}
+            created => return Ok((created?, true)),
+        }
+        match holding(&self.artifact_versions(namespace, &spec.name).await?, spec) {
+            Some(same) => Ok((same, false)),
+            None => Ok((self.create_artifact(namespace, None, spec, envelope).await?, true)),
         }
     }
+
+    /// The server chooses an id or a version that is left out.
+    async fn create_artifact(
+        &self,
+        namespace: Option<&str>,
+        id: Option<String>,
+        spec: &ArtifactSpec,
+        envelope: &Value,
+    ) -> Result<Artifact, Error> {
+        let mut body = json!(spec);
+        body["id"] = json!(id);
+        for (name, value) in envelope.as_object().into_iter().flatten() {
+            body[name] = value.clone();
+        }
+        let accepted: Accepted = self.command(&Command::post(artifacts(namespace), &body)).await?;
+        self.get_patiently(&Link::given(&accepted.resource_link)).await
+    }
+}
+
+/// The version that is asked for, or else the latest, if it has this content.
+fn holding(versions: &[Artifact], spec: &ArtifactSpec) -> Option<Artifact> {
+    let meant = versions.iter().find(|it| spec.version.is_empty() || it.spec.version == spec.version)?;
+    (meant.spec.digest == spec.digest && meant.spec.content == spec.content).then(|| meant.clone())
 }

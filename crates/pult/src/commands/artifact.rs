@@ -15,6 +15,7 @@ use std::time::Instant;
 use anyhow::{Context as _, ensure};
 use indicatif::{HumanBytes, ProgressBar, ProgressFinish, ProgressStyle};
 use pult_api::automation::artifact::{Artifact, ArtifactSpec, ArtifactType, Named, SCHEME, StoredBlob};
+use pult_api::resource::Resource;
 use pult_api::selector::Selector;
 use pult_client::Progress;
 use serde_json::json;
@@ -49,6 +50,11 @@ pub enum Command {
         #[arg(value_parser = |text: &str| text.parse::<Named>().map(|named| named.name))]
         name: Option<String>,
     },
+    /// Delete one version. Its bytes go later, once nothing else holds them
+    Delete {
+        #[arg(value_name = "NAME@VERSION", value_parser = parse_exact)]
+        name: Named,
+    },
 }
 
 #[derive(clap::Args)]
@@ -72,11 +78,17 @@ pub struct Push {
     parent: Option<String>,
 }
 
+fn parse_exact(text: &str) -> Result<Named, String> {
+    let named: Named = text.parse()?;
+    if named.version.is_some() { Ok(named) } else { Err("name the version too, as in notes@1".into()) }
+}
+
 pub async fn run(session: &Session, command: Command) -> anyhow::Result<ExitCode> {
     match command {
         Command::Push(args) => push(session, args).await?,
         Command::Pull { name, target, force } => pull(session, &name, target, force).await?,
         Command::List { name } => list(session, name).await?,
+        Command::Delete { name } => delete(session, &name).await?,
     }
     Ok(ExitCode::SUCCESS)
 }
@@ -147,6 +159,15 @@ async fn pull(session: &Session, named: &Named, target: Option<PathBuf>, force: 
     let size = HumanBytes(artifact.state.size);
     session
         .conclude(&artifact, &format!("{artifact} is in {}: {size}, and its digest matches", file.display()))
+}
+
+async fn delete(session: &Session, named: &Named) -> anyhow::Result<()> {
+    let link = session.link("artifacts").join(&find(session, named, None).await?.id);
+    let revision = session.client.get::<Resource>(&link).await?.revision;
+    match session.execute(&pult_client::Command::delete(link, revision)).await? {
+        Some(operation) => session.conclude(&operation, &format!("{named} is deleted")),
+        None => Ok(()),
+    }
 }
 
 async fn list(session: &Session, name: Option<String>) -> anyhow::Result<()> {

@@ -213,7 +213,9 @@ fn push_and_pull_from_the_command_line() {
     assert!(read("data.bin") == large);
     artifact(&["pull", "data@2", "empty"]).exits(0);
     assert_eq!(read("empty"), b"");
-    artifact(&["pull", "data@9"]).exits(1).says("pult artifact list data");
+    artifact(&["delete", "data"]).exits(2);
+    artifact(&["delete", "data@2"]).exits(0);
+    artifact(&["pull", "data@2"]).exits(1).says("pult artifact list data");
     artifact(&["pull", "data", "no/folder"]).exits(1).says("cannot write no/folder");
     artifact(&["push", "missing"]).exits(1).says("cannot read missing");
     artifact(&["push", "data.bin", "web", "--type", "chart"]).exits(1).says("helm package");
@@ -229,6 +231,9 @@ fn push_and_pull_from_the_command_line() {
         latest.as_array().unwrap().iter().map(|it| text(&it["id"])).collect::<Vec<_>>(),
         ["data-rc.1", "project-1"]
     );
+
+    artifact(&["push", "empty", "a@1-2"]).exits(0).says("a-1-2");
+    artifact(&["push", "empty", "a-1@2"]).exits(0).says("a-1@2 is pushed");
 
     it.pult(&["apply", "-f", crate::cli::shell::PLATFORM]).ok();
     it.write("helper-1.0.0.json", format!("\u{feff}{}", pult_flow::EXAMPLE));
