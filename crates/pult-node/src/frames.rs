@@ -1,9 +1,12 @@
 //! Messages on a link: four bytes of length, then JSON. An empty frame is a heartbeat.
+//!
+//! A part of a blob is not JSON: it is a zero byte, four bytes for its transfer, and then the part as it is.
 
 use std::io;
 use std::pin::pin;
 use std::time::Duration;
 
+use bytes::Bytes;
 use futures_util::{FutureExt as _, Stream, StreamExt as _};
 use pult_api::fleet::unit::MOST_UNIT_BYTES;
 use serde::Serialize;
@@ -17,6 +20,11 @@ pub const SILENCE: Duration = Duration::from_secs(15);
 pub const MOST_BYTES: usize = MOST_UNIT_BYTES + 4096;
 const STEP: usize = 16 << 10;
 
+pub enum Frame<M> {
+    Message(M),
+    Part { transfer: u32, bytes: Bytes },
+}
+
 /// The next message that this version knows. Others are passed over, so that a later version may add some.
 pub async fn read<M: DeserializeOwned>(reader: &mut (impl AsyncRead + Unpin)) -> io::Result<M> {
     read_within(reader, MOST_BYTES).await.map(|(message, _)| message)
@@ -27,6 +35,16 @@ pub async fn read_within<M: DeserializeOwned>(
     reader: &mut (impl AsyncRead + Unpin),
     most_bytes: usize,
 ) -> io::Result<(M, usize)> {
+    match read_frame(reader, most_bytes).await? {
+        (Frame::Message(message), size) => Ok((message, size)),
+        (Frame::Part { .. }, _) => Err(io::Error::other("a part of a blob came unasked")),
+    }
+}
+
+pub async fn read_frame<M: DeserializeOwned>(
+    reader: &mut (impl AsyncRead + Unpin),
+    most_bytes: usize,
+) -> io::Result<(Frame<M>, usize)> {
     loop {
         let length = patiently(reader.read_u32()).await? as usize;
         if length > most_bytes {
@@ -35,12 +53,25 @@ pub async fn read_within<M: DeserializeOwned>(
         // It grows as bytes arrive, so a length alone takes no memory.
         let mut frame = Vec::new();
         while frame.len() < length {
-            let filled = frame.len();
-            frame.resize(length.min(filled + STEP), 0);
-            patiently(reader.read_exact(&mut frame[filled..])).await?;
+            let wanted = STEP.min(length - frame.len());
+            frame.reserve(wanted);
+            let (mut step, goal) = ((&mut *reader).take(wanted as u64), frame.len() + wanted);
+            patiently(async {
+                while frame.len() < goal {
+                    if step.read_buf(&mut frame).await? == 0 {
+                        return Err(io::ErrorKind::UnexpectedEof.into());
+                    }
+                }
+                Ok(())
+            })
+            .await?;
+        }
+        if let Some(&[0, a, b, c, d]) = frame.first_chunk() {
+            let (transfer, bytes) = (u32::from_be_bytes([a, b, c, d]), Bytes::from(frame).slice(5..));
+            return Ok((Frame::Part { transfer, bytes }, length));
         }
         match serde_json::from_slice(&frame) {
-            Ok(message) => return Ok((message, length)),
+            Ok(message) => return Ok((Frame::Message(message), length)),
             Err(error) if length == 0 || error.is_data() => {}
             Err(_) => return Err(io::Error::other("a message is not JSON")),
         }
@@ -49,8 +80,15 @@ pub async fn read_within<M: DeserializeOwned>(
 
 /// Writes messages as they come, and heartbeats between them. When they end, it closes the stream.
 pub async fn write<M: Serialize>(
-    mut writer: impl AsyncWrite + Unpin,
+    writer: impl AsyncWrite + Unpin,
     messages: impl Stream<Item = M>,
+) -> io::Result<()> {
+    write_frames(writer, messages.map(Frame::Message)).await
+}
+
+pub async fn write_frames<M: Serialize>(
+    mut writer: impl AsyncWrite + Unpin,
+    messages: impl Stream<Item = Frame<M>>,
 ) -> io::Result<()> {
     let mut messages = pin!(messages.fuse());
     loop {
@@ -72,10 +110,17 @@ pub async fn write<M: Serialize>(
     }
 }
 
-fn encode(message: &impl Serialize, bytes: &mut Vec<u8>) -> io::Result<()> {
+fn encode(frame: &Frame<impl Serialize>, bytes: &mut Vec<u8>) -> io::Result<()> {
     let start = bytes.len();
     bytes.extend([0; 4]);
-    serde_json::to_writer(&mut *bytes, message)?;
+    match frame {
+        Frame::Message(message) => serde_json::to_writer(&mut *bytes, message)?,
+        Frame::Part { transfer, bytes: part } => {
+            bytes.push(0);
+            bytes.extend(transfer.to_be_bytes());
+            bytes.extend_from_slice(part);
+        }
+    }
     let length = u32::try_from(bytes.len() - start - 4).map_err(io::Error::other)?;
     bytes[start..start + 4].copy_from_slice(&length.to_be_bytes());
     Ok(())
@@ -123,8 +168,8 @@ mod tests {
     #[tokio::test]
     async fn heartbeats_and_unknown_messages_are_passed_over() {
         let mut bytes = vec![0; 4];
-        encode(&serde_json::json!({"later": {"a": 1}}), &mut bytes).unwrap();
-        encode(&ToNode::Forget { id: "a".into() }, &mut bytes).unwrap();
+        encode(&Frame::Message(serde_json::json!({"later": {"a": 1}})), &mut bytes).unwrap();
+        encode(&Frame::Message(ToNode::Forget { id: "a".into() }), &mut bytes).unwrap();
         assert!(matches!(read(&mut &*bytes).await.unwrap(), ToNode::Forget { id } if id == "a"));
     }
 

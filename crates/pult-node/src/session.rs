@@ -6,12 +6,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::stream;
+use pult_api::automation::remote::ProcessState;
 use pult_api::fleet::facts::Facts;
 use pult_api::fleet::wire::{FromNode, Hello, News, OUTPUT_CHUNK_BYTES, ToNode};
 use tokio::sync::{mpsc, watch};
 use tokio::task::spawn_blocking;
 use tokio::time::sleep;
 
+use crate::blobs::Arrival;
+use crate::frames::Frame;
 use crate::link::Stream;
 use crate::units::Units;
 use crate::{files, frames, output};
@@ -39,13 +42,30 @@ pub async fn run(
     // It waits for no room to write, so a stop is obeyed even behind much output.
     let listening = async {
         loop {
-            match frames::read(&mut reading).await? {
-                ToNode::Welcome { machine } => on_welcome(&machine),
+            let message = match frames::read_frame(&mut reading, frames::MOST_BYTES).await?.0 {
+                Frame::Message(message) => message,
+                Frame::Part { transfer, bytes } => {
+                    if !units.blobs.receive(transfer, Arrival::Part(bytes)).await {
+                        // If there is no room now, the next part brings another chance.
+                        let _ = outbox.try_send(FromNode::Enough { transfer });
+                    }
+                    continue;
+                }
+            };
+            match message {
+                ToNode::Welcome { machine } => {
+                    units.blobs.attach(outbox.clone());
+                    on_welcome(&machine);
+                }
+                ToNode::Fetched { transfer, error } => {
+                    units.blobs.receive(transfer, Arrival::End(error)).await;
+                }
                 ToNode::Goodbye { reason } => return Err(io::Error::other(reason)),
                 ToNode::Forget { id } => units.forget(&id),
                 ToNode::Unit(instruction) => {
                     units.accept(&instruction.id, instruction.order, instruction.stop);
-                    let cursor = Cursor { is_announced: false, offset: instruction.output_from };
+                    let cursor =
+                        Cursor { is_announced: false, offset: instruction.output_from, process: None };
                     let _ = inbox.send((instruction.id, cursor));
                 }
             }
@@ -73,6 +93,7 @@ pub async fn run(
 struct Cursor {
     is_announced: bool,
     offset: u64,
+    process: Option<ProcessState>,
 }
 
 impl Cursor {
@@ -82,15 +103,23 @@ impl Cursor {
             self.is_announced = true;
             return Some(News::Started);
         }
-        let (offset, final_length) = (self.offset, held.ending.as_ref().map(|ending| ending.output_bytes));
+        if held.process != self.process {
+            self.process = held.process;
+            return self.process.clone().map(News::Process);
+        }
+        let final_length = held.ending.as_ref().map(|ending| ending.output_bytes);
         let file = units.work(id, Default::default(), false).output_file();
+        let read = match held.is_process {
+            true => output::recent(&file, self.offset, final_length, &held.mask),
+            false => output::chunk(&file, self.offset, final_length, &held.mask).map(|it| (self.offset, it)),
+        };
         // Many units have no output, and output that cannot be read must not hold an outcome back.
-        let bytes = output::chunk(&file, offset, final_length).unwrap_or_default();
+        let (offset, bytes) = read.unwrap_or_default();
         if bytes.is_empty() {
             return held.ending.map(|ending| News::Ended(ending.outcome.clone()));
         }
-        self.offset += bytes.len() as u64;
-        Some(News::Output { offset, bytes })
+        self.offset = offset + bytes.len() as u64;
+        Some(if held.is_process { News::Log { offset, bytes } } else { News::Output { offset, bytes } })
     }
 }
 
@@ -113,8 +142,9 @@ async fn report(
             }
             if let Some(news) = news {
                 // Output that trickles is left to gather, or each line would be a row of the store.
-                let is_trickle =
-                    matches!(&news, News::Output { bytes, .. } if bytes.len() < OUTPUT_CHUNK_BYTES);
+                // A process's log has no end, so it always goes at that pace.
+                let is_trickle = matches!(news, News::Log { .. })
+                    || matches!(&news, News::Output { bytes, .. } if bytes.len() < OUTPUT_CHUNK_BYTES);
                 has_more |= !is_trickle || units.get(&id).is_some_and(|held| held.ending.is_some());
                 send(outbox, FromNode::Unit { id, news }).await?;
             }

@@ -8,18 +8,22 @@ use std::sync::Arc;
 
 use futures_util::FutureExt as _;
 use parking_lot::Mutex;
+use pult_api::automation::remote::ProcessState;
 use pult_api::fleet::unit::{MOST_UNIT_BYTES, Order, Outcome};
 use serde_json::value::{RawValue, to_raw_value};
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 
+use crate::blobs::Blobs;
 use crate::ledger::{Ending, Ledger, Taken};
-use crate::{Work, files, run};
+use crate::mask::Mask;
+use crate::{Work, activity, files, process, run};
 
 pub struct Units {
     pub ledger: Ledger,
     pub data: PathBuf,
     pub root: Option<PathBuf>,
+    pub blobs: Arc<Blobs>,
     /// A unit has started or ended.
     pub changed: Notify,
     held: Mutex<BTreeMap<String, Held>>,
@@ -31,9 +35,25 @@ pub struct Units {
 pub struct Held {
     pub is_started: bool,
     pub ending: Option<Arc<Ending>>,
+    pub mask: Arc<Mask>,
+    /// It is a supervised process, which has no end of its own.
+    pub is_process: bool,
+    pub process: Option<ProcessState>,
     stop: CancellationToken,
     /// It is forgotten as soon as it ends.
     is_unwanted: bool,
+}
+
+impl Held {
+    /// What follows from the order is known before any of the unit's output is read.
+    fn of(order: Option<&Order>) -> Self {
+        let mask = match order {
+            Some(Order::Activity(order)) => Mask::new(order.call.secrets.0.values()),
+            Some(Order::Process(order)) => Mask::new(order.secret_environment.0.values()),
+            _ => Mask::default(),
+        };
+        Self { mask: Arc::new(mask), is_process: matches!(order, Some(Order::Process(_))), ..Self::default() }
+    }
 }
 
 impl Units {
@@ -45,15 +65,17 @@ impl Units {
             ledger,
             data,
             root,
+            blobs: Arc::default(),
             changed: Notify::new(),
             held: Mutex::default(),
             intake: Default::default(),
         });
         for (taken, ending) in left {
-            let held = Held { is_started: true, ending: ending.map(Arc::new), ..Held::default() };
+            let order = serde_json::from_str(taken.order.get()).ok();
+            let held = Held { is_started: true, ending: ending.map(Arc::new), ..Held::of(order.as_ref()) };
             units.held.lock().insert(taken.id.clone(), held.clone());
             if held.ending.is_none() {
-                tokio::spawn(Arc::clone(&units).carry_out(taken, held.stop, true));
+                tokio::spawn(Arc::clone(&units).carry_out(taken, order, held, true));
             }
         }
         Ok(units)
@@ -72,8 +94,8 @@ impl Units {
     }
 
     pub fn work(&self, id: &str, stop: CancellationToken, is_resumed: bool) -> Work {
-        let (data, root) = (self.data.clone(), self.root.clone());
-        Work { id: id.into(), folder: self.ledger.folder(id), data, root, stop, is_resumed }
+        let (data, root, blobs) = (self.data.clone(), self.root.clone(), Arc::clone(&self.blobs));
+        Work { id: id.into(), folder: self.ledger.folder(id), data, root, stop, is_resumed, blobs }
     }
 
     /// Starts the unit, unless it is known or has no order.
@@ -88,17 +110,22 @@ impl Units {
             let outcome = Outcome::lost("the node has had it before, and no longer knows how it ended");
             all.insert(id.into(), Held { ending: Some(Arc::new(ending(&outcome, 0))), ..Held::default() });
         } else if let Some(order) = order {
-            let stop = all.entry(id.into()).or_default().stop.clone();
-            tokio::spawn(Arc::clone(self).carry_out(Taken { id: id.into(), order }, stop, false));
+            let (known, taken) = (serde_json::from_str(order.get()).ok(), Taken { id: id.into(), order });
+            let held = Held::of(known.as_ref());
+            all.insert(id.into(), held.clone());
+            tokio::spawn(Arc::clone(self).carry_out(taken, known, held, false));
         }
     }
 
-    /// One that still runs is left to end first.
+    /// One that still runs is left to end first, and a supervised process is stopped.
     pub fn forget(self: &Arc<Self>, id: &str) {
         let mut all = self.held.lock();
         let Some(held) = all.get_mut(id) else { return };
         held.is_unwanted = true;
-        if held.ending.is_none() {
+        if held.ending.is_none() && held.is_process {
+            tracing::warn!("the control plane no longer knows the process {id}, which is stopped");
+            held.stop.cancel();
+        } else if held.ending.is_none() {
             tracing::warn!("the control plane no longer knows the unit {id}, which runs on to its end");
         } else {
             match self.ledger.forget(id) {
@@ -112,9 +139,8 @@ impl Units {
         }
     }
 
-    async fn carry_out(self: Arc<Self>, taken: Taken, stop: CancellationToken, is_resumed: bool) {
-        let work = self.work(&taken.id, stop, is_resumed);
-        let order = serde_json::from_str(taken.order.get());
+    async fn carry_out(self: Arc<Self>, taken: Taken, order: Option<Order>, held: Held, is_resumed: bool) {
+        let work = self.work(&taken.id, held.stop, is_resumed);
         let noted = if is_resumed {
             Ok(())
         } else {
@@ -125,16 +151,16 @@ impl Units {
             (Err(error), _) => {
                 Outcome::lost(format!("the node cannot write to its data folder, so nothing ran: {error}"))
             }
-            (_, Err(_)) => Outcome::lost("this node does not know such work; upgrade it"),
+            (_, None) => Outcome::lost("this node does not know such work; upgrade it"),
             _ if work.stop.is_cancelled() && !is_resumed => Outcome::Withdrawn,
-            (Ok(()), Ok(order)) => {
+            (Ok(()), Some(order)) => {
                 tracing::info!(
                     "the unit {} {}",
                     work.id,
                     if is_resumed { "is taken up again" } else { "starts" }
                 );
                 self.change(&work.id, |held| held.is_started = true);
-                let performing = AssertUnwindSafe(perform(&order, &work)).catch_unwind();
+                let performing = AssertUnwindSafe(self.perform(&order, &work, &held.mask)).catch_unwind();
                 performing
                     .await
                     .unwrap_or_else(|_| Outcome::lost("the node met a fault of its own; see its log"))
@@ -152,6 +178,16 @@ impl Units {
         }
     }
 
+    async fn perform(&self, order: &Order, work: &Work, mask: &Mask) -> Outcome {
+        let publish = |state: &ProcessState| self.change(&work.id, |held| held.process = Some(state.clone()));
+        match order {
+            Order::Files(order) => Box::pin(files::perform(order, work)).await,
+            Order::Run(order) => Box::pin(run::perform(order, work)).await,
+            Order::Activity(order) => Box::pin(activity::perform(order, work, mask)).await,
+            Order::Process(order) => Box::pin(process::perform(order, work, mask, &publish)).await,
+        }
+    }
+
     fn change(&self, id: &str, change: impl FnOnce(&mut Held)) {
         self.held.lock().get_mut(id).map(change);
         self.changed.notify_one();
@@ -163,13 +199,6 @@ impl Units {
     ) -> io::Result<()> {
         let units = Arc::clone(self);
         tokio::task::spawn_blocking(move || write(&units.ledger)).await?
-    }
-}
-
-async fn perform(order: &Order, work: &Work) -> Outcome {
-    match order {
-        Order::Files(order) => Box::pin(files::perform(order, work)).await,
-        Order::Run(order) => Box::pin(run::perform(order, work)).await,
     }
 }
 

@@ -118,6 +118,14 @@ impl Reader {
         Ok(query.bind(id).fetch_optional(self.sql()).await?)
     }
 
+    /// Where the output that is still kept begins.
+    pub async fn unit_output_start(&mut self, id: &str) -> Result<Option<u64>> {
+        let query =
+            sqlx::query_scalar("SELECT start FROM unit_output WHERE unit = $1 ORDER BY finish LIMIT 1");
+        let start: Option<i64> = query.bind(id).fetch_optional(self.sql()).await?;
+        Ok(start.map(i64::unsigned_abs))
+    }
+
     pub async fn unit_output(&mut self, id: &str, offset: u64, limit: usize) -> Result<Vec<u8>> {
         let (from, to) = (signed(offset), signed(offset).saturating_add(signed(limit)));
         // Ends the walk along the key.
@@ -222,6 +230,12 @@ impl Transaction {
         query.bind(&unit.id).bind(finish).execute(self.sql()).await?;
         self.wake(Wake::Units(unit.holder.clone()));
         Ok(())
+    }
+
+    /// Drops the chunks that end at or before the offset.
+    pub async fn trim_unit_output(&mut self, id: &str, offset: u64) -> Result<()> {
+        let query = sqlx::query("DELETE FROM unit_output WHERE unit = $1 AND finish <= $2");
+        Ok(query.bind(id).bind(signed(offset)).execute(self.sql()).await.map(drop)?)
     }
 
     /// Without an outcome, it is withdrawn. One that is forgotten goes altogether.

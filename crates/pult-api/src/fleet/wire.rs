@@ -7,9 +7,12 @@ use serde_json::value::RawValue;
 
 use super::facts::Facts;
 use super::files::DriftReport;
+use crate::automation::remote::ProcessState;
 
 /// The most output in one message.
 pub const OUTPUT_CHUNK_BYTES: usize = 64 << 10;
+/// A link on which more blobs are asked for at once is ended.
+pub const MOST_TRANSFERS: usize = 32;
 
 /// A node's first message.
 #[derive(Debug, Serialize, Deserialize)]
@@ -29,7 +32,26 @@ pub enum FromNode {
     Hello(Box<Hello>),
     Facts(Box<Facts>),
     Drift(DriftReport),
-    Unit { id: String, news: News },
+    Unit {
+        id: String,
+        news: News,
+    },
+    Fetch(Fetch),
+    /// No more parts of this transfer are wanted.
+    Enough {
+        transfer: u32,
+    },
+}
+
+/// Asks for a blob that an open unit's order names. Its parts come as raw frames, and then [`ToNode::Fetched`].
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Fetch {
+    pub transfer: u32,
+    pub unit: String,
+    pub digest: String,
+    /// How much the node has from a link that broke.
+    pub offset: u64,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -42,6 +64,13 @@ pub enum News {
         #[serde(with = "in_base64")]
         bytes: Vec<u8>,
     },
+    /// A supervised process's output. It has no limit, and may skip what would not be kept anyway.
+    Log {
+        offset: u64,
+        #[serde(with = "in_base64")]
+        bytes: Vec<u8>,
+    },
+    Process(ProcessState),
     /// It comes after all of the output.
     Ended(Box<RawValue>),
     /// The ledger has never held this unit.
@@ -62,6 +91,10 @@ pub enum ToNode {
     /// The outcome is stored, or nobody wants it.
     Forget {
         id: String,
+    },
+    Fetched {
+        transfer: u32,
+        error: Option<String>,
     },
 }
 

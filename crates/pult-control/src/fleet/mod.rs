@@ -1,5 +1,6 @@
 //! Machines, the nodes on them, and the work that they are sent.
 
+pub mod arguments;
 pub mod config;
 pub mod jobs;
 pub mod machines;

@@ -27,6 +27,7 @@ fn machine() -> (TempDir, Work) {
             root: Some(root),
             stop,
             is_resumed: false,
+            blobs: Default::default(),
         },
     )
 }

@@ -25,7 +25,7 @@ pub fn prepare(order: &RunOrder, work: &Work) -> io::Result<Invocation> {
         Task::Command(arguments) => {
             Invocation { arguments: arguments.clone(), environment: BTreeMap::new(), folder }
         }
-        Task::Playbook(playbook) => playbook::prepare(playbook, folder)?,
+        Task::Playbook(playbook) => playbook::prepare(playbook, folder, work)?,
     };
     invocation.environment.extend(order.environment.clone());
     if let Some(container) = &order.container {

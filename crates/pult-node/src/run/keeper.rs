@@ -12,6 +12,7 @@ use std::time::Duration;
 use pult_api::fleet::run::RunOutcome;
 use pult_api::fleet::unit::{OUTPUT_HEAD_BYTES, OUTPUT_TAIL_BYTES};
 use rustix::fs::{FallocateFlags, fallocate};
+use rustix::process::{Pid, test_kill_process_group};
 use tokio::process::{Child, Command};
 
 use super::invocation::{self, Invocation};
@@ -58,6 +59,17 @@ impl Keeper {
         Ok(Self { child: Some(child), ..keeper })
     }
 
+    /// For a command that has run in this folder before.
+    pub fn start_again(invocation: &Invocation, work: &Work) -> io::Result<Self> {
+        for name in [LOCK, EXIT_CODE, GROUP] {
+            match fs::remove_file(work.folder.join(name)) {
+                Err(error) if error.kind() != io::ErrorKind::NotFound => return Err(error),
+                _ => {}
+            }
+        }
+        Self::start(invocation, work)
+    }
+
     pub fn find(work: &Work) -> io::Result<Self> {
         work.folder.join(LOCK).metadata()?;
         let output = File::options().create(true).append(true).open(work.output_file())?;
@@ -78,6 +90,7 @@ impl Keeper {
 
     pub async fn ended(&mut self) {
         loop {
+            self.free_unwanted_output();
             match &mut self.child {
                 Some(child) => {
                     if tokio::time::timeout(PACE, child.wait()).await.is_ok() {
@@ -91,7 +104,6 @@ impl Keeper {
                     tokio::time::sleep(PACE).await;
                 }
             }
-            self.free_unwanted_output();
         }
     }
 
@@ -113,6 +125,12 @@ impl Keeper {
     pub fn group(&self) -> Option<i32> {
         let is_ours = self.child.is_some() || self.is_alive();
         self.read(GROUP)?.parse().ok().filter(|group| is_ours && *group > 1)
+    }
+
+    /// Whether any process is in the group that the command had. It costs no walk of `/proc`.
+    pub fn has_company(&self) -> bool {
+        let group = self.read(GROUP).and_then(|text| text.parse().ok()).filter(|group| *group > 1);
+        group.and_then(Pid::from_raw).is_some_and(|group| test_kill_process_group(group).is_ok())
     }
 
     pub fn note_interruption(&self, interruption: &RunOutcome) {

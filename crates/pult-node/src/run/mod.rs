@@ -2,9 +2,10 @@
 
 mod container;
 pub(crate) mod invocation;
-mod keeper;
+pub(crate) mod keeper;
 mod playbook;
 pub(crate) mod processes;
+mod project;
 #[cfg(test)]
 mod tests;
 
@@ -25,17 +26,28 @@ pub async fn perform(order: &RunOrder, work: &Work) -> Outcome {
     let keeper = if work.is_resumed {
         match Keeper::find(work) {
             Ok(keeper) => keeper,
-            Err(_) => return Outcome::lost("the node went down just as the job was to start"),
+            Err(_) => return Outcome::lost("the node went down just as the work was to start"),
         }
     } else if work.stop.is_cancelled() {
         return Outcome::Withdrawn;
     } else {
-        match invocation::prepare(order, work).and_then(|invocation| Keeper::start(&invocation, work)) {
+        match start(order, work).await {
             Ok(keeper) => keeper,
+            Err(_) if work.stop.is_cancelled() => return Outcome::Withdrawn,
             Err(error) => return Outcome::Run(RunOutcome::NotStarted { detail: error.to_string() }),
         }
     };
     watch(keeper, order, work).await
+}
+
+async fn start(order: &RunOrder, work: &Work) -> io::Result<Keeper> {
+    for digest in order.blobs() {
+        work.fetch(digest).await?;
+    }
+    let (order, own) = (order.clone(), work.clone());
+    // It may unpack archives.
+    let invocation = tokio::task::spawn_blocking(move || invocation::prepare(&order, &own)).await??;
+    Keeper::start(&invocation, work)
 }
 
 async fn watch(mut keeper: Keeper, order: &RunOrder, work: &Work) -> Outcome {
@@ -69,9 +81,9 @@ async fn watch(mut keeper: Keeper, order: &RunOrder, work: &Work) -> Outcome {
     }
     match (end_everything(&keeper, order, work).await, interruption) {
         (Ok(()), Some(interruption)) => Outcome::Run(interruption),
-        (Ok(()), None) => {
-            Outcome::lost("it left no exit code: the machine restarted, or the job's shell was killed")
-        }
+        (Ok(()), None) => Outcome::lost(
+            "it left no exit code: the machine restarted, or the shell that waited for it was killed",
+        ),
         (Err(error), _) => Outcome::lost(format!("it could not be seen to stop: {error}")),
     }
 }

@@ -14,6 +14,7 @@ fn work() -> (TempDir, Work) {
         root: None,
         stop: CancellationToken::new(),
         is_resumed: false,
+        blobs: Default::default(),
     };
     (folder, work)
 }

@@ -19,7 +19,7 @@ use crate::model::{Kind as _, fetch};
 
 const PAGE_BYTES: usize = 512 << 10;
 /// Of one machine on one page. A longer line is given in pieces.
-pub(super) const PIECE_BYTES: usize = 64 << 10;
+pub const PIECE_BYTES: usize = 64 << 10;
 const FOLLOW_WAIT: Duration = Duration::from_secs(5);
 
 pub fn endpoint() -> Endpoint {
@@ -115,7 +115,7 @@ async fn read(
 }
 
 /// How many of the bytes can be given while more may follow.
-pub(super) fn whole_lines(bytes: &[u8]) -> usize {
+pub fn whole_lines(bytes: &[u8]) -> usize {
     match bytes.iter().rposition(|byte| *byte == b'\n') {
         Some(at) => at + 1,
         None if bytes.len() < PIECE_BYTES => 0,

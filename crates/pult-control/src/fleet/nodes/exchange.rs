@@ -1,9 +1,11 @@
 //! What a node is told about a unit, and what its news does to that unit.
 
+use pult_api::automation::remote::PROCESS_LOG_BYTES;
 use pult_api::fleet::unit::{OUTPUT_HEAD_BYTES, OUTPUT_TAIL_BYTES};
 use pult_api::fleet::wire::{Instruction, News, OUTPUT_CHUNK_BYTES};
 use pult_store::{Link, Transaction, UnitRow};
 
+use crate::automation::remote;
 use crate::error::Result;
 use crate::fleet::units::{self, Status};
 use crate::plane::Plane;
@@ -46,6 +48,11 @@ pub async fn hear(plane: &Plane, tx: &mut Transaction, link: &Link, id: &str, ne
                 tx.append_unit_output(&unit, fresh).await?;
             }
         }
+        News::Log { offset, bytes } if remote::is_holder(&unit.holder) => {
+            append_log(tx, unit, offset, &bytes).await?
+        }
+        News::Log { .. } => {}
+        News::Process(state) => remote::note_state(tx, &unit.holder, &unit.id, state).await?,
         News::Ended(outcome) => {
             units::end(plane, tx, &unit, outcome.get()).await?;
             if unit.is_stopped && !unit.holder.is_empty() {
@@ -65,6 +72,18 @@ pub async fn hear(plane: &Plane, tx: &mut Transaction, link: &Link, id: &str, ne
         }
     }
     Ok(false)
+}
+
+/// Keeps the latest of a process's output, without a gap: where the node has skipped, all before goes.
+async fn append_log(tx: &mut Transaction, unit: UnitRow, offset: u64, bytes: &[u8]) -> Result<()> {
+    let start = unit.output_bytes.max(offset);
+    let fresh = fresh_part(start - offset, 0, bytes);
+    if fresh.is_empty() || start > u64::MAX >> 2 {
+        return Ok(());
+    }
+    let kept_from = if start > unit.output_bytes { start } else { start.saturating_sub(PROCESS_LOG_BYTES) };
+    tx.trim_unit_output(&unit.id, kept_from).await?;
+    Ok(tx.append_unit_output(&UnitRow { output_bytes: start, ..unit }, fresh).await?)
 }
 
 /// The part of a chunk that continues what is stored, within the limits.

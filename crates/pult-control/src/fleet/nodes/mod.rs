@@ -1,12 +1,13 @@
 //! The control plane's end of the links to nodes.
 //!
-//! Each link is a `session`, which touches no store. One `switchboard` in each process gathers what all of
+//! Each link is a `session`, which writes to no store. One `switchboard` in each process gathers what all of
 //! them hear into one transaction at a time, and answers after the commit.
 
 mod exchange;
 mod keeper;
 mod session;
 mod switchboard;
+mod transfers;
 
 use std::sync::Arc;
 

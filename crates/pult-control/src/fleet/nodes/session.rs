@@ -2,17 +2,19 @@
 
 use std::io;
 use std::sync::Arc;
+use std::task::Poll;
 use std::time::Duration;
 
 use futures_util::stream;
 use pult_api::fleet::wire::FromNode;
 use pult_api::secret::random_id;
-use pult_node::frames;
+use pult_node::frames::{self, Frame};
 use pult_node::link::Stream;
 use tokio::io::AsyncRead;
 use tokio::sync::{Semaphore, mpsc};
 use tokio::time::{Instant, sleep_until, timeout};
 
+use super::transfers::Transfers;
 use super::{Event, Happening, Hub, Peer};
 use crate::plane::Plane;
 
@@ -32,7 +34,7 @@ pub async fn serve_link(plane: Arc<Plane>, peer: Peer, stream: Stream) {
         link: random_id("link"),
         places: Arc::new(Semaphore::new(PLACES_OF_A_LINK as usize)),
     };
-    if let Some(Err(error)) = plane.draining.run_until_cancelled(session.run(peer, stream)).await {
+    if let Some(Err(error)) = plane.draining.run_until_cancelled(session.run(&plane, peer, stream)).await {
         tracing::debug!("the link to {machine} has ended: {error}");
     }
 }
@@ -44,22 +46,28 @@ struct Session<'a> {
 }
 
 impl Session<'_> {
-    async fn run(&self, peer: Peer, stream: Stream) -> io::Result<()> {
+    async fn run(&self, plane: &Arc<Plane>, peer: Peer, stream: Stream) -> io::Result<()> {
         let (mut reading, writing) = tokio::io::split(stream);
         let (hello, bytes) =
             timeout(frames::SILENCE, frames::read_within(&mut reading, MOST_HELLO_BYTES)).await??;
         let FromNode::Hello(hello) = hello else { return Err(io::Error::other("it did not say hello")) };
         let (outbox, mut outgoing) = mpsc::unbounded_channel();
+        let (transfers, mut parts) = Transfers::new(plane, &peer.machine, &self.link);
+        // Orders and stops overtake the parts of blobs.
+        let all = stream::poll_fn(|context| match outgoing.poll_recv(context) {
+            Poll::Ready(message) => Poll::Ready(message.map(Frame::Message)),
+            Poll::Pending => parts.poll_recv(context),
+        });
         tokio::select! {
-            written = frames::write(writing, stream::poll_fn(|context| outgoing.poll_recv(context))) => written,
+            written = frames::write_frames(writing, all) => written,
             heard = async {
                 self.tell(Happening::Arrived { peer, hello, outbox }, bytes).await;
-                self.listen(reading).await
+                self.listen(reading, transfers).await
             } => heard,
         }
     }
 
-    async fn listen(&self, mut reading: impl AsyncRead + Unpin) -> io::Result<()> {
+    async fn listen(&self, mut reading: impl AsyncRead + Unpin, mut transfers: Transfers) -> io::Result<()> {
         let mut next_report = Instant::now();
         loop {
             let (message, bytes) = frames::read_within(&mut reading, frames::MOST_BYTES).await?;
@@ -67,7 +75,11 @@ impl Session<'_> {
                 sleep_until(next_report).await;
                 next_report = Instant::now() + REPORT_PAUSE;
             }
-            self.tell(Happening::Said(message), bytes).await;
+            match message {
+                FromNode::Fetch(fetch) => transfers.begin(fetch)?,
+                FromNode::Enough { transfer } => transfers.end(transfer),
+                message => self.tell(Happening::Said(message), bytes).await,
+            }
         }
     }
 

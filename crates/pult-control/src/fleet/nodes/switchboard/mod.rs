@@ -172,7 +172,9 @@ impl<'a> Switchboard<'a> {
                     self.answers.push((outbox.clone(), ToNode::Forget { id }));
                 }
             }
-            FromNode::Unit { .. } | FromNode::Hello(_) => self.sever(tx, id, "it broke the protocol").await?,
+            FromNode::Unit { .. } | FromNode::Hello(_) | FromNode::Fetch(_) | FromNode::Enough { .. } => {
+                self.sever(tx, id, "it broke the protocol").await?
+            }
         }
         Ok(())
     }
