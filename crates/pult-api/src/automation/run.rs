@@ -447,7 +447,7 @@ pub struct RunLog {
 #[serde(rename_all = "camelCase")]
 pub struct RunLine {
     pub at: Time,
-    /// `leader`, `pult`, or an activity's name.
+    /// `leader`, `pult`, or the key of an activity's step.
     pub source: String,
     /// Of an activity.
     pub machine_id: Option<String>,

@@ -233,7 +233,7 @@ async fn gather(
     entry: &mut Entry,
     retry: Option<Retry>,
 ) -> Result<()> {
-    let (holder, name, mut room) = (entry.holder(run), entry.step.name.clone(), OUTPUT_A_TURN);
+    let (holder, name, mut room) = (entry.holder(run), entry.step.key.clone(), OUTPUT_A_TURN);
     let mut results: usize = entry.step.machines.iter().map(|it| it.result.to_string().len()).sum();
     for (index, (machine, current)) in entry.step.machines.iter_mut().zip(&mut entry.tries).enumerate() {
         let Try::Sent { copied, seen } = current else { continue };

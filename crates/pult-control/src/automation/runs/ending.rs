@@ -7,7 +7,7 @@ use axum::response::{IntoResponse as _, Response};
 use pult_api::automation::run::{Finish, RunState, RunStatus, StepKind, StepStatus, WAIT_SECONDS};
 use pult_api::time::Time;
 use pult_engine::{Program, Step, StepError, StepResult};
-use pult_store::{Address, Transaction, Wake};
+use pult_store::{Address, Reader, Transaction, Wake};
 use serde_json::json;
 use tokio::time::{Instant, sleep};
 
@@ -24,6 +24,7 @@ use crate::plane::Plane;
 
 /// A wait shorter than this is not worth reporting.
 const NOTEWORTHY: Duration = Duration::from_secs(20);
+const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(3);
 const PAUSE_WHILE_BLOCKED: Duration = Duration::from_secs(1);
 
 pub fn endpoints() -> Vec<Endpoint> {
@@ -54,15 +55,31 @@ pub async fn end(
     if !run.state.status.is_open() {
         return Ok(());
     }
-    let before = untyped::<Run>(&run)?;
     (run.state.status, run.state.outcome) = (RunStatus::Ending, Some(outcome));
     run.state.error = error.as_deref().map(brief);
     let verb = if outcome == RunStatus::Cancelled { "cancel" } else { "end" };
-    let (after, input) = (untyped::<Run>(&run)?, json!({"outcome": outcome}));
-    let started = Box::pin(writer.start(verb, (Some(&before), &after), &program(), input, true)).await?;
+    start(writer, verb, run).await
+}
+
+async fn start(writer: &mut Writer, verb: &str, mut run: Typed<Run>) -> Result<()> {
+    let (record, input) = (untyped::<Run>(&run)?, json!({"outcome": run.state.outcome}));
+    let started = Box::pin(writer.start(verb, (Some(&record), &record), &program(), input, true)).await?;
     run.state.operation_id = Some(started.operation_id);
     save::<Run>(&mut writer.tx, &run).await?;
     Box::pin(stop_steps(&writer.plane, &mut writer.tx, &run)).await.map(drop)
+}
+
+/// Whether it is ending, and the operation that should see to that has failed.
+pub async fn is_stalled(reader: &mut Reader, run: &Typed<Run>) -> Result<bool> {
+    let Some(id) = run.state.operation_id.as_ref().filter(|_| run.state.status == RunStatus::Ending) else {
+        return Ok(false);
+    };
+    let journal = pult_engine::load(reader, id).await?;
+    Ok(journal.is_none_or(|it| it.state.has_ended() && it.updated_at + PAUSE_AFTER_FAILURE <= Time::now()))
+}
+
+pub async fn start_again(writer: &mut Writer, run: Typed<Run>) -> Result<()> {
+    start(writer, "end", run).await
 }
 
 /// Gives the activities whose nodes have yet to confirm it.

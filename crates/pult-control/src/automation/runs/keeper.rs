@@ -9,7 +9,8 @@ use pult_store::{Address, Filter, Reader};
 use tokio::time::sleep;
 
 use super::lease::LEASE;
-use super::{Run, end, open_runs};
+use super::run::unended_runs;
+use super::{Run, end, ending};
 use crate::error::Result;
 use crate::model::{Kind as _, Typed, Writer, find, typed};
 use crate::plane::Plane;
@@ -31,7 +32,8 @@ pub async fn keep(plane: &Arc<Plane>) {
     let pruning = async {
         loop {
             let _ = prune(plane).await;
-            sleep(PRUNING_ROUND).await;
+            sleep(plane.settings.retention.operations.unwrap_or(PRUNING_ROUND).clamp(ROUND, PRUNING_ROUND))
+                .await;
         }
     };
     tokio::join!(Box::pin(watching), Box::pin(pruning));
@@ -47,6 +49,9 @@ pub async fn loss(reader: &mut Reader, run: &Typed<Run>) -> Result<Option<&'stat
 /// No leader could be heard before `since`, so that time does not count against it.
 async fn fate(reader: &mut Reader, run: &Typed<Run>, since: Time) -> Result<Option<(RunStatus, String)>> {
     let (now, seconds) = (Time::now(), |count: u32| Duration::from_secs(count.into()));
+    if !run.state.status.is_open() {
+        return Ok(None);
+    }
     if let Some(reason) = loss(reader, run).await? {
         return Ok(Some((RunStatus::Failed, reason.into())));
     }
@@ -69,8 +74,8 @@ async fn fate(reader: &mut Reader, run: &Typed<Run>, since: Time) -> Result<Opti
 
 async fn end_overdue(plane: &Arc<Plane>, since: Time) -> Result<()> {
     let (mut reader, mut overdue) = (plane.store.read().await?, Vec::new());
-    for run in open_runs(&mut reader).await? {
-        if fate(&mut reader, &run, since).await?.is_some() {
+    for run in unended_runs(&mut reader).await? {
+        if fate(&mut reader, &run, since).await?.is_some() || ending::is_stalled(&mut reader, &run).await? {
             overdue.push(run.address);
         }
     }
@@ -78,12 +83,13 @@ async fn end_overdue(plane: &Arc<Plane>, since: Time) -> Result<()> {
     for address in overdue {
         // Its leader may have come back meanwhile.
         let mut writer = Writer::for_system(plane).await?;
-        if let Some(run) = find::<Run>(&mut writer.tx, &address).await?
-            && let Some((outcome, reason)) = fate(&mut writer.tx, &run, since).await?
-        {
+        let Some(run) = find::<Run>(&mut writer.tx, &address).await? else { continue };
+        if let Some((outcome, reason)) = fate(&mut writer.tx, &run, since).await? {
             end(&mut writer, &address, outcome, Some(reason)).await?;
-            writer.tx.commit().await?;
+        } else if ending::is_stalled(&mut writer.tx, &run).await? {
+            ending::start_again(&mut writer, run).await?;
         }
+        writer.tx.commit().await?;
     }
     Ok(())
 }

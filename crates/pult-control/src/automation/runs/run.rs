@@ -87,10 +87,14 @@ pub async fn steps_taken(reader: &mut Reader, run: &Typed<Run>) -> Result<u64> {
     Ok(reader.step_count(&run.private.uid).await?)
 }
 
+pub async fn unended_runs(reader: &mut Reader) -> Result<Vec<Typed<Run>>> {
+    let records = reader.list(&Audience::Unended.filter(Run::ABOUT.collection), None, usize::MAX).await?;
+    records.iter().map(typed::<Run>).collect()
+}
+
 /// Those that take a leader and steps, in every namespace.
 pub async fn open_runs(reader: &mut Reader) -> Result<Vec<Typed<Run>>> {
-    let records = reader.list(&Audience::Unended.filter(Run::ABOUT.collection), None, usize::MAX).await?;
-    let mut runs = records.iter().map(typed::<Run>).collect::<Result<Vec<_>>>()?;
+    let mut runs = unended_runs(reader).await?;
     runs.retain(|run| run.state.status.is_open());
     Ok(runs)
 }

@@ -98,7 +98,10 @@ fn transfer(collection: &str, id: &str, parent: &str) -> Value {
 
 #[track_caller]
 fn state_with(api: &Api, run: &str, status: &str) -> Value {
-    wait_for(status, || Some(api.read(run)["state"].clone()).filter(|state| state["status"] == status))
+    let is_settled = |state: &Value| state["status"] == status || !state["endedAt"].is_null();
+    let state = wait_for(status, || Some(api.read(run)["state"].clone()).filter(is_settled));
+    assert_eq!(state["status"], status, "{state}");
+    state
 }
 
 fn log(api: &Api, run: &str) -> Vec<String> {
@@ -164,7 +167,7 @@ fn a_run_resumes_after_crashes_and_leaves_only_what_it_gave_to_its_stand() {
     let finishing = thread::spawn(move || finisher.finish(output));
     let obstacle =
         wait_for("an obstacle", || server.read("runs/r")["state"]["cleanup"].as_str().map(String::from));
-    assert!(obstacle.contains("keys/outsider"), "{obstacle}");
+    assert!(obstacle.contains("models/new is used by keys"), "{obstacle}");
     wait_until("the key to go", || server.get("keys/k").status == 404);
     third.ask("late", json!({"note": {"value": 1}})).problem(409, "run_ending");
     server.done(server.delete("keys/outsider"));
@@ -377,7 +380,8 @@ fn activities_are_retried_complete_once_and_stop_with_their_run() {
 
 #[test]
 fn the_server_ends_runs_that_nobody_else_will_even_if_it_is_killed_meanwhile() {
-    let mut server = Server::with_settings(&[], "run.end/deleting_what_it_owns/before=return(hang)");
+    let faults = "run.end/deleting_what_it_owns/before=hang;run.cancel/confirming_stop/before=fail";
+    let mut server = Server::with_settings(&[], faults);
     server.create("pipelines", json!({"id": "eval"}));
     let bad = json!({"pipelineId": "none", "timeoutSeconds": 0, "input": "x".repeat(300 << 10)});
     assert_eq!(server.post("runs", bad).refused_fields(), ["input", "pipelineId", "timeoutSeconds"]);
@@ -385,6 +389,8 @@ fn the_server_ends_runs_that_nobody_else_will_even_if_it_is_killed_meanwhile() {
         server.post("runs", json!({"pipelineId": "eval", "mode": "managed"})).refused_fields(),
         ["mode"]
     );
+    server.create("runs", json!({"id": "unlucky", "pipelineId": "eval"}));
+    assert_eq!(server.outcome(&server.post("runs/unlucky:cancel", json!({})).is(202))["state"], "failed");
     let leader = Leader::start(&server, "left", json!({"leaderTimeoutSeconds": 2}));
     leader.create("secrets", json!({"id": "s", "value": "x"}));
     leader.post("runs/left:resign", json!({})).is(200);
@@ -395,4 +401,10 @@ fn the_server_ends_runs_that_nobody_else_will_even_if_it_is_killed_meanwhile() {
     assert_eq!(state_with(&server, "runs/left", "abandoned")["error"], "it had no leader for 2 s");
     server.get("secrets/s").is(404);
     state_with(&server, "runs/late", "timed_out");
+    state_with(&server, "runs/unlucky", "cancelled");
+
+    server.create("runs", json!({"id": "open", "pipelineId": "eval"}));
+    server.add_arguments(&["--operation-retention", "1s"]);
+    server.restart("");
+    wait_until("ended runs to be pruned", || server.ids("runs") == ["open"]);
 }
