@@ -68,8 +68,13 @@ impl TreeNode {
         }
     }
 
-    /// Such as `keys/search`, with its namespace unless that is the default one.
-    pub fn name_in(link: &str) -> String {
-        link.trim_start_matches(crate::API_ROOT).trim_start_matches('/').replace("?namespace=", " in ")
+    /// The links and names of the users that `deleteError` does not name.
+    pub fn other_users(&self) -> impl Iterator<Item = (&str, String)> {
+        let named = self.delete_error.as_deref().unwrap_or_default();
+        self.used_by.iter().filter_map(move |link| {
+            let name = link.trim_start_matches(crate::API_ROOT).trim_start_matches('/');
+            let is_named = named.split([' ', ',']).any(|word| name.split('?').next() == Some(word));
+            (!is_named).then(|| (link.as_str(), name.replace("?namespace=", " in ")))
+        })
     }
 }

@@ -7,6 +7,7 @@ use maud::{Markup, html};
 use pult_api::automation::tree::{Transfer, Tree, TreeNode};
 use pult_api::kind::KindInfo;
 use pult_api::resource::Phase;
+use pult_api::time::Time;
 use serde_json::json;
 
 use crate::page::{Page, Result, Trouble};
@@ -64,10 +65,10 @@ fn line(visit: &Visit, node: &TreeNode, is_own: bool) -> Markup {
             @if is_own { strong { (node.name) } } @else { a href=(visit.href_of(&node.resource_link)) { (node.name) } }
             (ui::badge(&node.status()))
             @if let Some(run) = &node.run { span.muted { "made by the run " (run) } }
-            @if let Some(at) = node.delete_at { span.muted { "its TTL ends " (ui::time(at)) } }
+            @if let Some(at) = node.delete_at { span.muted { (if at > Time::now() { "its TTL ends " } else { "its TTL ended " }) (ui::time(at)) } }
             @if let Some(error) = &node.delete_error { span.cause { (error) } }
-            @for user in &node.used_by {
-                span { "used by " a href=(visit.href_of(user)) { (TreeNode::name_in(user)) } }
+            @for (link, name) in node.other_users() {
+                span { "used by " a href=(visit.href_of(link)) { (name) } }
             }
         }
     }

@@ -49,7 +49,7 @@ async fn cards(visit: &Visit, kind: &KindInfo, resource: &Resource, own: Markup)
     asked.push(("Labels".into(), show::labels(visit, kind, resource)));
     let is_transferable = kind.manageable && kind.deletable;
     let parent = html! {
-        @if let Some(parent) = &resource.parent { (show::address(visit, parent)) } @else { (ui::value(&Value::Null)) }
+        @if let Some(parent) = &resource.parent { (show::address(visit, parent)) } @else { span.muted { "None" } }
         @if is_transferable { " · " a href=(visit.href(&["tree", &kind.collection, &resource.id])) { "Transfer" } }
     };
     asked.extend((is_transferable || resource.parent.is_some()).then(|| ("Parent".into(), parent)));

@@ -4,6 +4,7 @@ use std::process::ExitCode;
 
 use console::style;
 use pult_api::automation::tree::{Tree, TreeNode};
+use pult_api::time::Time;
 
 use super::session::Session;
 use super::{kinds, parse_id};
@@ -58,13 +59,14 @@ fn draw(tree: &Tree) -> String {
 
 fn describe(node: &TreeNode) -> String {
     let mut notes = Vec::from_iter(node.run.iter().map(|run| format!("made by the run {run}")));
-    notes.extend(node.delete_at.map(|at| format!("TTL ends {}", ui::ago(at))));
-    let users: Vec<_> = node.used_by.iter().map(|link| TreeNode::name_in(link)).collect();
-    let error = node.delete_error.as_ref().map(|error| match users.is_empty() {
-        true => error.clone(),
-        false => format!("{error} ({})", users.join(", ")),
-    });
-    notes.extend(error);
+    let ends = |at| if at > Time::now() { "ends" } else { "ended" };
+    notes.extend(node.delete_at.map(|at| format!("TTL {} {}", ends(at), ui::ago(at))));
+    notes.extend(node.delete_error.as_ref().map(|error| {
+        match node.other_users().map(|(_, name)| name).collect::<Vec<_>>() {
+            users if users.is_empty() => error.clone(),
+            users => format!("{error} ({})", users.join(", ")),
+        }
+    }));
     let notes = (!notes.is_empty()).then(|| format!("  {}", ui::line(&notes.join("; "))));
     format!("{}  {}{}", ui::line(&node.name), ui::status(&node.status()), notes.unwrap_or_default())
 }
