@@ -198,3 +198,51 @@ impl Transaction {
         Ok(removed > 0)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Store;
+    use crate::testing::TestDatabase;
+
+    fn documents(rows: Vec<Numbered>) -> String {
+        rows.into_iter().map(|(_, document)| document).collect()
+    }
+
+    #[tokio::test]
+    async fn each_row_is_taken_once_and_pruning_spares_what_is_open_and_the_newest() {
+        let test = TestDatabase::new().await;
+        let store = Store::open(&test.database).await.unwrap();
+        let mut tx = store.write().await.unwrap();
+        for name in ["a", "b", "c"] {
+            tx.add_event("s", name, name).await.unwrap();
+        }
+        assert!(
+            tx.has_waiting_events("s", 3).await.unwrap() && !tx.has_waiting_events("s", 4).await.unwrap()
+        );
+        for (sequence, is_first) in [(1, true), (1, false), (3, true)] {
+            assert_eq!(tx.take_event(sequence).await.unwrap(), is_first);
+        }
+        for (stage, name) in [
+            (Stage::Unmatched, "a"),
+            (Stage::Unmatched, "b"),
+            (Stage::CommandWaits, "c"),
+            (Stage::Ended, "d"),
+        ] {
+            tx.add_firing("r", stage, name).await.unwrap();
+        }
+        for is_first in [true, false] {
+            let moved = tx.move_firing(&(3, "c".into()), Stage::OperationRuns, Time::default(), "C").await;
+            assert_eq!(moved.unwrap(), is_first);
+        }
+        tx.trim_unmatched("r", 1).await.unwrap();
+        assert_eq!(documents(tx.firings("r", true, i64::MAX, 9).await.unwrap()), "dCb");
+
+        assert!(!tx.forget_events_before(Time::default(), Time::default(), 9).await.unwrap());
+        assert!(tx.forget_events_before(Time::NEVER, Time::NEVER, 9).await.unwrap());
+        assert_eq!(documents(tx.events("s", i64::MAX, 9).await.unwrap()), "cb");
+        assert_eq!(documents(tx.firings("r", true, i64::MAX, 9).await.unwrap()), "dC");
+        drop(tx);
+        store.close().await;
+    }
+}

@@ -82,6 +82,12 @@ impl Action {
 
     /// Refuses what nobody could run. Whether its target exists and its body is right shows when it runs.
     pub fn validate(&self) -> Result<()> {
+        let about = self.route()?.endpoint.kind.map(|kind| kind.about());
+        self.refuse_fields(about.map(|about| about.confidential).unwrap_or_default())
+    }
+
+    /// The same for an action that is itself kept out of the audit log, and so may set confidential fields.
+    pub fn validate_as_confidential(&self) -> Result<()> {
         self.route().map(drop)
     }
 
@@ -130,10 +136,12 @@ impl Action {
         if body::canonical(fields).len() > LARGEST_BODY {
             return Err(Error::invalid("action.body", "must be at most 64 KiB"));
         }
-        let about = endpoint.kind.map(|kind| kind.about());
-        let mut hidden =
-            about.into_iter().flat_map(|about| about.confidential.iter().copied().chain(about.write_only));
-        match hidden.find(|name| fields.contains_key(*name)) {
+        self.refuse_fields(endpoint.kind.and_then(|kind| kind.about().write_only).as_slice())
+    }
+
+    fn refuse_fields(&self, hidden: &[&str]) -> Result<()> {
+        match hidden.iter().find(|name| self.body.as_ref().is_some_and(|fields| fields.contains_key(**name)))
+        {
             Some(name) => Err(Error::invalid(
                 &format!("action.body.{name}"),
                 "cannot be set by an action, since it may hold what others must not read",

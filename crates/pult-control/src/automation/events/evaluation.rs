@@ -177,7 +177,7 @@ pub fn validate(rule: &RuleSpec, findings: &mut Findings) {
     let stand_in = |expression: &str| evaluator.check(expression, has_item).map(|()| Value::from("0"));
     let action = rule.action.as_ref().map(|action| {
         filling::fill(action, &stand_in)?;
-        filling::sample(action).validate()?;
+        filling::sample(action).validate_as_confidential()?;
         filling::check_command(action)
     });
     let body = rule.webhook.as_ref().and_then(|webhook| webhook.body.as_ref());

@@ -121,7 +121,7 @@ impl Rule {
 
 impl Kind for Rule {
     const ABOUT: About = About {
-        confidential: &["webhook"],
+        confidential: &["action", "webhook"],
         names: &["/description"],
         refers: &[("sourceId", &["event-sources"])],
         columns: &[

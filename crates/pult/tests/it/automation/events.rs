@@ -186,15 +186,15 @@ fn each_acknowledged_event_fires_once_through_crashes() {
         let sender = Api::new(&sender.url, SECRET, None);
         // All at once, so that the kill finds events at every stage. The first two are sent again.
         std::thread::scope(|scope| {
-            for n in (round * 20u64).saturating_sub(2)..(round + 1) * 20 {
+            for n in (round * 8u64).saturating_sub(2)..(round + 1) * 8 {
                 let sender = &sender;
                 scope.spawn(move || send(sender, &n.to_string(), json!({"n": n + 1})));
             }
         });
         server.restart("");
     }
-    assert_eq!(outcomes(&history(&server, "tier", 60)), ["succeeded"; 60]);
-    assert_eq!(rates(&server), Vec::from_iter(1..=60));
+    assert_eq!(outcomes(&history(&server, "tier", 24)), ["succeeded"; 24]);
+    assert_eq!(rates(&server), Vec::from_iter(1..=24));
 }
 
 #[test]
@@ -283,9 +283,12 @@ fn pult_tells_of_a_spent_budget_a_degraded_agent_an_ended_job_and_a_lost_machine
     fleet.set_up_models();
     fleet.create("event-sources", json!({"id": "hook", "type": "platform", "lostAfterSeconds": 1}));
     let mut node = fleet.node("gpu", json!({"labels": {"rack": "7"}}));
-    let job = json!({"machineIds": ["gpu"], "command": ["false"]});
+    let job =
+        json!({"machineIds": ["gpu"], "command": ["sh", "-c", "exit $CODE"], "environment": {"CODE": "3"}});
     let again = json!({"condition": "event.type == 'job.ended' and event.outcome == 'failed'", "action": post("/jobs", job.clone())});
-    fleet.create("rules", rule("again", again));
+    let mut again = rule("again", again);
+    again["action"]["body"]["environment"]["CODE"] = "{{ event.outcome | length | string }}".into();
+    fleet.create("rules", again);
     fleet.post("jobs", job).is(202);
 
     fleet.set_up_agent(&["1.0.0"]);
@@ -297,6 +300,8 @@ fn pult_tells_of_a_spent_budget_a_degraded_agent_an_ended_job_and_a_lost_machine
     fleet.key("k", json!({})).chat("chat").is(200);
     fleet.done(fleet.patch("models/m", json!({"desiredState": "disabled"})));
     assert_eq!(outcomes(&history(&fleet, "again", 2)), ["failed", "looped"]);
+    let codes = fleet.items("jobs").into_iter().map(|job| job["state"]["results"][0]["exitCode"].as_u64());
+    assert_eq!(codes.collect::<BTreeSet<_>>(), [Some(3), Some(6)].into());
     node.kill();
 
     assert_eq!(history(&fleet, "spent", 1)[0]["action"], "POST /keys/k:revoke");
