@@ -1,7 +1,8 @@
-//! The speed and size of the gateway, of agents and of the fleet, each beside a peer or a limit. `docs/benchmarks.md` has the method.
+//! The speed and size of the gateway, of agents, of the fleet and of pipelines, each beside a peer or a limit. `docs/benchmarks.md` has the method.
 
 mod agents;
 mod api;
+mod blobs;
 mod chart;
 mod commands;
 mod fleet;
@@ -10,6 +11,7 @@ mod load;
 pub mod mock;
 mod operator;
 mod peers;
+mod pipelines;
 mod process;
 mod report;
 mod restore;
@@ -59,7 +61,13 @@ pub struct Args {
     /// How many finished tasks the larger store of `tasks` holds; the other has 100
     #[arg(long, default_value_t = 100_000, value_parser = clap::value_parser!(u32).range(100..))]
     tasks: u32,
-    /// Measure this binary instead of building one
+    /// How many completed activities the larger run of `resume` has; the other has a tenth
+    #[arg(long, default_value_t = 10_000, value_parser = clap::value_parser!(u32).range(20..100_000))]
+    activities: u32,
+    /// How large the blob of `blobs` is
+    #[arg(long, default_value_t = 2048, value_parser = clap::value_parser!(u64).range(64..))]
+    blob_megabytes: u64,
+    /// Measure this binary instead of building one. `activities` and `resume` need `chain` beside it
     #[arg(long, value_name = "FILE")]
     pult: Option<PathBuf>,
     /// Draw the results in this SVG file
@@ -109,13 +117,20 @@ enum Measure {
     ManyNodes,
     /// Reading a machine and a page of tasks, at 100,000 finished tasks beside 100
     Tasks,
+    /// A blob of 2 GB up and down, beside `sha256sum`, and the memory that it takes
+    Blobs,
+    /// An activity's overhead, beside Temporal
+    Activities,
+    /// Resuming a run of 10,000 completed activities, beside 1,000
+    Resume,
 }
 
 impl Measure {
     const fn tools(self) -> &'static [&'static str] {
         match self {
-            Self::Jobs => &["python3"],
-            Self::IdleNode | Self::ManyNodes => &[],
+            Self::Jobs | Self::Activities => &["python3"],
+            Self::IdleNode | Self::ManyNodes | Self::Resume => &[],
+            Self::Blobs => &["sha256sum"],
             Self::Tasks => &["python3", "curl"],
             _ => &["nginx", "wrk", "python3"],
         }
@@ -143,6 +158,9 @@ impl Measure {
             Self::IdleNode => fleet::nodes::idle(rig, report),
             Self::ManyNodes => fleet::nodes::many(rig, report),
             Self::Tasks => fleet::tasks::reads(rig, report),
+            Self::Blobs => blobs::up_and_down(rig, report),
+            Self::Activities => pipelines::beside_temporal(rig, report),
+            Self::Resume => pipelines::resume(rig, report),
         }
     }
 }

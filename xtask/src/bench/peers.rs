@@ -131,7 +131,7 @@ impl Peer {
 }
 
 /// Into a virtual environment of its own, once. Returns that one's `bin` folder.
-fn install(rig: &Rig, name: &str, requirement: &str) -> Result<PathBuf> {
+pub fn install(rig: &Rig, name: &str, requirement: &str) -> Result<PathBuf> {
     let venv = rig.cache.join("peers").join(name);
     // Written last, so that an interrupted install is not taken for a finished one.
     let stamp = venv.join("installed");

@@ -32,6 +32,8 @@ pub struct Rig {
     pub nodes: usize,
     pub simulated_nodes: usize,
     pub tasks: usize,
+    pub activities: u32,
+    pub blob_megabytes: u64,
     pub cache: PathBuf,
     load_core: usize,
     proxy_core: usize,
@@ -66,6 +68,8 @@ impl Rig {
             nodes: args.nodes as usize,
             simulated_nodes: args.simulated_nodes as usize,
             tasks: args.tasks as usize,
+            activities: args.activities,
+            blob_megabytes: args.blob_megabytes,
             cache,
             load_core,
             proxy_core,
@@ -127,12 +131,12 @@ pub fn output_of(command: &mut Command) -> Result<Vec<u8>> {
 pub fn build() -> Result<PathBuf> {
     let messages = output_of(
         Command::new(env!("CARGO"))
-            .args(["build", "--release", "--package", "pult", "--features", "full"])
+            .args(["build", "--release", "--package=pult", "--package=chain", "--features=pult/full"])
             .args(["--message-format", "json-render-diagnostics"])
             .current_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("..")),
     )?;
     let messages = serde_json::Deserializer::from_slice(&messages).into_iter::<serde_json::Value>();
     let mut executables =
         messages.flatten().filter_map(|message| message["executable"].as_str().map(PathBuf::from));
-    executables.next().context("the release build made no binary")
+    executables.find(|file| file.ends_with("pult")).context("the release build made no binary")
 }

@@ -7,6 +7,7 @@ pub mod tasks;
 
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
+use std::process::Command;
 use std::time::{Duration, Instant};
 use std::{fs, thread};
 
@@ -30,15 +31,15 @@ round {{ settings.round }}
 {% for peer in machines %}peer {{ peer.id }}
 {% endfor %}";
 
-fn machine_id(number: usize) -> String {
+pub fn machine_id(number: usize) -> String {
     format!("machine-{number:05}")
 }
 
-struct Fleet<'a> {
+pub struct Fleet<'a> {
     rig: &'a Rig,
     nodes: Vec<Process>,
     server: Process,
-    api: Api,
+    pub api: Api,
     address: SocketAddr,
     token: String,
     folder: TempDir,
@@ -52,7 +53,7 @@ impl<'a> Fleet<'a> {
     }
 
     /// Each node is a `pult node` of its own, and is connected.
-    fn with_nodes(rig: &'a Rig, count: usize) -> Result<Self> {
+    pub fn with_nodes(rig: &'a Rig, count: usize) -> Result<Self> {
         let mut fleet = Self::start(rig)?;
         for (number, token) in fleet.add_machines(count)?.iter().enumerate() {
             let (id, folder) = (machine_id(number), fleet.folder.path());
@@ -127,6 +128,13 @@ impl<'a> Fleet<'a> {
             serve_at(self.rig, self.folder.path(), Cores::Both, self.address, &SERVER_OPTIONS)?;
         self.api = Api::new(self.address, &self.token)?;
         Ok(self)
+    }
+
+    /// A program that finds the server and the admin's token in its environment.
+    pub fn admin_command(&self, program: &Path) -> Command {
+        let mut command = self.rig.command(Cores::Both, program, self.folder.path());
+        command.env("PULT_URL", self.url()).env("PULT_TOKEN", self.token.trim());
+        command
     }
 
     /// Runs `pult` as the admin.
