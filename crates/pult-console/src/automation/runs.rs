@@ -1,12 +1,11 @@
 //! A run's page: the graph of its steps, its log as it comes, and the way to stop it.
 
-use std::collections::HashMap;
-
 use axum::extract::Path;
 use axum::response::Response;
 use axum::routing::{get, post};
 use maud::{Markup, html};
 use pult_api::automation::run::{RunLog, RunState, RunStatus, Step};
+use pult_api::automation::step_view::edges;
 use pult_api::resource::{Page as List, Resource, wire_name};
 use pult_client::Link;
 use pult_flow::{Outline, OutlineEdge, OutlineNode};
@@ -42,6 +41,7 @@ async fn show(visit: Visit, Path(id): Path<String>) -> Result<Page> {
         back: Some(("Runs", visit.href(&["runs"]))),
         mark: html! { span #status data-follows { (ui::badge(state.status.name())) } },
         actions: html! {
+            a.button href="#log" { "Go to the log" }
             @if kind.manageable {
                 #stop data-follows {
                     @if state.status.is_open() {
@@ -95,12 +95,16 @@ fn notices(run: &Resource, state: &RunState) -> Markup {
 }
 
 fn graph(steps: &[Step]) -> Markup {
-    let (mut outline, mut marks, mut places) = (Outline::default(), Marks::default(), HashMap::new());
-    for (target, step) in steps.iter().enumerate() {
-        outline.edges.extend(step.after.iter().filter_map(|key| places.get(key)).map(|&source: &usize| {
-            OutlineEdge { source, output: steps[source].key.clone(), target, field: step.key.clone() }
-        }));
-        places.insert(&step.key, target);
+    let (mut outline, mut marks) = (Outline::default(), Marks::default());
+    let sources = edges(steps.iter().map(|step| (&*step.key, &*step.after)));
+    for (target, (step, sources)) in steps.iter().zip(sources).enumerate() {
+        let edge = |source: usize| OutlineEdge {
+            source,
+            output: steps[source].key.clone(),
+            target,
+            field: step.key.clone(),
+        };
+        outline.edges.extend(sources.into_iter().map(edge));
         let status = step.status.name();
         outline.nodes.push(OutlineNode {
             name: step.key.clone(),

@@ -1,6 +1,6 @@
 //! Steps and what each came after: as lanes beside a table's rows, or for Graphviz.
 
-use std::collections::HashMap;
+use pult_api::automation::step_view::edges;
 
 use super::{hint, line};
 
@@ -15,15 +15,7 @@ pub struct Graph {
 impl Graph {
     /// Each step is its key, and the keys that it came after. A key that no earlier step has is left out.
     pub fn new<'a>(steps: impl IntoIterator<Item = (&'a str, &'a [String])>) -> Self {
-        let (mut places, mut parents) = (HashMap::new(), Vec::new());
-        for (key, after) in steps {
-            let mut own: Vec<usize> = after.iter().filter_map(|key| places.get(&**key).copied()).collect();
-            own.sort_unstable();
-            own.dedup();
-            places.insert(key, parents.len());
-            parents.push(own);
-        }
-        Self { parents }
+        Self { parents: edges(steps) }
     }
 
     /// Each step's name, after its part of the drawing.
@@ -102,7 +94,7 @@ mod tests {
 
     #[test]
     fn branches_part_and_meet_and_strangers_do_not_touch() {
-        assert_eq!(drawn("a ba cb"), ["●", "●", "●"]);
+        assert_eq!(drawn("a ba cab"), ["●", "●", "●"]);
         assert_eq!(drawn("a ba ca da ebcd"), ["●", "├─●", "├─│─●", "● │ │", "●─┴─╯"]);
         assert_eq!(drawn("a b cz dd"), ["●", "  ●", "●", "  ●"]);
     }

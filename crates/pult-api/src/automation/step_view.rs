@@ -1,6 +1,26 @@
-//! What the CLI and the console say beside a step.
+//! How the CLI and the console show steps.
+
+use std::collections::HashMap;
 
 use super::run::{MachineStep, Step, StepStatus};
+
+/// For each step, the places of the earlier ones that a drawing leads to it from. Each step is its key, and the keys
+/// that it came after. A line is left out where two others say the same.
+pub fn edges<'a>(steps: impl IntoIterator<Item = (&'a str, &'a [String])>) -> Vec<Vec<usize>> {
+    let (mut places, mut all) = (HashMap::new(), Vec::<Vec<usize>>::new());
+    for (key, after) in steps {
+        let mut own: Vec<usize> = after.iter().filter_map(|key| places.get(&**key).copied()).collect();
+        own.sort_unstable();
+        own.dedup();
+        places.insert(key, all.len());
+        all.push(own);
+    }
+    let needed = |own: &Vec<usize>| {
+        let is_implied = |one: &usize| own.iter().any(|&other| all[other].binary_search(one).is_ok());
+        own.iter().copied().filter(|one| !is_implied(one)).collect()
+    };
+    all.iter().map(needed).collect()
+}
 
 impl Step {
     /// What it is about, where an activity runs and how its tries went, and why it failed.
