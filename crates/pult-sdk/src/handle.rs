@@ -42,6 +42,8 @@ const MOST_ID_BYTES: usize = 63;
 pub struct Handle<K> {
     target: Target,
     name: String,
+    /// Among the run's declarations.
+    place: usize,
     creation: SharedStep,
     kind: PhantomData<fn() -> K>,
 }
@@ -119,14 +121,16 @@ impl Run {
             .map_or_else(|| id_for(self.id(), name), String::from);
         let target = Target { run: self.clone(), collection: K::COLLECTION, id };
         let creation = target.create(parent, name, spec);
-        self.0.book.lock().unchecked.entry(name.into()).or_insert_with(|| creation.clone());
-        Handle { target, name: name.into(), creation, kind: PhantomData }
+        let mut book = self.0.book.lock();
+        let place = book.unchecked.len();
+        book.unchecked.push(Some(creation.clone()));
+        Handle { target, name: name.into(), place, creation, kind: PhantomData }
     }
 
     /// A creation that failed fails the run, also if nothing waited for it.
     pub(crate) async fn check_creations(&self) -> Result<()> {
         let unchecked = std::mem::take(&mut self.0.book.lock().unchecked);
-        for creation in unchecked.into_values() {
+        for creation in unchecked.into_iter().flatten() {
             succeeded(creation.await)?;
         }
         Ok(())
@@ -226,9 +230,10 @@ impl Target {
 impl<K: Resource> Handle<K> {
     /// Waits until the resource has been seen ready, and fails if it never will be.
     pub async fn ready(&self) -> Result<Ready<K>> {
-        let made = self.made().await?;
+        let creation = self.checked_creation().await;
+        let (needed, made) = (vec![creation.key.clone()], succeeded(creation)?);
         let key = format!("{}:ready", self.name);
-        let mut resource = self.target.ready(&key, vec![self.name.clone()]).await?;
+        let mut resource = self.target.ready(&key, needed).await?;
         if let (Some(fields), Some(secret)) = (resource.as_object_mut(), made.get("secretId")) {
             fields.insert("secretId".into(), secret.clone());
         }
@@ -272,13 +277,13 @@ impl<K: Resource> Handle<K> {
 
     /// Deletes it and its subtree before the run's end, and waits until they are gone.
     pub async fn delete(self) -> Result<()> {
-        self.made().await?;
+        succeeded(self.checked_creation().await)?;
         self.target.delete(&self.name).await
     }
 
-    async fn made(&self) -> Result<Value> {
-        self.target.run.0.book.lock().unchecked.remove(&self.name);
-        succeeded(self.creation.clone().await)
+    fn checked_creation(&self) -> SharedStep {
+        self.target.run.0.book.lock().unchecked.get_mut(self.place).map(Option::take);
+        self.creation.clone()
     }
 }
 

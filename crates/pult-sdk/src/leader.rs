@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context as _, Result};
+use anyhow::Result;
 use pult_api::automation::run::{Step, StepRequest, StepStatus, Work};
 use tokio::sync::OnceCell;
 
@@ -76,7 +76,6 @@ impl Leader {
     }
 
     async fn upload_file(&self, path: &Path) -> Result<String> {
-        let blob = self.server.call(|| self.server.client.upload_blob(self.server.namespace(), path)).await;
-        Ok(blob.with_context(|| format!("cannot upload {}", path.display()))?.digest)
+        Ok(self.server.call(|| self.server.client.upload_blob(self.server.namespace(), path)).await?.digest)
     }
 }

@@ -1,7 +1,7 @@
 //! The one path of every step: recorded, replayed from the history, or sent.
 
 use std::any::TypeId;
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use anyhow::{Context as _, Result, anyhow, ensure};
@@ -44,8 +44,8 @@ pub struct Book {
     graph: Graph,
     /// By key, so that `ready()` may be called again.
     pub waits: HashMap<String, SharedStep>,
-    /// Creations whose outcome the code has not asked for.
-    pub unchecked: BTreeMap<String, SharedStep>,
+    /// Each creation, until the code asks for its outcome.
+    pub unchecked: Vec<Option<SharedStep>>,
     /// Resources are created in the order of their declaration.
     pub last_creation: Option<SharedStep>,
     pub functions: HashMap<&'static str, TypeId>,

@@ -258,6 +258,10 @@ fn a_plan_needs_no_server_and_executes_nothing() {
     let step = |key| steps.iter().find(|step| step["key"] == key).unwrap();
     let greet = json!({"key": "greet", "type": "activity", "what": "note", "machines": ["a"], "after": ["key:ready"]});
     assert_eq!((step("greet"), &step("hold")["after"]), (&greet, &greet["after"]));
+    assert_eq!(step("provider:ready")["after"][0], "provider:credential");
     assert_eq!(step("report:transfer")["what"], "artifacts/run-report to stands/test for 1h");
     assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 0);
+
+    let plan = Binary::start(&[("PULT_ROLE", "plan"), ("PULT_INPUT", r#"{"scenario": "twice"}"#)]).succeeds();
+    assert!(text(&plan["incomplete"]).contains("step `same`: two steps have this name"), "{plan}");
 }

@@ -38,6 +38,10 @@ async fn pipeline(run: Run, input: Input) -> Result<Value> {
         "evaluation" => evaluation(run, input).await,
         "steps" => steps(run, input).await,
         "failures" => failures(run, input).await,
+        "twice" => {
+            let [first, _] = [(); 2].map(|()| run.declare("same", Secret::random()));
+            Ok(first.ready().await?.id().into())
+        }
         _ => {
             run.declare("secret", Secret::random()).ready().await?;
             run.log("waiting");
