@@ -75,21 +75,43 @@ impl Reader {
         Ok(query.fetch_all(self.sql()).await?)
     }
 
-    /// Those at a stage whose time has come, oldest first.
-    pub async fn due_firings(&mut self, stage: Stage, after: i64, limit: usize) -> Result<Vec<Numbered>> {
+    /// Oldest first.
+    pub async fn firings_at(&mut self, stage: Stage, after: i64, limit: usize) -> Result<Vec<Numbered>> {
         let query = sqlx::query_as(
-            "SELECT sequence, document FROM firings WHERE stage = $1 AND sequence > $2 AND due_at <= $3
-             ORDER BY sequence LIMIT $4",
+            "SELECT sequence, document FROM firings WHERE stage = $1 AND sequence > $2 ORDER BY sequence LIMIT $3",
         );
-        let query = query.bind(stage as i64).bind(after).bind(Time::now().millis()).bind(signed(limit));
-        Ok(query.fetch_all(self.sql()).await?)
+        Ok(query.bind(stage as i64).bind(after).bind(signed(limit)).fetch_all(self.sql()).await?)
     }
 
-    pub async fn last_firing_on(&mut self, resource: &Address) -> Result<Option<String>> {
+    /// The first, which may have made it, and the latest.
+    pub async fn firings_on(&mut self, resource: &Address) -> Result<Vec<String>> {
         let query = sqlx::query_scalar(
-            "SELECT document FROM firings WHERE resource = $1 ORDER BY sequence DESC LIMIT 1",
+            "SELECT document FROM (SELECT document FROM firings WHERE resource = $1 ORDER BY sequence LIMIT 1) oldest
+             UNION ALL
+             SELECT document FROM (SELECT document FROM firings WHERE resource = $1 ORDER BY sequence DESC LIMIT 32) newest",
         );
-        Ok(query.bind(resource.path()).fetch_optional(self.sql()).await?)
+        Ok(query.bind(resource.path()).fetch_all(self.sql()).await?)
+    }
+
+    /// Those with a first try to make come first.
+    pub async fn rules_with_due_webhooks(&mut self) -> Result<Vec<String>> {
+        let query = sqlx::query_scalar(
+            "SELECT rule FROM firings WHERE stage = 3 AND due_at <= $1 GROUP BY rule ORDER BY MIN(due_at), COUNT(*)",
+        );
+        Ok(query.bind(Time::now().millis()).fetch_all(self.sql()).await?)
+    }
+
+    pub async fn due_webhooks(&mut self, rule: &str, limit: usize) -> Result<Vec<Numbered>> {
+        let query = sqlx::query_as(
+            "SELECT sequence, document FROM firings WHERE stage = 3 AND rule = $1 AND due_at <= $2
+             ORDER BY due_at, sequence LIMIT $3",
+        );
+        Ok(query.bind(rule).bind(Time::now().millis()).bind(signed(limit)).fetch_all(self.sql()).await?)
+    }
+
+    pub async fn waiting_webhooks(&mut self, rule: &str) -> Result<u64> {
+        let query = sqlx::query_scalar("SELECT COUNT(*) FROM firings WHERE stage = 3 AND rule = $1");
+        Ok(i64::unsigned_abs(query.bind(rule).fetch_one(self.sql()).await?))
     }
 
     /// Its end, and its count.

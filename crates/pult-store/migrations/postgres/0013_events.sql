@@ -25,6 +25,7 @@ CREATE TABLE firings (
 );
 CREATE INDEX firings_by_rule ON firings (rule, sequence);
 CREATE INDEX firings_unmatched ON firings (rule, sequence) WHERE stage = 0;
+CREATE INDEX firings_to_send ON firings (rule, due_at, sequence) WHERE stage = 3;
 CREATE INDEX firings_by_stage ON firings (stage, sequence);
 CREATE INDEX firings_by_resource ON firings (resource, sequence) WHERE resource IS NOT NULL;
 CREATE INDEX firings_by_age ON firings (created_at);

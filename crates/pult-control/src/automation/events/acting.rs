@@ -1,7 +1,7 @@
 //! Running the commands of firings, and noting how their operations end.
 
+use std::collections::HashSet;
 use std::sync::Arc;
-use std::time::Duration;
 
 use pult_api::audit::AuditEntry;
 use pult_api::automation::event::FiringOutcome;
@@ -21,29 +21,37 @@ use crate::plane::Plane;
 const PAGE: usize = 128;
 pub const SWITCHED_OFF: &str = "the rule was switched off or deleted first";
 
-/// One at a time, in the order of their events.
+/// One at a time, in the order of their events. One that must wait holds up the later ones of its namespace.
 pub async fn run_commands(plane: &Arc<Plane>) -> Result<()> {
-    let mut after = 0;
+    let (mut after, mut held) = (0, HashSet::new());
     loop {
-        let rows = plane.store.read().await?.due_firings(Stage::CommandWaits, after, PAGE).await?;
+        let rows = plane.store.read().await?.firings_at(Stage::CommandWaits, after, PAGE).await?;
         let Some(last) = rows.last() else { return Ok(()) };
         after = last.0;
         for row in rows {
+            let Ok(firing) = StoredFiring::read(&row) else { continue };
+            let (plane, namespace) = (Arc::clone(plane), firing.rule.namespace.clone());
+            if held.contains(&namespace) {
+                continue;
+            }
             // A task of its own gives a handler the whole stack, as a request does.
-            let plane = Arc::clone(plane);
-            let _ = tokio::spawn(async move { Box::pin(run_or_refuse(&plane, &row)).await }).await;
+            let running = tokio::spawn(async move { Box::pin(run_or_refuse(&plane, &row, firing)).await });
+            if matches!(running.await, Ok(Err(_))) {
+                held.insert(namespace);
+            }
         }
     }
 }
 
-async fn run_or_refuse(plane: &Arc<Plane>, row: &Numbered) -> Result<()> {
-    let mut firing = StoredFiring::read(row)?;
-    let Err(error) = run(plane, row, firing.clone()).await else { return Ok(()) };
-    // While the store or the authorizer is away, it goes on waiting.
-    let outcome = if error.0.status == 503 { FiringOutcome::Waiting } else { FiringOutcome::Refused };
-    firing.set_outcome(outcome, Some(error.into_problem().detail));
+/// It fails, and the firing goes on waiting, while the store or the authorizer is away.
+async fn run_or_refuse(plane: &Arc<Plane>, row: &Numbered, mut firing: StoredFiring) -> Result<()> {
+    let error = match run(plane, row, firing.clone()).await {
+        Err(error) if error.0.status != 503 => error,
+        other => return other,
+    };
+    firing.set_outcome(FiringOutcome::Refused, Some(error.into_problem().detail));
     let mut tx = plane.store.write().await?;
-    firing.replace(&mut tx, row, Time::now() + Duration::from_secs(2)).await?;
+    firing.replace(&mut tx, row, Time::default()).await?;
     Ok(tx.commit().await?)
 }
 
@@ -97,7 +105,7 @@ pub async fn settle(plane: &Plane) -> Result<bool> {
     let mut after = 0;
     loop {
         let mut reader = plane.store.read().await?;
-        let rows = reader.due_firings(Stage::OperationRuns, after, PAGE).await?;
+        let rows = reader.firings_at(Stage::OperationRuns, after, PAGE).await?;
         let Some(last) = rows.last() else { return Ok(after > 0) };
         after = last.0;
         let mut ended = Vec::new();

@@ -1,19 +1,20 @@
 //! Outgoing webhooks. Each try is noted before it is made, and all tries carry the same idempotency key.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use pult_api::automation::event::FiringOutcome;
 use pult_api::time::Time;
 use pult_store::Wake;
-use pult_store::events::{Numbered, Stage};
+use pult_store::events::Numbered;
 use reqwest::header::CONTENT_TYPE;
 use schemars::JsonSchema;
 use secrecy::{ExposeSecret as _, SecretString};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use tokio::sync::OnceCell;
-use tokio::task::JoinSet;
+use tokio::task::{Id, JoinSet};
 use url::Url;
 
 use super::acting::{SWITCHED_OFF, runner};
@@ -32,7 +33,9 @@ const TIMEOUT: Duration = Duration::from_secs(10);
 const LEASE: Duration = Duration::from_secs(15);
 /// With pauses of 1 s that double, they span a little over an hour.
 const MOST_TRIES: u32 = 13;
-const AT_ONCE: usize = 32;
+const AT_ONCE: usize = 64;
+/// So a receiver that hangs holds up only its own rule.
+const AT_ONCE_FOR_A_RULE: usize = 4;
 
 /// A POST of JSON to another system.
 #[derive(Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -122,20 +125,33 @@ impl From<Error> for Setback {
 
 pub async fn keep_sending(plane: &Arc<Plane>) {
     let (mut wakes, mut tries) = (plane.store.subscribe(), JoinSet::new());
+    let mut busy: HashMap<Id, String> = HashMap::new();
     loop {
         // An error has been logged where it arose, and the next round tries again.
-        for (row, firing) in take_due(plane, AT_ONCE - tries.len()).await.unwrap_or_default() {
-            tries.spawn(Box::pin(deliver(Arc::clone(plane), row, firing)));
+        for (row, firing) in take_due(plane, &busy).await.unwrap_or_default() {
+            let rule = firing.rule_identity.clone();
+            busy.insert(tries.spawn(Box::pin(deliver(Arc::clone(plane), row, firing))).id(), rule);
         }
         tokio::select! {
             () = wakes.wait(|wake| *wake == Wake::Events) => {}
-            Some(_) = tries.join_next() => {}
+            Some(ended) = tries.join_next_with_id() => {
+                busy.remove(&ended.map_or_else(|error| error.id(), |(id, _)| id));
+            }
         }
     }
 }
 
-async fn take_due(plane: &Plane, most: usize) -> Result<Vec<(Numbered, StoredFiring)>> {
-    let rows = plane.store.read().await?.due_firings(Stage::WebhookWaits, 0, most).await?;
+/// `busy` has the rule of each try that is under way.
+async fn take_due(plane: &Plane, busy: &HashMap<Id, String>) -> Result<Vec<(Numbered, StoredFiring)>> {
+    let (mut reader, mut rows) = (plane.store.read().await?, Vec::new());
+    for rule in reader.rules_with_due_webhooks().await? {
+        let share = AT_ONCE_FOR_A_RULE - busy.values().filter(|other| **other == rule).count();
+        let room = share.min(AT_ONCE - busy.len() - rows.len());
+        if room > 0 {
+            rows.extend(reader.due_webhooks(&rule, room).await?);
+        }
+    }
+    drop(reader);
     if rows.is_empty() || is_held(plane).await? {
         return Ok(Vec::new());
     }

@@ -13,6 +13,7 @@ use crate::template::{self, Expressions, Limits, Unevaluated};
 const LIMITS: Limits = Limits { fuel: 100_000, output_bytes: filling::LARGEST_BODY };
 const LONGEST_EXPRESSION: usize = 1000;
 const MOST_ITEMS: usize = 256;
+const MOST_BYTES: usize = 256 << 10;
 const LONGEST_SHOWN: usize = 80;
 
 /// An action with the event's values in it.
@@ -45,6 +46,12 @@ pub struct Match {
     pub work: Work,
 }
 
+impl Match {
+    fn size(&self) -> usize {
+        self.group.len() + json!(self.work).to_string().len()
+    }
+}
+
 pub struct Evaluator(Expressions);
 
 impl Evaluator {
@@ -72,9 +79,18 @@ impl Evaluator {
                 Evaluation { because: "forEach gave no items".into(), matches: Vec::new() }
             }
             Ok(items) => {
-                let matches =
-                    items.iter().map(|item| self.make(id, rule, event, &variables(template::value(item))));
-                Evaluation { because, matches: matches.collect() }
+                let (mut matches, mut size) = (Vec::new(), 0);
+                for item in &items {
+                    let made = self.make(id, rule, event, &variables(template::value(item)));
+                    size += made.as_ref().map_or(0, Match::size);
+                    if size > MOST_BYTES {
+                        let why =
+                            "its actions for one event may be at most 256 KiB in all; give a smaller body";
+                        return Evaluation { because, matches: vec![Err(Error::new(413, "too_large", why))] };
+                    }
+                    matches.push(made);
+                }
+                Evaluation { because, matches }
             }
             Err(error) => Evaluation { because, matches: vec![Err(error)] },
         }
@@ -178,7 +194,7 @@ pub fn validate(rule: &RuleSpec, findings: &mut Findings) {
     let action = rule.action.as_ref().map(|action| {
         filling::fill(action, &stand_in)?;
         filling::sample(action).validate_as_confidential()?;
-        filling::check_command(action)
+        filling::check_code(action)
     });
     let body = rule.webhook.as_ref().and_then(|webhook| webhook.body.as_ref());
     let body = body.map(|body| filling::fill_body(body, "webhook.body", &stand_in).map(drop));

@@ -142,8 +142,30 @@ pub fn check_route(template: &Action, filled: &Action) -> Result<()> {
     Err(Error::invalid("action.path", "a value from the event is no id"))
 }
 
-/// Refuses a command in which an event would choose the program, or write a shell's script.
-pub fn check_command(action: &Action) -> Result<()> {
+/// Refuses a job or a process whose code an event would choose.
+pub fn check_code(action: &Action) -> Result<()> {
+    if !matches!(sample(action).declared_path(), Some("/jobs" | "/processes" | "/processes/{id}")) {
+        return Ok(());
+    }
+    for (name, value) in action.body().into_iter().flatten().filter(|(_, it)| it.to_string().contains("{{")) {
+        let is_in_tag = |text: &str| text.split("{{").next().is_some_and(|start| start.contains([':', '@']));
+        let objection = match (name.as_str(), value.as_str()) {
+            ("environment" | "variables", Some(_)) => "an event may give values here, but not names",
+            ("image", Some(text)) if !is_in_tag(text) => "an event may give the tag, but not the image",
+            (
+                "containerOptions" | "secretEnvironment" | "workingDirectory" | "playbookArtifactId"
+                | "playbookFile",
+                _,
+            ) => "takes no template",
+            _ if name.starts_with("collection") => "takes no template",
+            _ => continue,
+        };
+        return Err(Error::invalid(&format!("action.body.{name}"), objection));
+    }
+    check_command(action)
+}
+
+fn check_command(action: &Action) -> Result<()> {
     let command = action.body().and_then(|body| body.get("command")).unwrap_or(&Value::Null);
     let is_templated = |value: &Value| value.as_str().is_some_and(|text| text.contains("{{"));
     if is_templated(command) || is_templated(&command[0]) {
@@ -192,6 +214,17 @@ mod tests {
         assert!(check(json!(["grep", "-c", "{{ event.x }}"])));
         assert!(!check(json!(["sudo", "/bin/bash", "-ec", "--", "echo {{ event.x }}"])));
         assert!(!check(json!(["{{ event.x }}"])) && !check(json!("{{ event.x }}")));
+    }
+
+    #[test]
+    fn an_event_gives_values_and_never_names_or_code() {
+        let check = |body| check_code(&action("/jobs", body)).is_ok();
+        assert!(check(
+            json!({"environment": {"A": "{{ event.a }}"}, "image": "example.com/a:{{ event.tag }}"})
+        ));
+        for field in ["environment", "variables", "image", "containerOptions", "playbookArtifactId"] {
+            assert!(!check(json!({field: "{{ event.x }}"})), "{field}");
+        }
     }
 
     proptest! {

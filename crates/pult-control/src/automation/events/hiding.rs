@@ -40,25 +40,27 @@ impl Hider<'_> {
 
     pub fn text(&mut self, text: &str) -> String {
         let is_within = |it: char| it.is_ascii_alphanumeric() || it == '_' || it == '-';
-        let mut shown = String::with_capacity(text.len());
+        let (mut shown, mut escape) = (String::with_capacity(text.len()), 0);
         for piece in text.split_inclusive(|it| !is_within(it)) {
             let word = piece.trim_end_matches(|it| !is_within(it));
-            match self.start_of_secret(word) {
+            match self.start_of_secret(word, escape) {
                 Some(start) => shown.extend([&word[..start], HIDDEN]),
                 None => shown += word,
             }
             shown += &piece[word.len()..];
+            escape = usize::from(piece.ends_with('\\')) + 2 * usize::from(piece.ends_with('%'));
         }
         shown
     }
 
-    /// One of pult's own is found even where other letters touch it, as in `%3Dcpk_…`.
-    fn start_of_secret(&mut self, word: &str) -> Option<usize> {
+    /// One of pult's own is found wherever it starts. Another must start the word, or follow the rest of an
+    /// escape such as `%3D` or `\n`, which is `escape` long.
+    fn start_of_secret(&mut self, word: &str, escape: usize) -> Option<usize> {
         if word.len() < SHORTEST_FOREIGN {
             return None;
         }
-        let mut first = word.starts_with(FOREIGN_PREFIX).then_some(0);
-        self.found.extend(first.map(|_| Sha256::of(word)));
+        let mut first = [0, escape].into_iter().find(|&start| word[start..].starts_with(FOREIGN_PREFIX));
+        self.found.extend(first.map(|start| Sha256::of(&word[start..])));
         for (start, _) in word.match_indices(KEY_PREFIX).chain(word.match_indices(TOKEN_PREFIX)) {
             if let Some(secret) = word.get(start..start + OWN_LENGTH) {
                 self.found.insert(Sha256::of(secret));
@@ -84,6 +86,7 @@ mod tests {
         let expected =
             json!({"a": [{"pin": [HIDDEN, HIDDEN]}], "b": "é [hidden].", "c": "task-0123456789abcdef cpk_a"});
         assert_eq!(event, expected);
+        assert_eq!(hider.text(r"%3Dsk-0123456789abcdef\nsk-0123456789abcdef"), r"%3D[hidden]\n[hidden]");
         assert_eq!(hider.found, ["x", "sk-0123456789abcdef"].map(Sha256::of).into());
     }
 

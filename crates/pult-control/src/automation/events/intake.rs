@@ -75,6 +75,7 @@ pub(super) async fn prepare(
 
     let mut hider = Hider { fields: &source.spec.hidden_fields, found: BTreeSet::new() };
     hider.value(&mut body, false);
+    headers.retain(|name, _| !source.spec.hidden_fields.iter().any(|field| field.eq_ignore_ascii_case(name)));
     let headers = headers.iter().map(|(name, value)| (hider.text(name), hider.text(value))).collect();
     // An id that looks like a secret must still differ from others.
     let id = id.map(|id| if hider.text(&id) == id { id } else { format!("event-{:.32}", Sha256::of(id)) });

@@ -19,6 +19,7 @@ use crate::template;
 const EVENTS_A_TURN: usize = 32;
 /// A turn ends once it has this many rows to store, since all other writers wait for it.
 const ROWS_A_TURN: usize = 128;
+const MOST_WAITING_WEBHOOKS: u64 = 10_000;
 const UNMATCHED_KEPT: usize = 100;
 
 /// An event, and for each rule that listened, what it makes of it.
@@ -137,6 +138,12 @@ async fn record(
     }
     if let Some(reason) = loop_in(rule, &meta.trail) {
         blank.set_outcome(FiringOutcome::Looped, Some(reason));
+        return store(tx, &blank).await;
+    }
+    if rule.spec.webhook.is_some() && tx.waiting_webhooks(&name).await? >= MOST_WAITING_WEBHOOKS {
+        let reason = format!("{MOST_WAITING_WEBHOOKS} of its webhooks already wait for their receiver");
+        blank.set_outcome(FiringOutcome::Refused, Some(reason));
+        blank.show_on(rule);
         return store(tx, &blank).await;
     }
     for (index, found) in evaluation.matches.into_iter().enumerate() {

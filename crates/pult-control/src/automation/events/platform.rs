@@ -1,8 +1,9 @@
 //! pult's own events.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
+use pult_api::automation::tree::RUN_LABEL;
 use pult_api::time::Time;
 use pult_store::{Address, Filter, Reader, Transaction};
 use serde_json::{Value, json};
@@ -11,6 +12,7 @@ use tokio::time::sleep;
 use super::firing::StoredFiring;
 use super::intake::{self, TRAIL};
 use super::{EVENTS_KEPT, EventSource, NewEvent, SourceType, accept};
+use crate::automation::runs::Run;
 use crate::error::Result;
 use crate::fleet::machines::Machine;
 use crate::model::{Kind as _, Typed, typed};
@@ -67,18 +69,30 @@ async fn describe(
         json!({"type": r#type, "resource": resource.to_string(), "id": resource.id, "labels": labels});
     details.as_object().into_iter().flatten().for_each(|(name, value)| body[name] = value.clone());
 
-    let mut headers = BTreeMap::new();
-    if let Some(document) = reader.last_firing_on(resource).await? {
-        let cause: StoredFiring = serde_json::from_str(&document)?;
-        // What a rule made, such as a run, is its doing however long it lasts.
-        let made_at = record.map(|record| record.created_at);
-        if Time::now().since(cause.shown.at) < AFTERMATH
-            || (cause.made_at.is_some() && cause.made_at == made_at)
-        {
-            headers.insert(TRAIL.into(), cause.trail.join(","));
+    let trail = Vec::from_iter(trail_of(reader, resource).await?).join(",");
+    Ok(NewEvent { id, headers: BTreeMap::from([(TRAIL.into(), trail)]), body })
+}
+
+/// The rules that made or lately acted on the resource, on what owns it, or on the run that made it.
+async fn trail_of(reader: &mut Reader, resource: &Address) -> Result<BTreeSet<String>> {
+    let (mut trail, mut seen, mut open) = (BTreeSet::new(), BTreeSet::new(), vec![resource.clone()]);
+    while let Some(address) = open.pop() {
+        let Some(record) = reader.get(&address).await?.filter(|_| seen.insert(address.clone())) else {
+            continue;
+        };
+        for document in reader.firings_on(&address).await? {
+            let cause: StoredFiring = serde_json::from_str(&document)?;
+            if cause.made_at == Some(record.created_at) || Time::now().since(cause.shown.at) < AFTERMATH {
+                trail.extend(cause.trail);
+            }
         }
+        // What a run makes in the installation has its parent in the run's namespace.
+        let home = record.parent.as_ref().filter(|_| address.namespace.is_empty()).unwrap_or(&address);
+        let run = record.labels.get(RUN_LABEL);
+        open.extend(run.map(|id| Address::new(Run::ABOUT.collection, &home.namespace, id)));
+        open.extend(record.parent);
     }
-    Ok(NewEvent { id, headers, body })
+    Ok(trail)
 }
 
 /// A link also ends when a server restarts, so a machine is lost only once it has stayed away.

@@ -15,7 +15,7 @@ use super::source::{guard_secret, require_person_or_service};
 use super::throttle::Throttle;
 use super::{EventSource, check_room, evaluation, filling, identity, routes, yes};
 use crate::agents::Secret;
-use crate::auth::{Author, Caller, Right};
+use crate::auth::{Author, Caller, Place, Right};
 use crate::error::{Error, Findings, Result};
 use crate::http::{Action, Endpoint};
 use crate::model::{About, Kind, Reference, Scope, Typed, Writer, fetch, save};
@@ -62,6 +62,8 @@ pub struct RulePrivate {
     pub editor: Option<Author>,
     /// The last event before it was switched on. Switching it off clears that.
     pub listens_after: Option<i64>,
+    /// An admin of the installation stands behind its command, which may need that within its handler.
+    pub may_change_installation: bool,
     /// Only within the transaction of a change.
     has_new_action: bool,
 }
@@ -111,6 +113,14 @@ impl Rule {
         rule.spec.webhook.as_ref().map_or(Ok(()), |webhook| webhook.admit(caller))
     }
 
+    /// Refuses a caller who must not decide which events it gets.
+    pub(super) fn admit_steering(plane: &Arc<Plane>, rule: &Typed<Self>, caller: &Caller) -> Result<()> {
+        if rule.private.may_change_installation {
+            caller.authorize(Right::ChangeInstallation, "")?;
+        }
+        Self::admit(plane, rule, caller)
+    }
+
     /// For `GET /health`.
     pub fn trouble(rule: &Typed<Self>) -> Option<String> {
         let is_bad = matches!(rule.state.last_outcome, Some(FiringOutcome::Refused | FiringOutcome::Failed));
@@ -150,6 +160,7 @@ impl Kind for Rule {
         rule.private = RulePrivate {
             editor: None,
             listens_after: rule.private.listens_after.filter(|_| goes_on),
+            may_change_installation: rule.private.may_change_installation,
             has_new_action: old.is_none_or(|old| old.action != spec.action || old.webhook != spec.webhook),
         };
     }
@@ -210,7 +221,7 @@ async fn guard_sent_secrets(writer: &mut Writer, rule: &Typed<Rule>) -> Result<(
 }
 
 async fn note_editor(writer: &mut Writer, rule: &Typed<Rule>, is_new: bool) -> Result<()> {
-    let needs_editor = rule.private.editor.is_none() && rule.phase != Phase::Deleting;
+    let needs_editor = rule.private.editor.is_none() && !rule.phase.is_leaving();
     let Some(caller) = writer.caller.clone().filter(|_| needs_editor) else { return Ok(()) };
     if is_new {
         check_room(writer, &Rule::ABOUT, &rule.address.namespace).await?;
@@ -222,9 +233,15 @@ async fn note_editor(writer: &mut Writer, rule: &Typed<Rule>, is_new: bool) -> R
     }
     let mut rule = fetch::<Rule>(&mut writer.tx, &rule.address).await?;
     let last_event = writer.tx.last_event().await?;
+    let may_change_installation = if rule.private.has_new_action || rule.spec.enabled {
+        rule.spec.action.is_some() && caller.has(Right::ChangeInstallation, Place::Installation)
+    } else {
+        rule.private.may_change_installation
+    };
     rule.private = RulePrivate {
         editor: Some(Author::of(&mut writer.tx, &caller).await?),
         listens_after: rule.private.listens_after.or(rule.spec.enabled.then_some(last_event)),
+        may_change_installation,
         has_new_action: false,
     };
     save::<Rule>(&mut writer.tx, &rule).await

@@ -234,9 +234,9 @@ async fn guard_rules_of(
         if user.address.collection != Rule::ABOUT.collection {
             continue;
         }
-        if let Err(refusal) = Rule::admit(&writer.plane, &typed::<Rule>(&user)?, caller) {
+        if let Err(refusal) = Rule::admit_steering(&writer.plane, &typed::<Rule>(&user)?, caller) {
             let detail = format!(
-                "{changed} steers {}, so changing it needs the rights of that rule's action: {}",
+                "{changed} steers {}, so changing it needs the rights of that rule: {}",
                 user.address, refusal.0.detail
             );
             return Err(Error::new(403, "forbidden", detail));

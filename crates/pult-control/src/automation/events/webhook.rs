@@ -29,7 +29,7 @@ const UNKEPT: [&str; 12] = [
     "token",
     "secret",
     "signature",
-    "api-key",
+    "-key",
     "apikey",
     "password",
     "cookie",
@@ -83,6 +83,7 @@ async fn authenticate(
     if let Some(source) = find::<EventSource>(reader, address).await?
         && source.spec.r#type == SourceType::Webhook
         && let Some(secret) = EventSource::secret(plane, reader, &source).await?
+        && !secret.expose_secret().trim().is_empty()
         && is_proven(&secret, headers, content)
     {
         return Ok(source);

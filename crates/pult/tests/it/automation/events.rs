@@ -207,6 +207,10 @@ fn nobody_gains_a_right_through_a_rule_its_source_or_its_secret() {
     let private = json!({"webhook": {"url": server.url(), "allowPrivate": true}});
     ada.post("rules", rule("inward", private)).problem(403, "forbidden");
 
+    // The route is the namespace's, and only its handler asks for more.
+    let process = post("/processes", json!({"machineId": "{{ event.machine }}", "command": ["true"]}));
+    server.create("rules", rule("process", json!({"condition": "event.machine", "action": process})));
+    ada.patch("secrets/hook", json!({"value": "known"})).problem(403, "forbidden");
     server.create("rules", rule("tier", json!({"action": add_tier()})));
     ada.create("secrets", json!({"id": "hers", "value": "known"}));
     ada.patch("rules/tier", json!({"condition": "true"})).problem(403, "forbidden");
@@ -316,4 +320,21 @@ fn pult_tells_of_a_spent_budget_a_degraded_agent_an_ended_job_and_a_lost_machine
         (text(&lost["resource"]), &lost["labels"], bodies().count()),
         ("machines/gpu", &json!({"rack": "7"}), 5)
     );
+}
+
+#[test]
+fn a_rule_does_not_fire_on_what_happens_within_a_run_that_it_started() {
+    let fleet = Fleet::start();
+    let _node = fleet.node("gpu", json!({}));
+    fleet.create("pipelines", json!({"id": "p"}));
+    fleet.create("event-sources", json!({"id": "hook", "type": "platform"}));
+    let start = post(
+        "/runs",
+        json!({"id": "r", "pipelineId": "p", "mode": "inplace", "input": {"job": "{{ event.id }}"}}),
+    );
+    fleet.create("rules", rule("start", json!({"condition": "event.type == 'job.ended'", "action": start})));
+    fleet.create("jobs", json!({"id": "first", "machineIds": ["gpu"], "command": ["true"]}));
+    wait_until("the run", || fleet.get("runs/r").body["input"] == json!({"job": "first"}));
+    fleet.create("jobs", json!({"parent": "runs/r", "machineIds": ["gpu"], "command": ["true"]}));
+    wait_until("the loop to be seen", || outcomes(&fleet.items("rules/start/history")).contains(&"looped"));
 }
