@@ -55,10 +55,7 @@ pub(super) async fn delete_what_can_go(writer: &mut Writer, roots: Vec<Record>) 
         let before = leaving.len();
         for member in members.iter().filter(|member| member.phase != Phase::Deleting) {
             let stays = |parent: &Address| all.contains(parent) && !leaving.contains(parent);
-            // A machine that stays keeps its parts and its node's token.
-            if member.parent.as_ref().is_some_and(|parent| is_machine(parent) && stays(parent))
-                && kind_of(&member.address)?.fixed_parent(member)?.is_some()
-            {
+            if member.parent.as_ref().is_some_and(stays) && is_part_of_parent(member)? {
                 leaving.remove(&member.address);
             } else if leaving.contains(&member.address)
                 && let Some(reason) = obstacle(&mut writer.tx, member, &leaving).await?
@@ -73,6 +70,13 @@ pub(super) async fn delete_what_can_go(writer: &mut Writer, roots: Vec<Record>) 
     }
     members.retain(|member| leaving.contains(&member.address));
     start(writer, members).await.map(drop)
+}
+
+/// A pipeline that stays needs its stand, and a machine its parts and its node's token.
+fn is_part_of_parent(member: &Record) -> Result<bool> {
+    let kind = kind_of(&member.address)?;
+    let is_on_machine = member.parent.as_ref().is_some_and(is_machine);
+    Ok(!kind.about().takes_parent || is_on_machine && kind.fixed_parent(member)?.is_some())
 }
 
 fn guard(member: &Record) -> Result<()> {

@@ -14,15 +14,18 @@ use crate::model::programs::Attempt;
 use crate::model::{Writer, put};
 use crate::plane::Plane;
 
-/// Those that are due together go as one, since they may use each other.
-const MOST_AT_ONCE: usize = 10_000;
+/// Those that are due together go as one, since they may use each other. More would keep revocations
+/// waiting for the write transaction.
+const MOST_AT_ONCE: usize = 256;
 
 pub async fn keep(plane: &Arc<Plane>) {
     loop {
         // An error has been logged where it arose, and the next round tries again.
-        let _ = Box::pin(delete_due(plane)).await;
+        let has_more = Box::pin(delete_due(plane)).await.is_ok_and(|roots| roots == MOST_AT_ONCE);
         let _ = note_abandoned(plane).await;
-        tokio::time::sleep(Duration::from_secs(1)).await;
+        if !has_more {
+            tokio::time::sleep(Duration::from_secs(1)).await;
+        }
     }
 }
 
@@ -32,14 +35,16 @@ pub async fn clear(attempt: &Attempt, owner: &Address) -> StepResult {
     let plane = &attempt.app;
     loop {
         let (mut tx, now) = (attempt.write().await?, Time::now());
-        for mut child in tx.children(owner).await? {
+        let mut children = tx.children(owner).await?;
+        for child in &mut children {
             if child.deletion.at.is_none_or(|at| at > now) {
                 (child.deletion.at, child.deletion.retry_at) = (Some(now), None);
-                put(&mut tx, child).await?;
+                put(&mut tx, child.clone()).await?;
             }
         }
         tx.commit().await?;
-        Box::pin(delete_due(plane)).await?;
+        children.retain(is_due);
+        Box::pin(delete_roots(plane, &children)).await?;
         if !steps::settle(plane, owner).await? {
             return Ok(());
         }
@@ -52,29 +57,37 @@ pub async fn clear(attempt: &Attempt, owner: &Address) -> StepResult {
     }
 }
 
-async fn delete_due(plane: &Arc<Plane>) -> Result<()> {
+async fn delete_due(plane: &Arc<Plane>) -> Result<usize> {
     let due = plane.store.read().await?.due_for_deletion(Time::now(), MOST_AT_ONCE).await?;
-    if due.is_empty() || delete_together(plane, &due).await?.is_none() {
+    delete_roots(plane, &due).await.map(|()| due.len())
+}
+
+async fn delete_roots(plane: &Arc<Plane>, roots: &[Record]) -> Result<()> {
+    if roots.is_empty() || delete_together(plane, roots).await?.is_none() {
         return Ok(());
     }
-    // A kind has refused part of the way, which must not keep the others.
-    for root in due.chunks(1) {
-        if let Some(refusal) = delete_together(plane, root).await? {
-            let mut tx = plane.store.write().await?;
-            if let Some(record) = tx.get(&root[0].address).await?.filter(is_due) {
-                steps::note_failure(&mut tx, record, refusal).await?;
-            }
-            tx.commit().await?;
-        }
+    // One of them has failed part of the way, which must not keep the others.
+    let mut outcome = Ok(());
+    for root in roots {
+        outcome = outcome.and(delete_alone(plane, root).await);
     }
-    Ok(())
+    outcome
+}
+
+async fn delete_alone(plane: &Arc<Plane>, root: &Record) -> Result<()> {
+    let Some(failure) = delete_together(plane, std::slice::from_ref(root)).await? else { return Ok(()) };
+    let mut tx = plane.store.write().await?;
+    if let Some(record) = tx.get(&root.address).await?.filter(is_due) {
+        steps::note_failure(&mut tx, record, failure).await?;
+    }
+    Ok(tx.commit().await?)
 }
 
 fn is_due(record: &Record) -> bool {
     record.next_deletion().is_some_and(|at| at <= Time::now())
 }
 
-/// Gives the refusal that made it take everything back, if there was one.
+/// Gives the failure that made it take everything back. Only trouble with the store is an error.
 async fn delete_together(plane: &Arc<Plane>, seen: &[Record]) -> Result<Option<String>> {
     let (mut writer, mut roots) = (Writer::for_system(plane).await?, Vec::new());
     for Record { address, .. } in seen {
@@ -86,7 +99,7 @@ async fn delete_together(plane: &Arc<Plane>, seen: &[Record]) -> Result<Option<S
         }
     }
     match cascade::delete_what_can_go(&mut writer, roots).await {
-        Err(Error(problem)) if problem.status < 500 => return Ok(Some(problem.detail)),
+        Err(Error(problem)) if problem.status != 503 => return Ok(Some(problem.detail)),
         outcome => outcome?,
     }
     writer.tx.commit().await?;

@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::RUN_LABEL;
 use crate::access::Namespace;
-use crate::auth::{Caller, Place, RunScope};
+use crate::auth::{Caller, PIPELINE_LABEL, Place, RunScope};
 use crate::error::{Error, Findings, Result};
 use crate::kinds;
 use crate::model::{Kind as _, admission, kind_of, view};
@@ -110,13 +110,16 @@ pub async fn take_parent(
 
 /// What a run makes has its label, and is its child unless it has another parent.
 pub async fn mark_as_made_by_run(reader: &mut Reader, caller: &Caller, record: &mut Record) -> Result<()> {
-    let Some(RunScope { address: run, .. }) = caller.run() else { return Ok(()) };
+    let Some(scope @ RunScope { address: run, .. }) = caller.run() else { return Ok(()) };
     let about = kind_of(&record.address)?.about();
     if !about.takes_parent || !about.deletable {
         let detail = format!("a run makes only what its end can delete, and so no {}", about.collection);
         return Err(Error::new(403, "forbidden", detail));
     }
     record.labels.insert(RUN_LABEL.into(), run.id.clone());
+    if !about.is_namespaced() {
+        record.labels.insert(PIPELINE_LABEL.into(), scope.pipeline_label());
+    }
     if record.parent.is_none() {
         let owner = reader.get(run).await?.ok_or_else(|| Error::not_found(run))?;
         kind_of(run)?.guard_adoption(&owner)?;

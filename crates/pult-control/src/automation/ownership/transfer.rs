@@ -55,6 +55,11 @@ pub async fn transfer(
 ) -> Result<Started> {
     guard(&before)?;
     let (reader, mut findings) = (&mut writer.tx, Findings::default());
+    // Its steps and its undo rest on the revision that it made.
+    if before.previous.is_some() && !reader.open_operations(&before.address).await?.is_empty() {
+        let detail = format!("a change of {} is not yet confirmed; transfer it after that", before.address);
+        return Err(Error::conflict("change_in_progress", detail));
+    }
     let is_ttl = |seconds| (1..=LONGEST_TTL_SECONDS).contains(&seconds);
     findings.require(asked.ttl_seconds.is_none_or(is_ttl), "ttlSeconds", "must be from 1 second to 10 years");
     let sent = asked.parent.clone().map(Value::from);
@@ -77,9 +82,9 @@ pub async fn transfer(
         call_off_refused_deletions(writer, &before).await?;
     }
 
-    // An open change speaks only for its own revision, so this one must see the resource confirmed.
+    // An open creation speaks only for its own revision, so this one must see the resource confirmed.
     let about = kind_of(&before.address)?.about();
-    if about.verified && !about.converges && (before.phase == Phase::Creating || before.previous.is_some()) {
+    if about.verified && !about.converges && before.phase == Phase::Creating {
         return writer
             .start_alone("transfer", (Some(&before), &after), &programs::confirm_only(), asked)
             .await;

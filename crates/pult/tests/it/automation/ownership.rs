@@ -121,9 +121,12 @@ fn a_transfer_moves_a_subtree_and_only_the_giver_makes_it() {
 
 #[test]
 fn a_cascade_goes_users_first_and_survives_failures_and_its_server() {
-    let mut server = Server::with_settings(&[], "model.delete/removing/before=fail");
+    let mut server =
+        Server::with_settings(&[], "model.delete/removing/before=fail;secret.update/confirming/before=hang");
     server.set_up_models();
     secret(&server, "root", Value::Null);
+    server.patch("secrets/root", json!({"value": "new"})).is(202);
+    give(&server, "secrets/root", "tiers/t").problem(409, "change_in_progress");
     secret(&server, "middle", "secrets/root");
     secret(&server, "aside", "secrets/root");
     let key = chain(&server, "secrets/middle");
@@ -202,6 +205,20 @@ fn a_ttl_revokes_what_it_can_and_shows_what_holds_the_rest() {
     }
     wait_until("the server's next try", || server.get("secrets/root").status == 404);
     outsider.chat("own").is(200);
+
+    // A pipeline that is in use keeps its stand, and one broken record holds up no other TTL.
+    server.create("pipelines", json!({"id": "busy"}));
+    server.create("runs", json!({"id": "r", "pipelineId": "busy"}));
+    for (id, parent) in [("kept", Some("stands/busy")), ("broken", None), ("part", Some("secrets/broken"))] {
+        secret(&server, id, parent);
+    }
+    server.sql(r#"UPDATE resources SET document = REPLACE(document, '"spec":{', '"spec":7,"was":{') WHERE path = 'secrets/default/part'"#);
+    for due in ["secrets/broken", "pipelines/busy"] {
+        server.done(server.post(&format!("{due}:transfer"), json!({"parent": null, "ttlSeconds": 1})));
+    }
+    wait_until("the end of what the stand owns", || server.get("secrets/kept").status == 404);
+    assert_eq!(outline(&server, "pipelines/busy"), ["pipelines/busy delete_failed", " stands/busy ready"]);
+    assert_eq!(server.read("secrets/broken")["phase"], "delete_failed");
 }
 
 #[test]
