@@ -1,21 +1,15 @@
 //! Declaring resources, waiting for them, and giving them away.
 
 use std::marker::PhantomData;
-use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
-use futures_util::FutureExt as _;
 use pult_api::automation::run::{StepKind, Work};
-use pult_api::secret::Sha256;
-use secrecy::ExposeSecret as _;
 use serde_json::{Value, json};
 
-use crate::leader::Leader;
-use crate::steps::{Ask, SharedStep, Turn, check_name, failed, succeeded};
-use crate::{Ready, Resource, Run, Spec};
-
-const MOST_ID_BYTES: usize = 63;
+use crate::steps::{Ask, SharedStep, succeeded};
+use crate::target::{Target, id_for};
+use crate::{Ready, Resource, Run};
 
 /// A resource that this run declared. Its outputs are reachable only through [`Self::ready`]:
 ///
@@ -89,13 +83,6 @@ mod sealed {
     }
 }
 
-#[derive(Clone)]
-struct Target {
-    run: Run,
-    collection: &'static str,
-    id: String,
-}
-
 impl Run {
     /// Begins to create a resource, and returns at once. Its id is `<run id>-<name>` unless the spec has one.
     pub fn declare<K: Resource>(&self, name: &str, resource: K) -> Handle<K> {
@@ -134,96 +121,6 @@ impl Run {
             succeeded(creation.await)?;
         }
         Ok(())
-    }
-}
-
-/// A name that is too long for an id, or has other characters, is cut and told apart by a hash.
-fn id_for(run: &str, name: &str) -> String {
-    let whole = format!("{run}-{name}");
-    let plain =
-        whole.to_ascii_lowercase().replace(|it| !matches!(it, 'a'..='z' | '0'..='9' | '.' | '_' | '-'), "-");
-    if plain == whole && whole.len() <= MOST_ID_BYTES {
-        return whole;
-    }
-    format!("{plain:.50}-{:.12}", Sha256::of(&whole))
-}
-
-impl Target {
-    fn address(&self) -> String {
-        format!("{}/{}", self.collection, self.id)
-    }
-
-    fn create(&self, parent: Option<&dyn Parent>, name: &str, spec: Spec) -> SharedStep {
-        if let Err(error) = check_name(name) {
-            return std::future::ready(failed("declare", error.to_string())).boxed().shared();
-        }
-        let Spec { fields: mut body, credential, confidential, content } = spec.set("id", &*self.id);
-        body.extend(parent.map(|parent| ("parent".into(), parent.address().into())));
-        let collection = self.collection.to_owned();
-        let ask = Ask::new(name, StepKind::Create, self.address(), json!([collection, body]));
-        let creation = self.begin(ask, parent.and_then(|parent| parent.creation()), |leader| async move {
-            body.extend(confidential.map(|(field, value)| (field, value.expose_secret().into())));
-            if let Some((field, content)) = content {
-                body.insert(field, leader.upload(&content).await?.into());
-            }
-            Ok(Work::Create { collection, body })
-        });
-        let Some(secret_id) = credential else { return creation };
-        let ask =
-            Ask::new(format!("{name}:credential"), StepKind::Credential, self.address(), json!(secret_id));
-        let work = Work::Credential { provider_id: self.id.clone(), secret_id };
-        self.begin(Ask { needed: vec![name.into()], ..ask }, Some(creation), |_| async { Ok(work) })
-    }
-
-    /// A step that goes on whether or not the code waits for it, in its turn among those of its sort.
-    fn begin<W, F>(&self, ask: Ask, needed: Option<SharedStep>, work: W) -> SharedStep
-    where
-        W: FnOnce(Arc<Leader>) -> F + Send + 'static,
-        F: Future<Output = Result<Work>> + Send + 'static,
-    {
-        let (run, turn) = (self.run.clone(), self.run.ask(ask));
-        let is_new = matches!(turn, Turn::Open(..));
-        let mut book = self.run.0.book.lock();
-        let previous = book.last_creation.clone();
-        let in_turn = |leader| async move {
-            if let Some(previous) = previous {
-                previous.await;
-            }
-            if let Some(needed) = needed {
-                succeeded(needed.await)?;
-            }
-            work(leader).await
-        };
-        let step = async move { turn.take(&run, in_turn).await }.boxed().shared();
-        if is_new {
-            book.last_creation = Some(step.clone());
-            tokio::spawn(step.clone());
-        }
-        step
-    }
-
-    /// The resource's JSON when it was first seen ready.
-    async fn ready(&self, key: &str, needed: Vec<String>) -> Result<Value> {
-        let ask = Ask { needed, ..Ask::new(key, StepKind::Ready, self.address(), json!(self.address())) };
-        let Self { run, collection, id } = self.clone();
-        let work = move |_| async move { Ok(Work::Ready { collection: collection.into(), id }) };
-        let wait = async move { run.ask(ask).take(&run, work).await };
-        let wait =
-            self.run.0.book.lock().waits.entry(key.into()).or_insert_with(|| wait.boxed().shared()).clone();
-        let step = wait.await;
-        self.run.deliver(key);
-        succeeded(step)
-    }
-
-    fn typed<K: Resource>(&self, key: &str, resource: &Value) -> Result<Ready<K>> {
-        Ok(Ready { id: self.id.clone(), outputs: self.run.result(key, resource)? })
-    }
-
-    async fn delete(&self, stem: &str) -> Result<()> {
-        let key = self.run.free_key(&format!("{stem}:delete"));
-        let ask = Ask::new(key, StepKind::Delete, self.address(), json!(self.address()));
-        let work = Work::Delete { collection: self.collection.into(), id: self.id.clone() };
-        succeeded(self.run.step(ask, |_| async { Ok(work) }).await).map(drop)
     }
 }
 
@@ -266,7 +163,7 @@ impl<K: Resource> Handle<K> {
         let stay = ttl.map(|ttl| format!(" for {}", humantime::format_duration(ttl))).unwrap_or_default();
         let what = format!("{} to {parent}{stay}", self.target.address());
         let ask = Ask::new(
-            run.free_key(&format!("{}:transfer", self.name)),
+            run.next_key(&format!("{}:transfer", self.name)),
             StepKind::Transfer,
             &what,
             json!(what),
@@ -326,21 +223,5 @@ impl sealed::Owner for Stand {
 impl sealed::Owner for Run {
     fn address(&self) -> String {
         format!("runs/{}", self.id())
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn any_name_makes_an_id_of_its_own() {
-        assert_eq!(id_for("nightly-7", "report"), "nightly-7-report");
-        let long = "x".repeat(100);
-        let ids = ["Отчёт", "отчёт", "a b", "a-b", "A-b", &long, &long[1..]].map(|name| id_for("run", name));
-        for (place, id) in ids.iter().enumerate() {
-            let is_plain = id.bytes().all(|it| it.is_ascii_lowercase() || it.is_ascii_digit() || it == b'-');
-            assert!(id.len() <= MOST_ID_BYTES && is_plain && !ids[..place].contains(id), "{id}");
-        }
     }
 }

@@ -1,6 +1,6 @@
 //! Replaying what earlier leaders did, and noticing code that no longer does the same.
 //!
-//! Unchanged code asks for every step of the history with no help but the history's results. So no step
+//! Unchanged code asks for every step of the history with no help but the history's results. So no new step
 //! is sent until all have been asked for, and code that stops short of that has changed.
 
 use std::collections::{HashMap, HashSet};
@@ -69,7 +69,7 @@ impl History {
     }
 
     pub async fn await_replay(&self, key: &str) {
-        if !self.is_replayed() {
+        if !self.is_replayed() && !self.holds(key) {
             self.waiting.send_replace(Some(key.into()));
             let _ = self.is_replayed.subscribe().wait_for(|is_replayed| *is_replayed).await;
         }
@@ -141,6 +141,7 @@ mod tests {
         assert_eq!(history.claim("new", "", "same"), Ok(None));
         assert!(history.claim("a", "", "other").is_err());
         assert!(history.await_replay("new").now_or_never().is_none());
+        assert!(history.await_replay("b").now_or_never().is_some());
         assert!(history.claim("a", "", "same").unwrap().is_some());
         assert!(history.await_replay("new").now_or_never().is_some());
     }

@@ -23,6 +23,8 @@ pub struct Leader {
     pub digest: OnceCell<String>,
     /// The server started this process, and copies what it prints to the run's log.
     pub is_managed: bool,
+    /// Where others reach the gateway.
+    pub public_url: String,
 }
 
 impl Leader {
@@ -34,7 +36,8 @@ impl Leader {
                 Ok(step) if step.status == StepStatus::Cancelled => return self.halt(Halt::Ending).await,
                 Ok(step) => break step,
                 Err(refusal) if matches!(request.work, Work::Fail { .. }) => {
-                    break crate::steps::failed(&request.key, format!("{refusal:#}"));
+                    let cause = format!("step `{}` cannot be stored: {refusal:#}", request.key);
+                    return self.halt(Halt::Broken(cause)).await;
                 }
                 Err(refusal) => {
                     request.work = Work::Fail { kind: request.work.kind(), error: format!("{refusal:#}") };

@@ -37,6 +37,7 @@ mod run;
 mod secret;
 mod server;
 mod steps;
+mod target;
 
 use std::process::ExitCode;
 

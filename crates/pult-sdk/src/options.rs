@@ -20,13 +20,14 @@ Options, each also a variable such as PULT_RUN:
   --binary FILE     What machines run, where they cannot run this file
   --namespace NAME  [default: the token's, else `default`]
   --url URL         The server, with a token in PULT_TOKEN [default: the one that runs on the data folder]
+  --public-url URL  Where activities reach the gateway [default: the server's address]
   --data DIR        The data folder of a server on this machine
   --ca FILE         Also trust the authorities in this PEM file
   --insecure        Send the token over plain HTTP even beyond loopback
   --plan            Execute nothing, and list the steps
   --help";
 
-const VALUES: [&str; 7] = ["run", "input", "binary", "namespace", "url", "data", "ca"];
+const VALUES: [&str; 8] = ["public-url", "run", "input", "binary", "namespace", "url", "data", "ca"];
 const SWITCHES: [&str; 4] = ["take-over", "insecure", "plan", "help"];
 
 pub struct Options {

@@ -3,6 +3,7 @@
 use std::ops::Deref;
 use std::path::PathBuf;
 
+use pult_api::secret::Sha256;
 use secrecy::SecretString;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
@@ -42,7 +43,7 @@ pub struct Spec {
     pub(crate) fields: Map<String, Value>,
     /// The secret that becomes a provider's credential.
     pub(crate) credential: Option<String>,
-    /// These two reach no history, so a replay does not compare them.
+    /// Not even its hash reaches the history, so a replay does not compare it.
     pub(crate) confidential: Option<(String, SecretString)>,
     pub(crate) content: Option<(String, Content)>,
 }
@@ -51,6 +52,16 @@ pub struct Spec {
 pub(crate) enum Content {
     Bytes(Vec<u8>),
     File(PathBuf),
+}
+
+impl Content {
+    /// What a replay compares. A file may be gone by then.
+    pub fn mark(&self) -> String {
+        match self {
+            Self::Bytes(bytes) => Sha256::of(bytes).to_string(),
+            Self::File(path) => path.display().to_string(),
+        }
+    }
 }
 
 impl Spec {

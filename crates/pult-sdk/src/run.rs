@@ -50,11 +50,15 @@ impl Run {
         matches!(self.0.role, Role::Recording(_))
     }
 
-    /// The base URL for models, ending in `/v1`, at the address by which the first leader reached pult.
+    /// The base URL for models, ending in `/v1`. It follows from `--public-url`: the server's in a managed
+    /// run, and else the first leader's, which is by default the address by which it reached pult.
     pub async fn gateway_url(&self) -> Result<String> {
-        let ask =
-            Ask::new(self.free_key("gateway:url"), StepKind::Note, "the gateway's address", Value::Null);
-        self.note(ask, |leader| async move { Ok(format!("{}/v1", leader.server.client.server())) }).await
+        let key = "gateway:url";
+        let ask = Ask::new(key, StepKind::Note, "the gateway's address", Value::Null);
+        let work = |leader: Arc<Leader>| async move {
+            Ok(Work::Note { value: format!("{}/v1", leader.public_url.trim_end_matches('/')).into() })
+        };
+        self.result(key, &succeeded(self.shared_step(ask, work).await)?)
     }
 
     /// Writes to the run's log and to the terminal. A replay does not repeat the lines before its last step.
@@ -115,16 +119,17 @@ impl Run {
         Ok(ids.into_iter().map(|id| Ready { id, outputs: Default::default() }).collect())
     }
 
-    /// What a machine's node last reported: addresses, GPUs, memory. A recording pass gets one empty address.
+    /// What a machine's node had reported when the run first asked: addresses, GPUs, memory. A recording
+    /// pass gets one empty address.
     pub async fn facts(&self, machine: &(impl Id<Machine> + ?Sized)) -> Result<Facts> {
-        let id = machine.id();
-        let key = self.free_key(&format!("machines/{id}:facts"));
-        let ask = Ask::new(key, StepKind::Note, format!("facts of machines/{id}"), json!("facts"));
+        let id = machine.id().to_owned();
+        let key = format!("machines/{id}:facts");
+        let ask = Ask::new(&key, StepKind::Note, format!("facts of machines/{id}"), json!("facts"));
         let read = |leader: Arc<Leader>| async move {
-            let link = leader.server.link("machines").join(id).join("facts");
-            leader.server.call(|| leader.server.client.get::<Facts>(&link)).await
+            let link = leader.server.link("machines").join(&id).join("facts");
+            Ok(Work::Note { value: leader.server.call(|| leader.server.client.get(&link)).await? })
         };
-        let mut facts = self.note(ask, read).await?;
+        let mut facts: Facts = self.result(&key, &succeeded(self.shared_step(ask, read).await)?)?;
         if self.is_recording() {
             facts.addresses.push(String::new());
         }
@@ -133,9 +138,10 @@ impl Run {
 
     /// Like [`Self::attach`], for a resource that may not exist, such as one that an earlier run kept.
     /// A recording pass finds none.
-    pub async fn find<K: Resource>(&self, id: &str) -> Result<Option<Attached<K>>> {
+    pub async fn find<K: Resource>(&self, name: &str, id: &str) -> Result<Option<Attached<K>>> {
+        check_name(name)?;
         let address = format!("{}/{id}", K::COLLECTION);
-        let ask = Ask::new(self.free_key(&format!("{address}:find")), StepKind::Note, address, json!("find"));
+        let ask = Ask::new(name, StepKind::Note, &address, json!(["find", address]));
         let exists = |leader: Arc<Leader>| async move {
             let link = leader.server.link(K::COLLECTION).join(id);
             Ok(leader.server.call(|| leader.server.client.find::<Value>(&link)).await?.is_some())

@@ -23,6 +23,8 @@ pub enum Halt {
     /// Its token is no longer the run's.
     Replaced(String),
     CodeChanged(String),
+    /// The run must fail, since the code could not be told the same on a replay.
+    Broken(String),
     Unreachable(String),
 }
 
@@ -40,7 +42,8 @@ pub fn has_code(error: &Error, code: &str) -> bool {
 fn may_pass(error: &Error) -> bool {
     match error {
         Error::Problem(problem) => problem.status >= 500 || problem.status == 429,
-        Error::Foreign { status, .. } => *status >= 500,
+        // A proxy's word says nothing of what pult did, but for a body that it will never pass on.
+        Error::Foreign { status, .. } => *status != 413,
         Error::Unreachable { .. } | Error::Unanswered(_) => true,
         _ => false,
     }

@@ -5,6 +5,7 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use anyhow::{Context as _, Result, anyhow, ensure};
+use futures_util::FutureExt as _;
 use futures_util::future::{BoxFuture, Shared};
 use pult_api::automation::plan::PlannedStep;
 use pult_api::automation::run::{MOST_VALUE_BYTES, Step, StepKind, StepRequest, StepStatus, Work};
@@ -42,8 +43,8 @@ pub type SharedStep = Shared<BoxFuture<'static, Step>>;
 pub struct Book {
     keys: HashSet<String>,
     graph: Graph,
-    /// By key, so that `ready()` may be called again.
-    pub waits: HashMap<String, SharedStep>,
+    shared: HashMap<String, SharedStep>,
+    repeats: HashMap<String, u32>,
     /// Each creation, until the code asks for its outcome.
     pub unchecked: Vec<Option<SharedStep>>,
     /// Resources are created in the order of their declaration.
@@ -162,11 +163,26 @@ impl Run {
         self.0.book.lock().graph.deliver(key);
     }
 
-    /// `stem`, or else the first of `stem-2`, `stem-3`… that no step has.
-    pub(crate) fn free_key(&self, stem: &str) -> String {
-        let book = self.0.book.lock();
-        let keys = (1..).map(|count| if count == 1 { stem.into() } else { format!("{stem}-{count}") });
-        keys.into_iter().find(|key| !book.keys.contains(key)).unwrap_or_default()
+    /// `stem` the first time, and then `stem-2`, `stem-3`…
+    pub(crate) fn next_key(&self, stem: &str) -> String {
+        match *self.0.book.lock().repeats.entry(stem.into()).and_modify(|count| *count += 1).or_insert(1) {
+            1 => stem.into(),
+            count => format!("{stem}-{count}"),
+        }
+    }
+
+    /// A step that is taken once, and gives all who ask the same answer.
+    pub(crate) async fn shared_step<W, F>(&self, ask: Ask, work: W) -> Step
+    where
+        W: FnOnce(Arc<Leader>) -> F + Send + 'static,
+        F: Future<Output = Result<Work>> + Send + 'static,
+    {
+        let (run, key) = (self.clone(), ask.key.clone());
+        let first = async move { run.ask(ask).take(&run, work).await };
+        let shared = self.0.book.lock().shared.entry(key).or_insert_with(|| first.boxed().shared()).clone();
+        let step = shared.await;
+        self.deliver(&step.key);
+        step
     }
 
     /// A step's result, or the default in a recording pass.
@@ -176,10 +192,9 @@ impl Run {
         }
         decode(value).map_err(|error| {
             let change = format!("the result of the step `{key}` does not fit the code's type: {error}");
-            if let Role::Leading(leader) = &self.0.role
-                && leader.history.holds(key)
-            {
-                leader.server.halt(Halt::CodeChanged(change.clone()));
+            if let Role::Leading(leader) = &self.0.role {
+                let halt = if leader.history.holds(key) { Halt::CodeChanged } else { Halt::Broken };
+                leader.server.halt(halt(change.clone()));
             }
             anyhow!(change)
         })

@@ -1,4 +1,4 @@
-//! Secrets and artifacts. A replay compares neither's content, and makes neither again.
+//! Secrets and artifacts.
 
 use std::path::PathBuf;
 

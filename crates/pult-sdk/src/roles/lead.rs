@@ -54,6 +54,7 @@ pub async fn lead(pipeline: &Pipeline<'_>, options: &Options) -> Result<()> {
         count => say(&format!("resuming the run {id} after {count} steps")),
     }
     let leader = Arc::new(Leader {
+        public_url: options.get("public-url").unwrap_or_else(|| server.client.server().into()),
         server,
         history: History::new(steps),
         log: Log::default(),
@@ -76,6 +77,7 @@ pub async fn lead(pipeline: &Pipeline<'_>, options: &Options) -> Result<()> {
     let ending = match drive(pipeline, &run, &leader, &lease.input).await {
         Ok(Ok(output)) => Finish { output, error: None },
         Ok(Err(error)) => failure(&format!("{error:#}")),
+        Err(Halt::Broken(cause)) => failure(&cause),
         Err(Halt::Ending) => failure("its leader was told that it is ending"),
         Err(Halt::Replaced(cause)) => {
             bail!("this process no longer leads the run {id}, and another may: {cause}")

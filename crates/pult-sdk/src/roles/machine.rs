@@ -1,14 +1,16 @@
 //! The role `machine`: one attempt of one activity.
 
+use std::io::Write as _;
 use std::sync::Arc;
 use std::{env, fs};
 
 use anyhow::{Context as _, Result, anyhow};
-use pult_api::automation::remote::{ActivityCall, ActivityResult, CALL_FILE, RESULT_FILE};
+use pult_api::automation::remote::{ActivityCall, ActivityResult, CALL_FILE, RESULT_FILE, RESULT_UNWRITTEN};
 use serde_json::Value;
 
 use super::{Pipeline, contained, plan};
 use crate::activity::Permanent;
+use crate::log::say;
 use crate::recorder::Recorder;
 use crate::{Activity, permanent};
 
@@ -34,7 +36,19 @@ pub async fn act(pipeline: &Pipeline<'_>) -> Result<()> {
             ActivityResult::Failed { message, is_retryable: !error.is::<Permanent>() }
         }
     };
-    fs::write(result_file, serde_json::to_vec(&result)?).context("cannot write the result")
+    let store = || {
+        let mut file = fs::File::create(result_file)?;
+        file.write_all(&serde_json::to_vec(&result)?)?;
+        file.sync_data()
+    };
+    if let Err(error) = store() {
+        say(&format!("cannot write the result: {error}"));
+        // Any other exit would have a function that has completed run again.
+        if matches!(result, ActivityResult::Completed { .. }) {
+            std::process::exit(RESULT_UNWRITTEN.into());
+        }
+    }
+    Ok(())
 }
 
 async fn attempt(pipeline: &Pipeline<'_>, mut call: ActivityCall) -> Result<Value> {

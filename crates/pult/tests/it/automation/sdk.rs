@@ -7,6 +7,7 @@ use std::os::unix::fs::PermissionsExt as _;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 
+use pult_api::automation::remote::RESULT_UNWRITTEN;
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Value, json};
 use tempfile::{NamedTempFile, TempDir};
@@ -188,6 +189,7 @@ fn changed_code_is_reported_and_does_nothing() {
     let history = stage.fleet.items("runs/steps/steps").len();
     for (change, report) in [
         ("argument", "the step `first` now asks for something else of `note`"),
+        ("content", "the step `notes` now asks for something else"),
         ("fails", "it fails (a new check fails), and no longer asks for `first` and 1 more"),
         ("name", "it asks for the step `renamed`, and no longer asks for `first` and 1 more"),
     ] {
@@ -264,4 +266,16 @@ fn a_plan_needs_no_server_and_executes_nothing() {
 
     let plan = Binary::start(&[("PULT_ROLE", "plan"), ("PULT_INPUT", r#"{"scenario": "twice"}"#)]).succeeds();
     assert!(text(&plan["incomplete"]).contains("step `same`: two steps have this name"), "{plan}");
+}
+
+#[test]
+fn a_result_that_cannot_be_written_is_told_apart_from_a_crash() {
+    let folder = TempDir::new().unwrap();
+    let call =
+        json!({"activity": "it::automation::sdk::pipelines::hostname", "runInput": {"scenario": "failures"}});
+    let file = folder.path().join("call");
+    fs::write(&file, call.to_string()).unwrap();
+    let files = [("PULT_CALL_FILE", file.to_str().unwrap()), ("PULT_RESULT_FILE", "/dev/full")];
+    let mut binary = Binary::start(&[("PULT_ROLE", "machine"), files[0], files[1]]);
+    assert_eq!(binary.child.wait().unwrap().code(), Some(RESULT_UNWRITTEN.into()));
 }

@@ -88,6 +88,7 @@ async fn steps(run: Run, input: Input) -> Result<Value> {
     let refused = run.declare("refused", Secret::new(""));
     let both = try_join!(refused.ready(), run.once("beside", async { Ok(()) }));
     ensure!(both.is_err() || run.is_recording(), "an empty secret was accepted");
+    run.declare("notes", Artifact::report(if change == "content" { "new" } else { "old" })).ready().await?;
     ensure!(change != "fails", "a new check fails");
     let numbers = (0..20).map(|it| (it.to_string(), it + u32::from(change == "argument"))).collect();
     let name = if change == "name" { "renamed" } else { "first" };
@@ -117,7 +118,7 @@ async fn failures(run: Run, input: Input) -> Result<Value> {
     let job = run.declare("job", Job::command(&machines, ["true"]));
     let summary = job.ready().await?.state.summary.clone();
     job.delete().await?;
-    let is_gone = run.find::<Job>(&format!("{}-job", run.id())).await?.is_none();
+    let is_gone = run.find::<Job>("find", &format!("{}-job", run.id())).await?.is_none();
     let has_facts = !run.facts("a").await?.hostname.is_empty();
     let errors: Vec<_> = errors.iter().map(|error| error.as_ref().map(|it| format!("{it:#}"))).collect();
     let seen = json!({"flaky": flaky, "errors": errors, "hosts": hosts, "job": [summary, is_gone], "facts": has_facts});
