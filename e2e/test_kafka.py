@@ -128,7 +128,7 @@ def test_any_message_becomes_an_event_or_is_counted(pult, cluster):
     codecs = ["gzip", "snappy", "lz4", "zstd"]
     for codec in codecs:
         cluster.send("mixed", json.dumps([codec] * 99), settings={"compression_type": codec})
-    headers = {"Trace": "7", "kafka-topic": "forged"}
+    headers = {"Trace": "7", "kafka-topic": "forged", "Authorization": "Basic sesame"}
     cluster.send("mixed", "\ufeffplain text", b"\xff\0", None, headers=headers)
     cluster.send(
         "mixed", "x" * (2 << 20), settings={"compression_type": "zstd", "message_max_bytes": 4 << 20}
@@ -140,6 +140,7 @@ def test_any_message_becomes_an_event_or_is_counted(pult, cluster):
     expect_bodies(pult, "mixed", bodies)
     expected = {"trace": "7", "kafka-topic": "mixed", "kafka-partition": "0", "kafka-offset": "4"}
     assert expected.items() <= events(pult, "mixed")[4]["headers"].items()
+    assert "sesame" not in json.dumps(events(pult, "mixed"))
     state = expect_state(pult, "mixed", lag=0, skipped=1)
     assert state["lastSkipped"] == "offset 7 of mixed/0: an event may be at most 1 MiB"
 
@@ -219,6 +220,7 @@ def test_it_follows_leaders_outages_retention_and_a_topic_that_is_made_again(pul
         apply(pult, source("moving", cluster.brokers, fields={"description": "away"}))
         apply(pult, source("moving", cluster.brokers, fields={"enabled": False}))
         expect_state(pult, "moving", status="off")
+        assert "the brokers" in refusal(pult, source("moving", cluster.brokers, fields={"enabled": True}))
         cluster.do("broker_set_up", -1)
         cluster.send("moving", "expired", "expired")
         cluster.send("moving", "kept")

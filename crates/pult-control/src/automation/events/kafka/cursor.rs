@@ -30,6 +30,8 @@ pub struct Span {
 pub struct Cursor {
     /// The mark of the settings that an operation last saw working.
     pub confirmed: String,
+    /// The mark of the brokers' addresses in those settings.
+    brokers: String,
     /// With the next offset to read in each partition.
     topics: BTreeMap<String, Topic<i64>>,
     pub skipped: u64,
@@ -49,6 +51,13 @@ impl Cursor {
 
     pub async fn store(&self, tx: &mut Transaction, source: &Address) -> Result<()> {
         Ok(tx.put_content(source, &serde_json::to_vec(self)?).await?)
+    }
+
+    /// At other brokers, a topic with another id is no topic that was made again, but one not read before.
+    pub fn note_brokers(&mut self, mark: &str, survey: &Survey) {
+        if std::mem::replace(&mut self.brokers, mark.into()) != mark {
+            self.topics.retain(|name, known| survey.get(name).is_some_and(|topic| topic.id == known.id));
+        }
     }
 
     /// Gives an offset to each partition that has none, and forgets the topics that are no longer read.
@@ -158,6 +167,17 @@ mod tests {
         assert!(!cursor.covers(&made_again));
         assert_eq!(settled(&mut cursor, &made_again), [0, 0]);
         assert_eq!(cursor.skipped, 0);
+    }
+
+    #[test]
+    fn another_clusters_topic_begins_where_start_says() {
+        let mut cursor = Cursor::default();
+        for (brokers, id, end, expected) in
+            [("a", 1, 10, 10), ("b", 1, 12, 10), ("c", 2, 50, 50), ("c", 3, 5, 0)]
+        {
+            cursor.note_brokers(brokers, &survey(id, &[(0, end)]));
+            assert_eq!(settled(&mut cursor, &survey(id, &[(0, end)])), [expected]);
+        }
     }
 
     #[test]

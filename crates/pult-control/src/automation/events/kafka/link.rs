@@ -104,6 +104,7 @@ pub struct Access {
     client_key: SecretString,
     /// Changes with any of the rest, and says nothing about it.
     pub mark: String,
+    pub brokers_mark: String,
 }
 
 impl Access {
@@ -123,8 +124,9 @@ impl Access {
             described.push_str(&mark);
         }
         let [password, client_key] = values;
-        let mark = format!("{:.16}", plane.vault.digest(described.as_bytes()));
-        Ok(Self { spec: spec.clone(), password, client_key, mark })
+        let [mark, brokers_mark] = [described, spec.brokers.join(",")]
+            .map(|text| format!("{:.16}", plane.vault.digest(text.as_bytes())));
+        Ok(Self { spec: spec.clone(), password, client_key, mark, brokers_mark })
     }
 
     fn security(&self) -> AuthConfig {

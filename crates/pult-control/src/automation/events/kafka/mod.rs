@@ -14,6 +14,7 @@ use std::sync::Arc;
 
 use pult_engine::{StepError, StepResult};
 use pult_store::{Address, Filter, Wake};
+use serde_json::Value;
 use tokio_util::task::AbortOnDropHandle;
 
 use self::cursor::Cursor;
@@ -32,10 +33,15 @@ fn wanted(source: &Source) -> Option<&KafkaSpec> {
     source.spec.kafka.as_ref().filter(|_| EventSource::is_open(source))
 }
 
+/// The same, but nothing while a change may still be undone: reading by it would forget the offsets before it.
+fn settled(source: &Source) -> Option<&KafkaSpec> {
+    wanted(source).filter(|_| !source.previous.as_ref().is_some_and(Value::is_object))
+}
+
 /// A change is done once the brokers have answered a fetch of every partition, and the place to read
 /// from is stored. So no message that is written afterwards is missed.
 pub async fn confirm(attempt: &Attempt, source: &Source) -> StepResult {
-    let Some(spec) = wanted(source) else { return Ok(()) };
+    let Some(spec) = wanted(source) else { return rest(attempt, source).await };
     let mut reader = attempt.app.store.read().await?;
     let access = Access::of(&attempt.app, &mut reader, source, spec).await?;
     // A change of labels, or an undo, does not depend on the brokers.
@@ -54,11 +60,31 @@ pub async fn confirm(attempt: &Attempt, source: &Source) -> StepResult {
         return Ok(());
     }
     let mut cursor = Cursor::load(&mut tx, &source.address).await?;
+    cursor.note_brokers(&access.brokers_mark, &survey);
     // The leader may have read on since the survey.
     cursor.extend(&survey, spec.start);
     cursor.confirmed = access.mark;
     cursor.store(&mut tx, &source.address).await?;
     reading::publish(&mut tx, &source.address, KafkaState::reading(&cursor, &survey)).await?;
+    Ok(tx.commit().await?)
+}
+
+/// No reader stores anything once the switch is committed. Switching it on again asks the brokers anew.
+async fn rest(attempt: &Attempt, source: &Source) -> StepResult {
+    if source.spec.kafka.is_none() || source.spec.enabled {
+        return Ok(());
+    }
+    let mut tx = attempt.write().await?;
+    let Some(source) = find::<EventSource>(&mut tx, &source.address).await?.filter(|it| !it.spec.enabled)
+    else {
+        return Ok(());
+    };
+    let mut cursor = Cursor::load(&mut tx, &source.address).await?;
+    cursor.confirmed.clear();
+    cursor.store(&mut tx, &source.address).await?;
+    let mut state = source.state.kafka.unwrap_or_default();
+    state.switch_off();
+    reading::publish(&mut tx, &source.address, state).await?;
     Ok(tx.commit().await?)
 }
 
@@ -78,17 +104,17 @@ pub async fn keep(plane: &Arc<Plane>) {
 }
 
 async fn round(plane: &Arc<Plane>, readers: &mut Readers) -> Result<()> {
-    let (mut reader, mut live, mut resting) = (plane.store.read().await?, Vec::new(), Vec::new());
+    let (mut reader, mut live, mut failed) = (plane.store.read().await?, Vec::new(), Vec::new());
     for record in reader.list(&Filter::collection(EventSource::ABOUT.collection), None, usize::MAX).await? {
         let source = typed::<EventSource>(&record)?;
-        let Some(spec) = wanted(&source) else {
-            if !source.spec.enabled && source.state.kafka.as_ref().is_some_and(|state| !state.is_off()) {
-                resting.push(source.address);
+        let Some(spec) = settled(&source) else { continue };
+        let access = match Access::of(plane, &mut reader, &source, spec).await {
+            Ok(access) => access,
+            Err(error) => {
+                failed.push((source.address, error.0.detail));
+                continue;
             }
-            continue;
         };
-        // One source's missing secret must not hold up the others.
-        let Ok(access) = Access::of(plane, &mut reader, &source, spec).await else { continue };
         let address = &source.address;
         if readers.get(address).is_none_or(|(mark, task)| *mark != access.mark || task.is_finished()) {
             let mark = access.mark.clone();
@@ -99,13 +125,8 @@ async fn round(plane: &Arc<Plane>, readers: &mut Readers) -> Result<()> {
     }
     drop(reader);
     readers.retain(|address, _| live.contains(address));
-    for address in resting {
-        reading::amend(plane, &address, |source, state| {
-            if !source.spec.enabled {
-                state.switch_off();
-            }
-        })
-        .await?;
+    for (address, problem) in failed {
+        reading::note_failure(plane, &address, None, &problem).await?;
     }
     Ok(())
 }

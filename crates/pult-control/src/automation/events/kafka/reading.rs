@@ -12,7 +12,7 @@ use super::cursor::{Cursor, Survey};
 use super::link::{Access, Link, PATIENCE, Trouble, undelivered};
 use super::message::event_of;
 use super::spec::KafkaStatus;
-use super::{KafkaState, Source, wanted};
+use super::{KafkaSpec, KafkaState, Source, settled};
 use crate::automation::events::{EventSource, accept};
 use crate::error::Result;
 use crate::model::{find, save};
@@ -34,13 +34,8 @@ pub async fn follow(plane: Arc<Plane>, address: Address, access: Access) {
             (pause, logged) = (SHORTEST_PAUSE, String::new());
         }
         if let Err(Trouble(problem)) = ended {
-            let note = |source: &Source, state: &mut KafkaState| {
-                if wanted(source) == Some(&access.spec) {
-                    state.fail(&problem);
-                }
-            };
             // An error has been logged where it arose.
-            let _ = amend(&plane, &address, note).await;
+            let _ = note_failure(&plane, &address, Some(&access.spec), &problem).await;
             if problem != logged {
                 tracing::warn!("{address} cannot be read: {problem}");
                 logged = problem;
@@ -51,15 +46,18 @@ pub async fn follow(plane: Arc<Plane>, address: Address, access: Access) {
     }
 }
 
-pub async fn amend(
+/// Unless the source has been switched off since, or no longer has the settings that were `tried`.
+pub async fn note_failure(
     plane: &Plane,
     address: &Address,
-    change: impl FnOnce(&Source, &mut KafkaState),
+    tried: Option<&KafkaSpec>,
+    problem: &str,
 ) -> Result<()> {
     let mut tx = plane.store.write().await?;
-    let Some(source) = find::<EventSource>(&mut tx, address).await? else { return Ok(()) };
-    let mut state = source.state.kafka.clone().unwrap_or_default();
-    change(&source, &mut state);
+    let is_current = |source: &Source| settled(source).is_some_and(|spec| tried.is_none_or(|it| it == spec));
+    let Some(source) = find::<EventSource>(&mut tx, address).await?.filter(is_current) else { return Ok(()) };
+    let mut state = source.state.kafka.unwrap_or_default();
+    state.fail(problem);
     publish(&mut tx, address, state).await?;
     Ok(tx.commit().await?)
 }
@@ -129,7 +127,7 @@ impl Session<'_> {
     async fn begin(&self, stored: &Cursor) -> Result<Option<(Transaction, Source)>> {
         let mut tx = self.plane.store.write().await?;
         let source = find::<EventSource>(&mut tx, self.address).await?;
-        let Some(source) = source.filter(|source| wanted(source) == Some(&self.access.spec)) else {
+        let Some(source) = source.filter(|source| settled(source) == Some(&self.access.spec)) else {
             return Ok(None);
         };
         Ok((Cursor::load(&mut tx, self.address).await? == *stored).then_some((tx, source)))
@@ -160,7 +158,11 @@ impl Session<'_> {
             let mut cursor = stored.clone();
             while let [record, rest @ ..] = records {
                 let ConsumerRecord { topic, partition, offset, .. } = record;
-                match accept(&mut tx, &source, event_of(record)).await {
+                let accepted = match event_of(record, !source.spec.hidden_fields.is_empty()) {
+                    Ok(event) => accept(&mut tx, &source, event).await,
+                    Err(error) => Err(error),
+                };
+                match accepted {
                     Ok(_) => {}
                     Err(error) if error.0.status == 429 => break,
                     Err(error) if error.0.status >= 500 => return Err(error),

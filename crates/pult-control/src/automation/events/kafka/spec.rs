@@ -211,10 +211,6 @@ impl KafkaState {
     pub(super) fn switch_off(&mut self) {
         (self.status, self.problem, self.lag) = (KafkaStatus::Off, None, None);
     }
-
-    pub(super) fn is_off(&self) -> bool {
-        self.status == KafkaStatus::Off
-    }
 }
 
 #[cfg(test)]
