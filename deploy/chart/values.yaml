@@ -78,6 +78,10 @@ server:
     # Where agents' pods run. Empty is the release's namespace.
     namespace: ""
 
+  runs:
+    # Managed runs become pods beside the agents', and namespaces' admins may start them. It lets the server create pods there.
+    pods: false
+
   migration:
     enabled: true
     # The Secret of a database user who may change the schema. Empty is the server's.

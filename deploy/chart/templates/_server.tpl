@@ -50,6 +50,9 @@
 - {name: PULT_AGENT_IMAGE, value: {{ include "pult.image" (dict "root" . "own" .Values.server.worker) | quote }}}
 - {name: PULT_AGENT_NAMESPACE, value: {{ include "pult.agentNamespace" . | quote }}}
 - {name: PULT_AGENT_GATEWAY, value: "http://{{ .Release.Name }}-gateway.{{ .Release.Namespace }}.svc:7400"}
+{{- if (.Values.server.runs).pods }}
+- {name: PULT_RUN_SERVER, value: "http://{{ .Release.Name }}-api.{{ .Release.Namespace }}.svc:7400"}
+{{- end }}
 {{- if and .Release.IsUpgrade .Values.server.migration.refusesEmptyDatabase }}
 - {name: PULT_REQUIRE_INSTALLATION, value: "true"}
 {{- end }}

@@ -38,6 +38,9 @@ rules:
   - {apiGroups: [apps], resources: [replicasets], verbs: [list]}
   - {apiGroups: [""], resources: [events], verbs: [list]}
   - {apiGroups: [""], resources: [pods/log], verbs: [get]}
+  {{- if (.Values.server.runs).pods }}
+  - {apiGroups: [""], resources: [pods], verbs: [create]}
+  {{- end }}
 {{- $roles := dict "replicas" .Release.Namespace "agents" (include "pult.agentNamespace" .) }}
 {{- if .Values.server.readsNodeLeases }}
 {{- $_ := set $roles "nodes" "kube-node-lease" }}

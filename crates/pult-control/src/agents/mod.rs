@@ -7,7 +7,7 @@ mod deployment;
 mod folder;
 mod gates;
 pub mod home;
-mod kubernetes;
+pub mod kubernetes;
 mod logs;
 mod observe;
 pub mod ownership;

@@ -11,7 +11,7 @@ use super::args::{ServeArgs, timeout};
 use super::cluster_args::dns_label;
 use crate::failure::Failure;
 
-type Resources = BTreeMap<String, String>;
+pub type Resources = BTreeMap<String, String>;
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 enum Runtime {
@@ -110,7 +110,7 @@ impl ServeArgs {
     }
 }
 
-fn image(text: &str) -> Result<String, &'static str> {
+pub fn image(text: &str) -> Result<String, &'static str> {
     let is_word = !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_graphic());
     is_word.then(|| text.into()).ok_or("expected an image, such as registry.example.com/pult:0.1.0")
 }
@@ -127,7 +127,7 @@ fn range(text: &str) -> Result<String, &'static str> {
     }
 }
 
-fn resources(text: &str) -> Result<Resources, &'static str> {
+pub fn resources(text: &str) -> Result<Resources, &'static str> {
     const UNITS: [&str; 10] = ["", "m", "k", "M", "G", "T", "Ki", "Mi", "Gi", "Ti"];
     let is_amount = |amount: &str| {
         let unit = amount.trim_start_matches(|c: char| c.is_ascii_digit() || c == '.');

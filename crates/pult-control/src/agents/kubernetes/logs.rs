@@ -27,7 +27,7 @@ impl Kubernetes {
 
 /// The whole lines after a time, in order and without their times. While a container waits to
 /// be restarted, its present log is also its previous one.
-fn merged(logs: &[String], after: u64) -> (String, u64) {
+pub fn merged(logs: &[String], after: u64) -> (String, u64) {
     let lines = logs.iter().flat_map(|log| log.split_inclusive('\n')).filter(|line| line.ends_with('\n'));
     let mut lines: Vec<_> = lines.filter_map(stamped).filter(|&(at, _)| at > after).collect();
     lines.sort_by_key(|&(at, _)| at);

@@ -4,12 +4,12 @@
 //! applied again. What somebody else has edited is only reported, and left for a recovery.
 
 mod edits;
-mod logs;
+pub mod logs;
 mod objects;
 mod removal;
-mod site;
+pub mod site;
 mod start;
-mod status;
+pub mod status;
 mod survey;
 
 use std::collections::BTreeMap;
