@@ -44,13 +44,14 @@ impl Reader {
         Ok(query.bind(digest).bind(Time::now().millis()).fetch_optional(self.sql()).await?.is_some())
     }
 
-    /// Files that may have no listing, and that no upload has pinned.
-    pub async fn loose_blobs(&mut self, limit: usize) -> Result<Vec<String>> {
+    /// The next file that may have no listing, and that no upload has pinned.
+    pub async fn loose_blob_after(&mut self, digest: &str) -> Result<Option<String>> {
         let query = sqlx::query_scalar(
-            "SELECT digest FROM loose_blobs l
-             WHERE NOT EXISTS (SELECT 1 FROM blob_pins p WHERE p.digest = l.digest AND p.ends_at > $1) LIMIT $2",
+            "SELECT digest FROM loose_blobs l WHERE digest > $2
+             AND NOT EXISTS (SELECT 1 FROM blob_pins p WHERE p.digest = l.digest AND p.ends_at > $1)
+             ORDER BY digest LIMIT 1",
         );
-        Ok(query.bind(Time::now().millis()).bind(signed(limit)).fetch_all(self.sql()).await?)
+        Ok(query.bind(Time::now().millis()).bind(digest).fetch_optional(self.sql()).await?)
     }
 
     /// Whether its file is being removed.

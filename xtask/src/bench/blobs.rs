@@ -64,6 +64,8 @@ pub fn up_and_down(rig: &Rig, report: &mut Report) -> Result<()> {
         ));
     }
     let client = |[up, down, _]: &[Cost; 3]| up.megabytes.max(down.megabytes);
+    let is_read = rounds.iter().all(|[up, down, _]| up.megabytes.min(down.megabytes) > 0.0);
+    ensure!(is_read, "the CLI's memory could not be read");
     let client_after = quantile(rounds.iter().map(client), 1.0);
     for (who, before, after) in
         [("server", server_before, server_after), ("CLI", client(&small), client_after)]

@@ -53,23 +53,14 @@ async fn write(plane: Arc<Plane>, mut output: Output) -> Result<()> {
 }
 
 async fn write_contents(plane: &Plane, output: &mut Output) -> Result<()> {
-    write_tables(plane, output).await?;
-    // None is collected meanwhile, so those of now include all that the tables list.
-    let mut last = String::new();
-    loop {
-        let page = plane.store.read().await?.blobs_after(&last, BLOBS_A_PAGE).await?;
-        if page.is_empty() {
-            return Ok(());
-        }
-        for digest in page {
-            let parsed = digest.parse().map_err(|rule: &str| BackupError::Other(rule.into()))?;
-            write_blob(plane, output, parsed).await?;
-            last = digest;
-        }
+    for digest in write_tables(plane, output).await? {
+        write_blob(plane, output, digest).await?;
     }
+    Ok(())
 }
 
-async fn write_tables(plane: &Plane, output: &mut Output) -> Result<()> {
+/// Gives the blobs that these tables list.
+async fn write_tables(plane: &Plane, output: &mut Output) -> Result<Vec<Digest>> {
     let mut reader = plane.store.read_at_length().await?;
     let header = Header {
         taken_at: Time::now(),
@@ -88,7 +79,17 @@ async fn write_tables(plane: &Plane, output: &mut Output) -> Result<()> {
             output.send(Part::Rows(rows)).await?;
         }
     }
-    Ok(())
+    let mut digests = Vec::<Digest>::new();
+    loop {
+        let last = digests.last().map(ToString::to_string).unwrap_or_default();
+        let page = reader.blobs_after(&last, BLOBS_A_PAGE).await?;
+        if page.is_empty() {
+            return Ok(digests);
+        }
+        for digest in page {
+            digests.push(digest.parse().map_err(|rule: &str| BackupError::Other(rule.into()))?);
+        }
+    }
 }
 
 /// A lost blob is noted, since it must not put an end to the backups of everything else.

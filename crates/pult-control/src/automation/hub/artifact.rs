@@ -11,6 +11,7 @@ use pult_api::automation::artifact::{
 use pult_api::resource::DEFAULT_NAMESPACE;
 use pult_api::selector::{ID_RULE, is_id};
 use pult_store::{Address, Filter};
+use serde::{Deserialize, Serialize};
 
 use super::uses;
 use crate::auth::{Audience, Caller, Place, Right};
@@ -23,6 +24,12 @@ use crate::model::{About, Claim, Kind, Nothing, Rights, Scope, Typed, Writer, fe
 const MOST_CHART_BYTES: u64 = 100 << 20;
 
 pub struct Artifact;
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Origin {
+    is_from_run: bool,
+}
 
 impl Artifact {
     pub fn address(namespace: &str, id: &str) -> Address {
@@ -41,7 +48,7 @@ impl Kind for Artifact {
 
     type Spec = ArtifactSpec;
     type State = ArtifactState;
-    type Private = Nothing;
+    type Private = Origin;
     type Derived = Nothing;
 
     fn validate(artifact: &mut Typed<Self>, _: Option<&Typed<Self>>, findings: &mut Findings) {
@@ -66,6 +73,7 @@ impl Kind for Artifact {
 
     fn bound_by(artifact: &mut Typed<Self>, creator: &Caller) -> Result<()> {
         artifact.state.pushed_by.clone_from(&creator.subject);
+        artifact.private.is_from_run = creator.run().is_some();
         Ok(())
     }
 
@@ -141,24 +149,25 @@ async fn add_version(writer: &mut Writer, address: &Address) -> Result<()> {
     let others = writer.tx.list(&filter, None, usize::MAX).await?;
     let others = others.iter().filter(|other| other.address != *address).map(typed::<Artifact>);
     let others = others.collect::<Result<Vec<_>>>()?;
-    if let Some(latest) = others.iter().max_by_key(|other| other.state.sequence) {
-        guard_name(latest, spec, writer.caller.as_ref())?;
-        state.sequence = latest.state.sequence;
+    if let Some(oldest) = others.iter().min_by_key(|other| other.state.sequence) {
+        guard_name(oldest, spec, writer.caller.as_ref())?;
     }
-    state.sequence += 1;
+    state.sequence = others.iter().map(|other| other.state.sequence).max().unwrap_or(0) + 1;
     if spec.version.is_empty() {
         spec.version = next_version(others.iter().map(|other| other.spec.version.as_str()));
     }
     save::<Artifact>(&mut writer.tx, &artifact).await
 }
 
-/// A name keeps its type. Only a run's report or file may follow somebody else's, unless an admin pushes it.
-fn guard_name(latest: &Typed<Artifact>, new: &ArtifactSpec, caller: Option<&Caller>) -> Result<()> {
-    let (name, content) = (&new.name, latest.spec.content);
+/// A name keeps its type, and belongs to whoever pushed its oldest version. Runs share the names of their reports and files.
+fn guard_name(oldest: &Typed<Artifact>, new: &ArtifactSpec, caller: Option<&Caller>) -> Result<()> {
+    let (name, content) = (&new.name, oldest.spec.content);
+    let is_shared =
+        oldest.private.is_from_run && matches!(content, ArtifactType::File | ArtifactType::Report);
     let may_add = |caller: &Caller| {
-        caller.subject == latest.state.pushed_by
-            || is_admin(caller, &latest.address.namespace)
-            || (caller.run().is_some() && matches!(content, ArtifactType::File | ArtifactType::Report))
+        caller.subject == oldest.state.pushed_by
+            || is_admin(caller, &oldest.address.namespace)
+            || (is_shared && caller.run().is_some())
     };
     if !caller.is_none_or(may_add) {
         return Err(Error::conflict(

@@ -23,11 +23,12 @@ const SHORTEST_REST: Duration = Duration::from_millis(250);
 const LONGEST_REST: Duration = Duration::from_secs(60);
 
 pub async fn keep(plane: &Arc<Plane>) {
+    let mut last_file = String::new();
     loop {
         // An error has been logged where it arose, and the next round tries again.
         let _ = end_uses(plane).await;
         let _ = unlist(plane).await;
-        let _ = remove_files(plane).await;
+        let _ = remove_files(plane, &mut last_file).await;
         plane.settings.blobs.storage.sweep().await;
         sleep((plane.settings.blobs.grace / 4).clamp(SHORTEST_REST, LONGEST_REST)).await;
     }
@@ -61,23 +62,35 @@ async fn unlist(plane: &Arc<Plane>) -> Result<()> {
     Ok(())
 }
 
-async fn remove_files(plane: &Plane) -> Result<()> {
-    while !plane.store.read().await?.loose_blobs(1).await?.is_empty() {
+/// A removal that fails ends the round, and the next one goes on behind it.
+async fn remove_files(plane: &Plane, last: &mut String) -> Result<()> {
+    while plane.store.read().await?.loose_blob_after(last).await?.is_some() {
         let mut tx = plane.store.write().await?;
         // One at a time, so that a former leader has at most one removal on its way.
-        let Some(digest) = tx.loose_blobs(1).await?.pop() else { break };
+        let Some(digest) = tx.loose_blob_after(last).await? else { break };
         if !leader::is_still_leading(plane, &mut tx).await? {
             break;
         }
+        last.clone_from(&digest);
         let is_doomed = tx.doom_blob(&digest).await?;
         tx.commit().await?;
         if is_doomed {
-            let name = digest.parse::<Digest>().map_err(Error::internal)?.file_name();
-            plane.settings.blobs.storage.remove(&name).await.map_err(blobs::unavailable)?;
-            let mut tx = plane.store.write().await?;
-            tx.forget_loose_blob(&digest).await?;
-            tx.commit().await?;
+            remove_file(plane, &digest).await?;
         }
     }
+    last.clear();
     Ok(())
+}
+
+async fn remove_file(plane: &Plane, digest: &str) -> Result<()> {
+    let name = digest.parse::<Digest>().map_err(Error::internal)?.file_name();
+    let removed = plane.settings.blobs.storage.remove(&name).await;
+    let mut tx = plane.store.write().await?;
+    tx.forget_loose_blob(digest).await?;
+    if removed.is_err() {
+        // It is no longer doomed, or a blob store that refuses deletions would refuse these bytes for ever.
+        tx.note_loose_blob(digest).await?;
+    }
+    tx.commit().await?;
+    removed.map_err(blobs::unavailable)
 }

@@ -75,6 +75,8 @@ fn versions_never_change_and_code_needs_an_admin() {
     server.grant("human:ada", "publisher", "namespace:default");
     publisher.create("artifacts", with(json!({"id": "hers", "name": "hers", "type": "flow"})));
     assert_eq!(publisher.ids("artifacts"), ["hers"]);
+    server.create("artifacts", with(json!({"name": "hers", "type": "flow"})));
+    publisher.create("artifacts", with(json!({"name": "hers", "type": "flow"})));
     publisher.get("artifacts/second/content").problem(404, "not_found");
     publisher.post("artifacts", with(json!({}))).problem(409, "name_taken");
     publisher.post("artifacts", with(json!({"name": "code", "type": "pipeline"}))).problem(403, "forbidden");
@@ -139,6 +141,10 @@ fn a_blob_goes_when_nothing_refers_to_it() {
         fs::write(file_of(&server, digest), "").unwrap();
         server.sql(&format!("INSERT INTO loose_blobs VALUES ('{digest}', {is_doomed})"));
     }
+    // A folder cannot be removed as a file is, and this one comes first in each round.
+    let stuck = format!("sha256:{:064}", 0);
+    fs::create_dir(file_of(&server, &stuck)).unwrap();
+    server.sql(&format!("INSERT INTO loose_blobs VALUES ('{stuck}', 0)"));
     server.restart("");
     outlast_the_grace(&server);
     wait_until("the remains to go", || !remains.iter().any(|digest| file_of(&server, digest).exists()));
