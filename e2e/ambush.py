@@ -18,7 +18,7 @@ Stop = tuple[str, str]
 class Ambush:
     """Each leader gets as far as one new stop: a step is `sent`, a step has `ended`, or the run is `finishing`.
 
-    It never hears the answer to that request, and no other step of its own gets through afterwards.
+    It never hears the answer to that request, and no other step of its own gets through until it is let go.
     Activities reach the gateway through here too, so their calls are counted.
     """
 
@@ -47,6 +47,10 @@ class Ambush:
             self.stops.put(stop)
             return True, True
 
+    def let_go(self) -> None:
+        with self.lock:
+            self.stopped_tokens.clear()
+
     def relay(self, method: str, path: str, headers: dict[str, str], body: bytes) -> httpx.Response | None:
         def forward() -> httpx.Response:
             return self.client.request(method, path, headers=headers, content=body)
@@ -68,7 +72,10 @@ class Ambush:
             return None
         answer = forward()
         if is_step and answer.is_success and answer.json()["status"] != "running":
-            is_stopped, _ = self.is_stopped(token, ("ended", key))
+            if is_here:
+                self.passed.add(("ended", key))
+            else:
+                is_stopped, _ = self.is_stopped(token, ("ended", key))
         return None if is_stopped else answer
 
 

@@ -29,14 +29,14 @@ def start_run(server: Server, **fields: Any) -> None:
 @contextlib.contextmanager
 def node(server: Server, machine: str, token: str) -> Iterator[None]:
     folder = server.data.parent
-    command = [PULT, "node", "--control-plane", server.url, "--data", str(folder / "node")]
+    command = [PULT, "node", "--control-plane", server.url, "--data", str(folder / "node" / machine)]
     variables = ENVIRONMENT | {"PULT_TOKEN": token, "NO_PROXY": "*"}
 
     def is_ready() -> None:
         assert server.json("get", "machines", machine)["phase"] == "ready"
 
     with (
-        (folder / "node.log").open("wb") as log,
+        (folder / f"{machine}.log").open("wb") as log,
         subprocess.Popen(command, env=variables, stdout=log, stderr=log) as process,
     ):
         try:

@@ -82,6 +82,7 @@ def test_a_long_run_is_paged_and_the_cli_cancels_it(fresh, visit):
     visitor = visit(fresh).sign_in()
     visitor.open("/console/runs/long")
     visitor.sees("add_one on m1")
+    visitor.sees("This is a part of its steps")
     visitor.press("Next page")
     expect(visitor.page.get_by_role("region", name="Steps", exact=True).get_by_role("row")).to_have_count(3)
     assert fresh.json("run", "cancel", "long")["state"]["status"] == "cancelled"

@@ -114,7 +114,8 @@ class Lab:
         return {
             f"{kind}/{item['id']}": item["parent"]
             for kind, item in found
-            if item["labels"].get("pult.dev/run") == run or item["id"].startswith(f"{run}-")
+            if item["labels"].get("pult.dev/run") == run
+            or item["id"].startswith((f"{run}-", "evaluation-on-"))
         }
 
     def model_servers(self):
@@ -147,13 +148,15 @@ def test_the_readme_runs_it_in_place_and_managed(lab):
     printed = lab.type(INPLACE)
     assert '"report":"evaluation-report@1"' in printed
     # Once in the plan, and once in the graph.
-    assert len(re.findall(r"●.* japan ", printed)) == 2, printed
+    assert len(re.findall(r"●.* case-japan ", printed)) == 2, printed
     report = json.loads((lab.folder / "report.json").read_text())
     assert (report["passed"], report["server"][:7]) == (2, "version")
     assert "Paris" in report["cases"][0]["answer"]
     planned = json.loads(lab.type("pult pipeline plan bin/evaluation --input @input.json -o json"))
-    assert {step["key"].replace("<machine>", "gpu-1") for step in planned["steps"]} == set(lab.steps("first"))
-    assert "france@gpu-1 | passed" in lab.type("pult run logs first")
+    assert {step["key"].replace("<machines>", "gpu-1") for step in planned["steps"]} == set(
+        lab.steps("first")
+    )
+    assert "case-france@gpu-1 | passed" in lab.type("pult run logs first")
 
     assert "evaluation-report@2" in lab.type(MANAGED)
     for run in "first", "second":
@@ -167,8 +170,9 @@ def test_the_readme_runs_it_in_place_and_managed(lab):
     assert lab.steps("third")["inspect"]["machines"][0]["attempts"] == 1
 
 
-def test_the_leader_and_the_server_are_killed_at_every_step(lab):
-    cases = {case["name"] for case in lab.input["cases"]}
+@pytest.mark.parametrize("kills_leader", [True, False], ids=["with_the_leader", "under_the_leader"])
+def test_the_server_is_killed_at_every_step(lab, kills_leader):
+    cases = {f"case-{case['name']}" for case in lab.input["cases"]}
 
     def has_arrived():
         if moment == "finishing":
@@ -185,25 +189,32 @@ def test_the_leader_and_the_server_are_killed_at_every_step(lab):
         assert len(lab.get("/runs/killed/tree")["nodes"]) < owned
 
     with ambush(lab.server.url) as proxy:
-        moment, stops = None, []
-        while moment != "finishing":
-            leader = lab.lead("killed", proxy.url)
-            try:
+        moment, stops, leader = None, [], lab.lead("killed", proxy.url)
+        try:
+            while moment != "finishing":
                 moment, key = next_stop()
                 eventually(has_arrived)
-            finally:
-                kill(leader)
-            stops.append((moment, key))
-            with proxy.server_is_up:
-                lab.crash_server()
-            if {("sent", case) for case in cases} <= set(stops):
-                proxy.gateway_is_open.set()
+                stops.append((moment, key))
+                if kills_leader:
+                    kill(leader)
+                with proxy.server_is_up:
+                    lab.crash_server()
+                if {("sent", case) for case in cases} <= set(stops):
+                    proxy.gateway_is_open.set()
+                if not kills_leader:
+                    proxy.let_go()
+                elif moment != "finishing":
+                    leader = lab.lead("killed", proxy.url)
 
-    # No leader is needed from here on.
-    while (owned := len(lab.get("/runs/killed/tree")["nodes"])) > 1:
-        eventually(has_less, seconds=60)
-        lab.crash_server()
+            # The cleanup needs no leader.
+            while (owned := len(lab.get("/runs/killed/tree")["nodes"])) > 1:
+                eventually(has_less, seconds=60)
+                lab.crash_server()
+            assert kills_leader or leader.wait(60) == 0
+        finally:
+            kill(leader)
     assert json.loads(lab.type("pult run wait killed"))["passed"] == 2
+    assert lab.get("/runs/killed")["state"]["leaders"] == (len(stops) if kills_leader else 1)
 
     steps = lab.steps("killed")
     assert (
@@ -244,4 +255,15 @@ def test_a_run_whose_leader_never_returns_leaves_nothing(lab):
         assert len(lab.model_servers()) == 1 and "keys/left-key" in lab.made_by("left")
         assert "left was abandoned" in lab.type("pult run wait left", status=1)
     assert lab.made_by("left") == {} and lab.model_servers() == []
-    assert lab.steps("left")["france"]["status"] == "cancelled"
+    assert lab.steps("left")["case-france"]["status"] == "cancelled"
+
+
+def test_a_run_passes_over_a_machine_that_is_taken(lab):
+    lab.server.run("apply", "-f", "-", stdin="{kind: Secret, id: evaluation-on-gpu-1, value: of-another-run}")
+    assert "no machine is free" in lab.type("evaluation --run none --input @input.json", status=1)
+    with node(lab.server, "gpu-2", lab.server.run("machine", "add", "gpu-2", "-l", "pool=evaluation")):
+        lab.input["cases"][0]["expect"] = "Lyon"
+        (lab.folder / "input.json").write_text(json.dumps(lab.input))
+        assert "only 1 of 2 cases passed" in lab.type("evaluation --run next --input @input.json", status=1)
+    assert json.loads(lab.type("pult artifact pull evaluation-report -"))["machine"] == "gpu-2"
+    assert set(lab.made_by("next")) == {"artifacts/next-report", "secrets/evaluation-on-gpu-1"}
