@@ -61,6 +61,12 @@ async fn show(visit: Visit, Path(id): Path<String>) -> Result<Page> {
                 @if steps.items.is_empty() {
                     p.muted { "It has taken none." }
                 } @else {
+                    @if steps.next_cursor.is_some() || visit.query.get("cursor").is_some() {
+                        p.muted {
+                            "This is a part of its steps, oldest first, without the lines to other pages. "
+                            code { "pult run graph " (id) } " draws them all."
+                        }
+                    }
                     (graph(&steps.items))
                     (table(&steps.items))
                 }

@@ -17,6 +17,9 @@ use crate::failure::Failure;
 use crate::text;
 use crate::ui::{self, Detail, Graph, Table};
 
+/// Enough for the latest lines of a log.
+const TAIL_BYTES: &str = "4096";
+
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// Have the server run a pipeline's binary, show its log as it comes, and print its output
@@ -93,13 +96,19 @@ pub async fn run(session: &Session, command: Command) -> anyhow::Result<ExitCode
         Command::Show { id } => show(session, &id).await?,
         Command::Logs { id, machine, follow, timestamps } => {
             load(session, &id).await?;
+            if let Some(machine) = &machine {
+                let is_used = |step: &Step| step.machines.iter().any(|it| it.machine_id == *machine);
+                if !steps(session, &id).await?.iter().any(is_used) {
+                    ui::warn(&format!("{id} has had no activity on the machine {machine}"));
+                }
+            }
             let print = |item: &RunLine| match session.format {
                 _ if machine.is_some() && item.machine_id != machine => Ok(true),
                 Some(format) => ui::deliver(format.render_event(item)?),
                 None if timestamps => ui::deliver(format!("{} {}", style(item.at).dim(), log_line(item))),
                 None => ui::deliver(log_line(item)),
             };
-            read_log(session, &id, follow, print).await?;
+            read_log(session, &link(session, &id).join("logs"), follow, print).await?;
         }
         Command::Graph { id, dot } => {
             load(session, &id).await?;
@@ -121,7 +130,7 @@ pub async fn run(session: &Session, command: Command) -> anyhow::Result<ExitCode
                 }
                 Ok(true)
             };
-            read_log(session, &id, true, show).await?;
+            read_log(session, &link(session, &id).join("logs").with("tail", TAIL_BYTES), true, show).await?;
             drop(spinner);
             conclude(session, &id).await?;
         }
@@ -151,7 +160,7 @@ async fn start(session: &Session, Start { pipeline, input, id, timeout }: Start)
         "pipelineId": pipeline,
         "mode": "managed",
         "input": read_input(input.as_deref())?,
-        "timeoutSeconds": timeout.map(|it| it.as_secs()),
+        "timeoutSeconds": timeout.map(|it| it.as_millis().div_ceil(1000).min(u32::MAX.into()) as u32),
     });
     let accepted: Accepted =
         session.client.command(&pult_client::Command::post(session.link("runs"), &body)).await?;
@@ -167,7 +176,7 @@ async fn start(session: &Session, Start { pipeline, input, id, timeout }: Start)
         ui::note(log_line(item));
         Ok(true)
     };
-    read_log(session, &id, true, print).await?;
+    read_log(session, &link(session, &id).join("logs"), true, print).await?;
     conclude(session, &id).await
 }
 
@@ -217,11 +226,11 @@ async fn cancel(session: &Session, id: &str) -> anyhow::Result<()> {
 /// `take` answers whether it wants more.
 async fn read_log(
     session: &Session,
-    id: &str,
+    logs: &Link,
     follow: bool,
     take: impl Fn(&RunLine) -> anyhow::Result<bool>,
 ) -> anyhow::Result<()> {
-    let (logs, mut cursor) = (link(session, id).join("logs").with("follow", follow.then_some("true")), None);
+    let (logs, mut cursor) = (logs.with("follow", follow.then_some("true")), None);
     loop {
         let page: RunLog = session.client.get_patiently(&logs.with("cursor", cursor.as_deref())).await?;
         for item in &page.items {
