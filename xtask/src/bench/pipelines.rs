@@ -96,10 +96,23 @@ pub fn resume(rig: &Rig, report: &mut Report) -> Result<()> {
     };
     let first_pass = lead(sizes[0])?.1.ms_each();
     lead(sizes[1])?;
-    let rounds = (0..rig.rounds).map(|_| Ok([resume(sizes[0])?, resume(sizes[1])?]));
+    lead(1)?;
+    let (mut rounds, mut starts) = (Vec::new(), Vec::new());
+    for _ in 0..rig.rounds {
+        rounds.push([resume(sizes[0])?, resume(sizes[1])?]);
+        starts.push(resume(1)?);
+    }
     let name = format!("Resuming {} completed activities, beside {}", sizes[0], sizes[1]);
-    add(report, &name, ["large", "small"], &rounds.collect::<Result<Vec<_>>>()?, Target::AtMost(12.0));
-    report.note(format!("The {} activities took {first_pass:.1} ms each when they ran.", sizes[0]));
+    add(report, &name, ["large", "small"], &rounds, Target::AtMost(12.0));
+    // A constant part could hide a replay that grows faster than the history.
+    let start = quantile(starts, 0.5);
+    let [large, small] = [0, 1].map(|side| quantile(rounds.iter().map(|round| round[side]), 0.5) - start);
+    report.note(format!(
+        "Resuming one activity takes {start:.1} ms. Without that, the two take {large:.1} ms and {small:.1} ms, a ratio of {:.1}. \
+         The {} activities took {first_pass:.1} ms each when they ran.",
+        large / small,
+        sizes[0],
+    ));
     Ok(())
 }
 
