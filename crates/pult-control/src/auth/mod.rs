@@ -15,6 +15,6 @@ pub use author::Author;
 pub use caller::{Caller, Credential, Origin, Role, SYSTEM, authenticate};
 pub use decide::{Place, Right};
 pub use relationship::{Object, Relation, Relationship, RelationshipSpec};
-pub use run::RunScope;
+pub use run::{PIPELINE_LABEL, RunScope};
 pub use sign_in::{Identity, signed_in};
 pub use subject::{Subject, SubjectType};

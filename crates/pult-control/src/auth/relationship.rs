@@ -268,7 +268,9 @@ impl Kind for Relationship {
             let withdrawn =
                 record.spec.resource.strip_prefix("secret:").filter(|_| !Self::is_in_force(record));
             let Some(id) = withdrawn else { return Ok(()) };
-            Ok(agents::tend_users_of(&attempt.app, &Secret::address(&record.address.namespace, id)).await?)
+            let secret = Secret::address(&record.address.namespace, id);
+            agents::tend_users_of(&attempt.app, &secret).await?;
+            Box::pin(crate::automation::remote::await_users_of(attempt, &secret)).await
         })
     }
 }

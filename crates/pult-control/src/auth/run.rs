@@ -1,11 +1,14 @@
 //! What a run's token may do. It has no [`super::Right`]: it may call the routes that are listed here, and
 //! each change that it makes then passes `automation::runs::guard`.
 
-use pult_api::automation::run::{Grants, RUN_ENDED, RUN_ENDING, RUN_LABEL, RunStatus};
+use pult_api::automation::run::{Grants, RUN_ENDED, RUN_ENDING, RunStatus};
 use pult_store::{Address, Record};
 
 use super::{Caller, Object, Place, Right};
 use crate::error::{Error, Result};
+
+/// On what a run made in the installation, where a run's id alone does not say whose it is.
+pub const PIPELINE_LABEL: &str = "pult.dev/pipeline";
 
 #[derive(Clone, Debug)]
 pub struct RunScope {
@@ -69,7 +72,7 @@ impl RunScope {
             ("GET", "tiers" | "models" | "routes", "") => reason(),
             ("POST", _, "" | "/{id}:transfer")
             | ("PATCH" | "PUT" | "DELETE", _, "/{id}")
-            | ("POST", "keys", "/{id}:rotate" | "/{id}:revoke")
+            | ("POST", "keys", "/{id}:revoke")
             | ("POST", "processes", "/{id}:restart")
             | ("PUT", "providers", "/{id}/credential") => {
                 self.check_ownable(collection).and_then(|()| reason())
@@ -89,6 +92,10 @@ impl RunScope {
         }
     }
 
+    pub fn pipeline_label(&self) -> String {
+        format!("{}/{}", self.stand.namespace, self.stand.id)
+    }
+
     pub fn has_machine(&self, machine: &Record) -> bool {
         self.grants.has_machine(&machine.address.id, &machine.labels)
     }
@@ -104,9 +111,9 @@ impl RunScope {
             "tiers" | "models" | "routes" => true,
             "machines" => self.has_machine(record),
             other => {
-                let is_of_a_run = record.labels.contains_key(RUN_LABEL)
+                let is_its_pipelines = record.labels.get(PIPELINE_LABEL) == Some(&self.pipeline_label())
                     || record.parent.as_ref().is_some_and(|it| [&self.address, &self.stand].contains(&it));
-                is_of_a_run && self.check_ownable(other).is_ok()
+                is_its_pipelines && self.check_ownable(other).is_ok()
             }
         }
     }
@@ -123,22 +130,6 @@ impl Caller {
         let mut caller = self.clone();
         caller.run.iter_mut().for_each(|run| run.is_issuing_key = true);
         caller
-    }
-
-    /// For a run, `guard` then checks the machine itself, since a grant may go by labels.
-    pub fn may_use_machine(&self, _id: &str) -> bool {
-        match self.run() {
-            Some(run) => run.grants.has_machines(),
-            None => self.has(Right::ChangeInstallation, Place::Installation),
-        }
-    }
-
-    /// For a run, `guard` then checks that it owns the secret or is its user.
-    pub fn may_use_secret(&self, namespace: &str, _id: &str) -> bool {
-        match self.run() {
-            Some(run) => run.address.namespace == namespace,
-            None => self.has(Right::Admin, Place::Namespace(namespace)),
-        }
     }
 
     pub fn is_user_of(&self, secret: &Address) -> bool {

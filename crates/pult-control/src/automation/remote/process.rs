@@ -3,17 +3,20 @@
 use futures_util::future::BoxFuture;
 use pult_api::automation::remote::{ProcessSpec, ProcessState};
 use pult_engine::StepResult;
+use pult_store::{Address, Transaction};
 use serde::{Deserialize, Serialize};
 
 use super::{logs, spec, wait};
 use crate::agents::Secret;
-use crate::auth::{Caller, Right};
+use crate::auth::{Caller, Place, Right, RunScope};
+use crate::automation::runs::{self, Pipeline};
 use crate::error::{Error, Findings, Result};
 use crate::fleet::machines::{self, Machine};
 use crate::http::{Command, Endpoint};
 use crate::model::programs::Attempt;
 use crate::model::{
-    About, Kind, Nothing, Reference, Scope, Started, Typed, Writer, commands, find, typed, untyped,
+    About, Kind, Nothing, Reference, Scope, Started, Typed, Writer, commands, fetch, find, save, typed,
+    untyped,
 };
 
 pub struct Process;
@@ -31,6 +34,15 @@ pub struct ProcessPrivate {
     /// Counts the restarts that were asked for.
     pub(super) generation: u64,
     pub(super) is_abandoned: bool,
+    pub(super) loan: Option<Loan>,
+}
+
+/// The secrets that a run gave it by a relationship of its pipeline.
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Loan {
+    pub subject: String,
+    pub secret_ids: Vec<String>,
 }
 
 /// Keyed digests.
@@ -85,6 +97,9 @@ impl Kind for Process {
         Box::pin(async move {
             if let Some(caller) = writer.caller.as_ref().filter(|_| !process.phase.is_leaving()) {
                 check_rights(process, caller)?;
+                if let Some(run) = caller.run() {
+                    note_loan(&mut writer.tx, run, &process.address).await?;
+                }
             }
             let machine =
                 find::<Machine>(&mut writer.tx, &Machine::address(&process.spec.machine_id)).await?;
@@ -119,18 +134,29 @@ impl Kind for Process {
     }
 }
 
+/// A run's machines and secrets are checked one by one, by `runs::guard`.
 fn check_rights(process: &Typed<Process>, caller: &Caller) -> Result<()> {
-    let (spec, forbidden) = (&process.spec, |detail: String| Err(Error::new(403, "forbidden", detail)));
-    if !caller.may_use_machine(&spec.machine_id) {
-        return forbidden(format!(
-            "a process on machines/{:.100} needs an admin of the installation, or a run whose pipeline was granted that machine",
-            spec.machine_id
-        ));
+    if caller.run().is_some() || caller.has(Right::ChangeInstallation, Place::Installation) {
+        return Ok(());
     }
-    match spec.secret_environment.values().find(|id| !caller.may_use_secret(&process.address.namespace, id)) {
-        Some(id) => forbidden(format!("{} may not use secrets/{id:.100}", caller.subject)),
-        None => Ok(()),
+    let detail = format!(
+        "a process on machines/{:.100} needs an admin of the installation, or a run whose pipeline was granted that machine",
+        process.spec.machine_id
+    );
+    Err(Error::new(403, "forbidden", detail))
+}
+
+/// The process may outlive the run, and keeps these secrets only while the pipeline is their user.
+async fn note_loan(tx: &mut Transaction, run: &RunScope, address: &Address) -> Result<()> {
+    let (mut process, mut secret_ids) = (fetch::<Process>(tx, address).await?, Vec::new());
+    for id in process.spec.secret_environment.values() {
+        let parent = tx.get(&Secret::address(&address.namespace, id)).await?.and_then(|secret| secret.parent);
+        if !runs::is_within(tx, run, parent.as_ref()).await? {
+            secret_ids.push(id.clone());
+        }
     }
+    process.private.loan = Some(Loan { subject: Pipeline::subject(&run.stand.id), secret_ids });
+    save::<Process>(tx, &process).await
 }
 
 async fn restart(command: &mut Command) -> Result<Started> {

@@ -38,6 +38,8 @@ pub struct Survey {
     pub unit: Option<Unit>,
     pub is_connected: bool,
     pub refusal: Option<String>,
+    /// The refusal is that it may no longer have one of its secrets.
+    pub has_lost_secret: bool,
     marks: Marks,
     order: ProcessOrder,
 }
@@ -63,8 +65,10 @@ impl Survey {
             false => Box::pin(wanted(plane, reader, &process)).await?,
         };
         let is_connected = machine.as_ref().is_some_and(machines::is_connected);
-        let refusal = machine.and_then(|machine| machines::refusal(&machine, &[]));
-        Ok(Some(Self { process, unit, is_connected, refusal, marks, order }))
+        let withdrawal = lost_secret(reader, &process).await?;
+        let has_lost_secret = withdrawal.is_some();
+        let refusal = withdrawal.or_else(|| machine.and_then(|machine| machines::refusal(&machine, &[])));
+        Ok(Some(Self { process, unit, is_connected, refusal, has_lost_secret, marks, order }))
     }
 
     pub fn open_unit(&self) -> Option<&Unit> {
@@ -119,6 +123,7 @@ impl Survey {
             self.unit.as_ref().and_then(|it| it.ended_at).is_some_and(|at| Time::now().since(at) >= LOOK);
         let is_due = !is_leaving && (!self.is_current() || self.will_start_again() && has_rested);
         let seen = match (self.open_unit(), self.outcome(), &self.refusal) {
+            (Some(_), ..) if self.has_lost_secret && !process.private.is_stopped => return Some(Move::Stop),
             // What runs is not stopped for a version that could not start.
             (Some(_), _, None) if is_due && !process.private.is_stopped => return Some(Move::Stop),
             (Some(_), ..) if self.is_connected => return None,
@@ -155,6 +160,15 @@ impl Survey {
         self.process.private.is_stopped = true;
         save::<Process>(tx, &self.process).await
     }
+}
+
+async fn lost_secret(reader: &mut Reader, process: &Typed<Process>) -> Result<Option<String>> {
+    let Some(loan) = process.private.loan.as_ref().filter(|_| !process.phase.is_leaving()) else {
+        return Ok(None);
+    };
+    let mut ids = loan.secret_ids.clone();
+    ids.retain(|id| process.spec.secret_environment.values().any(|named| named == id));
+    Secret::refusal(reader, &process.address, loan.subject.parse().ok().as_ref(), &ids).await
 }
 
 async fn wanted(

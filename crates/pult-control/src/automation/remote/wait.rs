@@ -74,7 +74,7 @@ pub async fn await_ready(attempt: &Attempt, process: &Typed<Process>) -> StepRes
     }
 }
 
-/// A secret's change is done once no process runs with the old value.
+/// A change of a secret, or of who may use it, is done once no process runs with what it may no longer have.
 pub async fn await_users_of(attempt: &Attempt, secret: &Address) -> StepResult {
     let (plane, mut wakes) = (&attempt.app, attempt.app.store.subscribe());
     let users = admission::users(&mut plane.store.read().await?, secret, &HashSet::new(), usize::MAX).await?;
@@ -82,7 +82,7 @@ pub async fn await_users_of(attempt: &Attempt, secret: &Address) -> StepResult {
         let (address, deadline) = (&user.address, Instant::now() + STOP_PATIENCE);
         let has_old_value = |survey: &Survey| survey.open_unit().is_some() && !survey.is_current();
         while let Some(survey) = Box::pin(tend(plane, address)).await?.filter(has_old_value) {
-            if survey.refusal.is_some() || Instant::now() >= deadline {
+            if survey.refusal.is_some() && !survey.has_lost_secret || Instant::now() >= deadline {
                 let cause = survey.refusal.clone().unwrap_or_else(|| standing(&survey));
                 return Err(StepError::fail(
                     "not_replaced",

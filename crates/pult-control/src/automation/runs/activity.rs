@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use pult_api::automation::artifact::Digest;
 use pult_api::automation::remote::{self, ActivityOrder};
-use pult_api::automation::run::{ActivityCall, MOST_MACHINES, MachineStep, Retry, StepStatus};
+use pult_api::automation::run::{ActivityCall, MOST_MACHINES, MachineStep, StepStatus};
 use pult_api::time::Time;
 use pult_store::{Reader, Transaction, UnitRow};
 
@@ -25,7 +25,7 @@ use crate::plane::Plane;
 
 const TIMEOUT_SECONDS: u32 = 3600;
 /// The longest that a try waits for a node that is away.
-const CONNECT_SECONDS: u32 = 300;
+const CONNECT_PATIENCE: Duration = Duration::from_secs(300);
 const MOST_SECRETS: usize = 64;
 const MOST_BINARIES: usize = 64;
 /// Of all machines together.
@@ -90,14 +90,28 @@ pub fn until_next_try(entry: &Entry) -> Duration {
     waits.min().unwrap_or(far)
 }
 
-/// Whether a unit has waited long enough for a node that is still away.
+/// Whether a unit has waited long enough for a node that is away. Only the node counts a try's time.
 async fn is_overdue(reader: &mut Reader, unit: &UnitRow, call: &ActivityCall) -> Result<bool> {
-    let patience = call.timeout_seconds.unwrap_or(TIMEOUT_SECONDS).min(CONNECT_SECONDS);
-    if unit.status != Status::Queued || unit.created_at + Duration::from_secs(patience.into()) > Time::now() {
+    let timeout = Duration::from_secs(call.timeout_seconds.unwrap_or(TIMEOUT_SECONDS).into());
+    let (patience, now) = (timeout.min(CONNECT_PATIENCE), Time::now());
+    let due_at = match unit.status {
+        Status::Ended => return Ok(false),
+        Status::Queued => unit.created_at + patience,
+        _ => unit.started_at.unwrap_or(unit.created_at) + timeout + patience,
+    };
+    if due_at > now {
         return Ok(false);
     }
-    let machine = find::<Machine>(reader, &Machine::address(&unit.machine)).await?;
-    Ok(machine.is_none_or(|machine| !machines::is_connected(&machine)))
+    let Some(machine) = find::<Machine>(reader, &Machine::address(&unit.machine)).await? else {
+        return Ok(true);
+    };
+    // A node that has only just lost its link may hold the result.
+    Ok(!machines::is_connected(&machine)
+        && (unit.status == Status::Queued || machine.updated_at + patience <= now))
+}
+
+async fn units_by_id(reader: &mut Reader, holder: &str) -> Result<HashMap<String, UnitRow>> {
+    Ok(reader.units_of(holder).await?.into_iter().map(|unit| (unit.id.clone(), unit)).collect())
 }
 
 pub async fn has_news(
@@ -110,8 +124,7 @@ pub async fn has_news(
         return Ok(true);
     }
     let holder = entry.holder(run);
-    let units: HashMap<_, _> =
-        reader.units_of(&holder).await?.into_iter().map(|it| (it.id.clone(), it)).collect();
+    let units = units_by_id(reader, &holder).await?;
     for (index, (machine, current)) in entry.step.machines.iter().zip(&entry.tries).enumerate() {
         let (Try::Sent { seen, .. }, Some(unit)) = (current, units.get(&unit_id(&holder, index, machine)))
         else {
@@ -133,15 +146,9 @@ pub async fn advance(
     entry: &mut Entry,
     call: &ActivityCall,
 ) -> Result<()> {
-    let holder = entry.holder(run);
     validate(call)?;
     if entry.tries.iter().any(|it| matches!(it, Try::Sent { .. })) {
-        for unit in writer.tx.units_of(&holder).await? {
-            if is_overdue(&mut writer.tx, &unit, call).await? {
-                units::stop(&mut writer.tx, &unit.id).await?;
-            }
-        }
-        gather(&writer.plane, &mut writer.tx, run, entry, Some(call.retry)).await?;
+        gather(&writer.plane, &mut writer.tx, run, entry, Some(call)).await?;
     }
     let now = Time::now();
     let is_due = |index: &usize| matches!(entry.tries[*index], Try::Due(at) if at <= now);
@@ -226,21 +233,36 @@ async fn send(
 }
 
 /// Copies new output into the run's log, and concludes each try whose output is all there.
+/// There is no `call` once the run is ending.
 async fn gather(
     plane: &Plane,
     tx: &mut Transaction,
     run: &Typed<Run>,
     entry: &mut Entry,
-    retry: Option<Retry>,
+    call: Option<&ActivityCall>,
 ) -> Result<()> {
     let (holder, name, mut room) = (entry.holder(run), entry.step.key.clone(), OUTPUT_A_TURN);
-    let mut results: usize = entry.step.machines.iter().map(|it| it.result.to_string().len()).sum();
+    let rows = units_by_id(tx, &holder).await?;
     for (index, (machine, current)) in entry.step.machines.iter_mut().zip(&mut entry.tries).enumerate() {
         let Try::Sent { copied, seen } = current else { continue };
-        let Some(Unit { id, outcome, output_bytes, .. }) =
-            units::find(plane, tx, &unit_id(&holder, index, machine)).await?
-        else {
+        let Some(row) = rows.get(&unit_id(&holder, index, machine)) else {
             *current = tries::fail(machine, "its unit is gone");
+            continue;
+        };
+        if let Some(call) = call
+            && is_overdue(tx, row, call).await?
+        {
+            // The stop stands, for a node that comes back.
+            units::stop(tx, &row.id).await?;
+            if row.status != Status::Queued {
+                *current =
+                    tries::fail(machine, "its time is up and its node is away, so how it ended is not known");
+                continue;
+            }
+        } else if row.status != Status::Ended && row.output_bytes <= *seen {
+            continue;
+        }
+        let Some(Unit { id, outcome, output_bytes, .. }) = units::find(plane, tx, &row.id).await? else {
             continue;
         };
         if room > 0 && (*seen < output_bytes || outcome.is_some() && *copied < output_bytes) {
@@ -252,13 +274,13 @@ async fn gather(
             (*copied, room) = (*copied + whole.len() as u64, room.saturating_sub(bytes.len()));
         }
         let Some(outcome) = outcome.filter(|_| *copied >= output_bytes) else { continue };
-        *current = tries::conclude(machine, outcome, retry, Time::now());
+        *current = tries::conclude(machine, outcome, call.map(|call| call.retry), Time::now());
         let size = machine.result.to_string().len();
-        if results + size > MOST_RESULT_BYTES {
+        if entry.result_bytes + size > MOST_RESULT_BYTES {
             machine.result.take();
             tries::fail(machine, "it completed, but the results of all machines take more than 16 MiB");
         } else {
-            results += size;
+            entry.result_bytes += size;
         }
         if let (Try::Due(_), Some(error)) = (&current, &machine.error) {
             let MachineStep { machine_id, attempts, .. } = &machine;

@@ -45,15 +45,15 @@ pub async fn guard(
             run.address, run.stand
         )));
     }
-    // A new value of a secret, or a new parent, uses nothing anew.
-    if before.is_none_or(|before| before.spec != after.spec) {
+    // A transfer uses nothing anew.
+    if before.is_none_or(|before| before.parent == after.parent) {
         check_references(reader, caller, run, after).await?;
     }
     Ok(())
 }
 
 /// Whether a parent is the run, its stand, or below either.
-async fn is_within(reader: &mut Reader, run: &RunScope, parent: Option<&Address>) -> Result<bool> {
+pub async fn is_within(reader: &mut Reader, run: &RunScope, parent: Option<&Address>) -> Result<bool> {
     let mut next = parent.cloned();
     while let Some(address) = next {
         if address == run.address || address == run.stand {

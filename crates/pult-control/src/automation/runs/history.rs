@@ -20,6 +20,9 @@ pub struct Entry {
     /// One for each of an activity's machines, until it has ended.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub tries: Vec<Try>,
+    /// Of all of an activity's results so far.
+    #[serde(default)]
+    pub result_bytes: usize,
 }
 
 impl Entry {
@@ -33,7 +36,7 @@ impl Entry {
             started_at: Some(Time::now()),
             ..Step::default()
         };
-        Self { number, step, tries: Vec::new() }
+        Self { number, step, tries: Vec::new(), result_bytes: 0 }
     }
 
     pub fn parse(row: &HistoryRow) -> Result<Self> {
@@ -44,9 +47,11 @@ impl Entry {
         reader.step(&run.private.uid, key).await?.as_ref().map(Self::parse).transpose()
     }
 
-    pub async fn save(&self, tx: &mut Transaction, run: &Typed<Run>) -> Result<()> {
+    /// Gives its size.
+    pub async fn save(&self, tx: &mut Transaction, run: &Typed<Run>) -> Result<usize> {
         let row = HistoryRow { position: self.number, document: serde_json::to_string(self)? };
-        Ok(tx.put_step(&run.private.uid, &self.step.key, &row, !self.step.status.has_ended()).await?)
+        tx.put_step(&run.private.uid, &self.step.key, &row, !self.step.status.has_ended()).await?;
+        Ok(row.document.len())
     }
 
     /// Of its units.

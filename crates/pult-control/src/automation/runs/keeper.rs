@@ -32,8 +32,7 @@ pub async fn keep(plane: &Arc<Plane>) {
     let pruning = async {
         loop {
             let _ = prune(plane).await;
-            sleep(plane.settings.retention.operations.unwrap_or(PRUNING_ROUND).clamp(ROUND, PRUNING_ROUND))
-                .await;
+            sleep(PRUNING_ROUND).await;
         }
     };
     tokio::join!(Box::pin(watching), Box::pin(pruning));
@@ -72,26 +71,30 @@ async fn fate(reader: &mut Reader, run: &Typed<Run>, since: Time) -> Result<Opti
     Ok(None)
 }
 
+/// It fails only if the runs cannot be read, so that one run's trouble keeps no other from its end.
 async fn end_overdue(plane: &Arc<Plane>, since: Time) -> Result<()> {
-    let (mut reader, mut overdue) = (plane.store.read().await?, Vec::new());
-    for run in unended_runs(&mut reader).await? {
-        if fate(&mut reader, &run, since).await?.is_some() || ending::is_stalled(&mut reader, &run).await? {
-            overdue.push(run.address);
-        }
-    }
-    drop(reader);
-    for address in overdue {
-        // Its leader may have come back meanwhile.
-        let mut writer = Writer::for_system(plane).await?;
-        let Some(run) = find::<Run>(&mut writer.tx, &address).await? else { continue };
-        if let Some((outcome, reason)) = fate(&mut writer.tx, &run, since).await? {
-            end(&mut writer, &address, outcome, Some(reason)).await?;
-        } else if ending::is_stalled(&mut writer.tx, &run).await? {
-            ending::start_again(&mut writer, run).await?;
-        }
-        writer.tx.commit().await?;
+    let runs = unended_runs(&mut plane.store.read().await?).await?;
+    for run in runs {
+        let _ = Box::pin(end_if_overdue(plane, &run, since)).await;
     }
     Ok(())
+}
+
+async fn end_if_overdue(plane: &Arc<Plane>, seen: &Typed<Run>, since: Time) -> Result<()> {
+    let mut reader = plane.store.read().await?;
+    if fate(&mut reader, seen, since).await?.is_none() && !ending::is_stalled(&mut reader, seen).await? {
+        return Ok(());
+    }
+    drop(reader);
+    // Its leader may have come back meanwhile.
+    let mut writer = Writer::for_system(plane).await?;
+    let Some(run) = find::<Run>(&mut writer.tx, &seen.address).await? else { return Ok(()) };
+    if let Some((outcome, reason)) = fate(&mut writer.tx, &run, since).await? {
+        end(&mut writer, &run.address, outcome, Some(reason)).await?;
+    } else if ending::is_stalled(&mut writer.tx, &run).await? {
+        ending::start_again(&mut writer, run).await?;
+    }
+    Ok(writer.tx.commit().await?)
 }
 
 /// A run is kept for as long as operations are.

@@ -6,14 +6,23 @@ use pult_api::automation::run::{Grants, MOST_MACHINES, PipelineSpec, RunStatus};
 use pult_api::resource::Phase;
 use pult_api::selector::{ID_RULE, Selector, is_id};
 use pult_store::Address;
+use serde::{Deserialize, Serialize};
 
 use super::{end, open_runs};
 use crate::auth::{Caller, Place, Right};
 use crate::automation::hub::{Artifact, uses};
 use crate::error::{Error, Findings, Result};
-use crate::model::{About, Creation, Kind, Nothing, Reference, Scope, Typed, Writer, blank, save};
+use crate::model::{About, Creation, Kind, Nothing, Reference, Scope, Typed, Writer, blank, fetch, save};
 
 pub struct Pipeline;
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct PipelinePrivate {
+    artifact_id: Option<String>,
+    /// An admin of the installation chose that artifact.
+    pub trusted: bool,
+}
 
 impl Pipeline {
     pub fn address(namespace: &str, id: &str) -> Address {
@@ -45,7 +54,7 @@ impl Kind for Pipeline {
 
     type Spec = PipelineSpec;
     type State = Nothing;
-    type Private = Nothing;
+    type Private = PipelinePrivate;
     type Derived = Nothing;
 
     fn validate(pipeline: &mut Typed<Self>, _: Option<&Typed<Self>>, findings: &mut Findings) {
@@ -86,6 +95,13 @@ impl Kind for Pipeline {
             if let Some(id) = pipeline.spec.artifact_id.as_deref().filter(|_| !pipeline.phase.is_leaving()) {
                 let namespace = &pipeline.address.namespace;
                 uses::artifact(&mut writer.tx, namespace, ("artifactId", id), ArtifactType::Pipeline).await?;
+            }
+            if pipeline.private.artifact_id != pipeline.spec.artifact_id {
+                let mut stored = fetch::<Self>(&mut writer.tx, &pipeline.address).await?;
+                let is_admin = |caller: &Caller| caller.has(Right::ChangeInstallation, Place::Installation);
+                let trusted = writer.caller.as_ref().is_some_and(is_admin);
+                stored.private = PipelinePrivate { artifact_id: pipeline.spec.artifact_id.clone(), trusted };
+                save::<Self>(&mut writer.tx, &stored).await?;
             }
             if is_new {
                 let mut stand: Typed<Stand> = blank(Stand::of(&pipeline.address), Nothing {});

@@ -44,12 +44,14 @@ pub struct RunPrivate {
     pub grants: Grants,
     /// Who leads it, or started it if it is managed. Its token is good only while their right is.
     pub sponsor: Option<Author>,
-    /// An admin of the installation started it.
+    /// Admins of the installation started it and chose its binary.
     pub trusted: bool,
     pub token: Option<Sha256>,
     pub heard_at: Option<Time>,
     /// The last batch of log lines from this leader.
     pub batch: u64,
+    /// Of its larger steps that have ended.
+    pub history_bytes: usize,
     /// Its own, and those that its activities have run.
     pub binaries: BTreeSet<String>,
 }
@@ -199,16 +201,18 @@ async fn start(command: &mut Command) -> Result<Started> {
     let pipeline =
         fetch::<Pipeline>(&mut writer.tx, &Pipeline::address(namespace, &run.spec.pipeline_id)).await?;
     Pipeline::authorize(&pipeline, caller)?;
+    let is_binary_trusted = pipeline.private.trusted || !pipeline.spec.grants.is_empty();
     if run.spec.mode == RunMode::Managed {
         managed::authorize(&writer.plane, caller)?;
         run.state.binary = Some(binary_of(&mut writer.tx, &pipeline).await?);
+        managed::require_trust(&writer.plane, is_binary_trusted)?;
     }
     run.state.started_by.clone_from(&caller.subject);
     run.private = RunPrivate {
         uid: random_id("run"),
         epoch: writer.tx.snapshot_head().await?.epoch,
         grants: pipeline.spec.grants,
-        trusted: caller.has(Right::ChangeInstallation, Place::Installation),
+        trusted: is_binary_trusted && caller.has(Right::ChangeInstallation, Place::Installation),
         binaries: run.state.binary.iter().cloned().collect(),
         sponsor: Some(Author::of(&mut writer.tx, caller).await?),
         ..RunPrivate::default()

@@ -17,9 +17,12 @@ use super::{Run, activity, keeper, lease, readiness, work};
 use crate::auth::Right;
 use crate::error::{Error, Findings, Result};
 use crate::http::{Endpoint, Paging, Request};
-use crate::model::{Typed, fetch};
+use crate::model::{Typed, fetch, untyped};
 
 const PAGE_BYTES: usize = 4 << 20;
+const MOST_HISTORY_BYTES: usize = 256 << 20;
+/// The limit on steps bounds these, so counting them is not worth a write.
+const SMALL_STEP_BYTES: usize = 1 << 10;
 
 pub fn endpoints() -> Vec<Endpoint> {
     vec![
@@ -118,8 +121,9 @@ async fn advance(request: &Request, asked: &StepRequest) -> Result<(Typed<Run>, 
         Some(entry) => check_same(&entry.step, asked).map(|()| entry.clone())?,
         None => {
             let mut entry = Entry::new(writer.tx.step_count(&run.private.uid).await? + 1, asked);
-            if entry.number > MOST_STEPS {
-                return Err(Error::conflict("too_many_steps", "a run takes at most 100,000 steps"));
+            if entry.number > MOST_STEPS || run.private.history_bytes > MOST_HISTORY_BYTES {
+                let detail = "a run's history holds at most 100,000 steps, and 256 MiB of results";
+                return Err(Error::conflict("history_full", detail));
             }
             Box::pin(work::begin(&mut writer, &caller, &mut run, &mut entry, &asked.work)).await?;
             entry
@@ -140,7 +144,11 @@ async fn advance(request: &Request, asked: &StepRequest) -> Result<(Typed<Run>, 
         }
     }
     if stored.as_ref() != Some(&entry) {
-        entry.save(&mut writer.tx, &run).await?;
+        let size = entry.save(&mut writer.tx, &run).await?;
+        if entry.step.status.has_ended() && size > SMALL_STEP_BYTES {
+            run.private.history_bytes += size;
+            writer.tx.touch(&untyped::<Run>(&run)?).await?;
+        }
         writer.tx.commit().await?;
     }
     Ok((run, entry))

@@ -48,7 +48,8 @@ pub fn conclude(machine: &mut MachineStep, outcome: Outcome, retry: Option<Retry
             (format!("it could not start: {detail}"), true)
         }
         Outcome::Withdrawn => ("the machine's node did not connect, so nothing was sent".into(), true),
-        Outcome::Lost { detail } => (format!("how it ended is not known: {detail}"), true),
+        // It may have completed, or may still run.
+        Outcome::Lost { detail } => (format!("how it ended is not known: {detail}"), false),
         _ => ("the node answered for other work".into(), false),
     };
     match retry.filter(|retry| is_retryable && machine.attempts < retry.attempts) {
@@ -93,10 +94,10 @@ mod tests {
         match choice {
             0 => Outcome::Activity(ActivityOutcome::Completed { value: 7.into() }),
             1 => Outcome::Activity(failure(false)),
-            2 => Outcome::Activity(failure(true)),
-            3 => Outcome::Activity(ActivityOutcome::TimedOut),
-            4 => Outcome::Withdrawn,
-            _ => Outcome::lost("gone"),
+            2 => Outcome::lost("gone"),
+            3 => Outcome::Activity(failure(true)),
+            4 => Outcome::Activity(ActivityOutcome::TimedOut),
+            _ => Outcome::Withdrawn,
         }
     }
 
@@ -105,7 +106,7 @@ mod tests {
 
         #[test]
         fn tries_end_at_a_completion_a_final_failure_or_the_limit(
-            choices in prop::collection::vec(prop_oneof![1 => 0..2u8, 20 => 2..6u8], 100),
+            choices in prop::collection::vec(prop_oneof![1 => 0..3u8, 20 => 3..6u8], 100),
             attempts in 1..=100u32,
             delay_milliseconds: u32,
         ) {
@@ -117,7 +118,7 @@ mod tests {
                 prop_assert!((last..=LONGEST_DELAY).contains(&at.since(now)));
                 last = at.since(now);
             }
-            let decisive = choices.iter().position(|&choice| choice < 2).unwrap_or(100);
+            let decisive = choices.iter().position(|&choice| choice < 3).unwrap_or(100);
             let tries = (decisive + 1).min(attempts as usize);
             prop_assert_eq!(machine.attempts as usize, tries);
             let expected = if choices[tries - 1] == 0 { StepStatus::Succeeded } else { StepStatus::Failed };

@@ -280,6 +280,8 @@ fn nobody_gains_a_right_through_a_run() {
         json!({"resource": "secret:theirs", "relation": "user", "subject": "service:pipeline/eval"}),
     );
     big.result("credential", credential);
+    server.create("pipelines", json!({"id": "eval", "grants": {"models": true}}));
+    Leader::start(&server, "big", json!({})).get("providers/own").problem(404, "not_found");
 
     // A grant that is taken away ends the runs that had it, and a token ends with its leader's.
     server.done(server.patch("pipelines/eval?namespace=team", json!({"grants": {"models": false}})));
@@ -296,7 +298,7 @@ fn activities_are_retried_complete_once_and_stop_with_their_run() {
     let mut fleet = Fleet::start();
     fleet.set_up_models();
     let a = fleet.node("a", json!({"capabilities": [{"name": "gpu"}]}));
-    let b = fleet.node("b", json!({}));
+    let mut b = fleet.node("b", json!({}));
     fleet.machine("away", json!({}));
     fleet.create("pipelines", json!({"id": "eval", "grants": {"machineLabels": "*"}}));
     let leader = Leader::start(&fleet, "r", json!({}));
@@ -342,6 +344,33 @@ fn activities_are_retried_complete_once_and_stop_with_their_run() {
     fleet.with(key).chat("chat").is(200);
     fleet.create("secrets", json!({"id": "theirs", "value": "x"}));
     leader.ask("pry", call("tell", json!({"secrets": ["theirs"]}))).problem(403, "forbidden");
+
+    // A process keeps another's secret only while the pipeline may use it.
+    let right = json!({"id": "use", "resource": "secret:theirs", "relation": "user", "subject": "service:pipeline/eval"});
+    fleet.create("relationships", right);
+    let script = r#"cd "$PULT_ROOT"; echo $$ >server; while [ -e server ]; do sleep 0.1; done"#;
+    let process = json!({"id": "server", "machineId": "a", "command": ["sh", "-c", script], "secretEnvironment": {"KEY": "theirs"}});
+    leader.make("processes", process);
+    let stat = format!("/proc/{}/stat", a.file("server").unwrap().trim());
+    assert!(fs::exists(&stat).unwrap());
+    fleet.done(fleet.delete("relationships/use"));
+    assert!(!fs::exists(&stat).unwrap(), "the process still runs");
+    let state = wait_for("its refusal", || {
+        Some(fleet.read("processes/server")["state"].clone()).filter(|it| it["status"] == "waiting")
+    });
+    assert!(text(&state["detail"]).contains("may not use secrets/theirs"), "{state}");
+    leader.post("processes/server:restart", json!({})).problem(403, "forbidden");
+
+    // A try whose node has died is given up, and not repeated.
+    let doomed = call("slow", json!({"machineIds": ["b"], "timeoutSeconds": 2}));
+    let step = thread::scope(|scope| {
+        let asking = scope.spawn(|| leader.step("doomed", doomed));
+        wait_until("it to start", || b.file("slow").is_some());
+        b.kill();
+        asking.join().unwrap()
+    });
+    assert!(text(&step["error"]).contains("its node is away"), "{step}");
+    fs::remove_file(b.path("slow")).unwrap();
 
     // It completes while the server is down, and the next leader gets its result.
     let begin = |leader: &Leader, key: &'static str| {
@@ -403,8 +432,9 @@ fn the_server_ends_runs_that_nobody_else_will_even_if_it_is_killed_meanwhile() {
     state_with(&server, "runs/late", "timed_out");
     state_with(&server, "runs/unlucky", "cancelled");
 
-    server.create("runs", json!({"id": "open", "pipelineId": "eval"}));
-    server.add_arguments(&["--operation-retention", "1s"]);
+    let ended_at = server.read("runs/late")["state"]["endedAt"].clone();
+    let aged = format!("replace(document, '{}', '2001-01-01T00:00:00Z')", text(&ended_at));
+    server.sql(&format!("UPDATE resources SET document = {aged} WHERE path = 'runs/default/late'"));
     server.restart("");
-    wait_until("ended runs to be pruned", || server.ids("runs") == ["open"]);
+    wait_until("the old run to be pruned", || server.ids("runs") == ["left", "unlucky"]);
 }
