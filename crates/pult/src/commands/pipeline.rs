@@ -1,6 +1,7 @@
 //! `pult pipeline`: reading a pipeline's binary, and giving it to the server.
 
 use std::env;
+use std::os::unix::fs::PermissionsExt as _;
 use std::path::{Path, PathBuf};
 use std::process::{ExitCode, Stdio};
 use std::time::Duration;
@@ -77,6 +78,9 @@ pub async fn plan(Plan { binary, input, dot }: Plan, format: Option<Format>) -> 
         }
         ui::print(table)?;
     }
+    if input.is_none() {
+        ui::hint("without --input the pipeline got its input's defaults, such as empty names and lists");
+    }
     if let Some(cause) = &plan.incomplete {
         ui::warn(&format!(
             "there may be more steps. With default values, the pipeline stopped here: {cause}"
@@ -94,6 +98,12 @@ async fn record(binary: &Path, input: &Value) -> anyhow::Result<PipelinePlan> {
         file.is_file(),
         "{name} is not a file; name the binary that cargo built, as in target/release/NAME"
     );
+    if file.metadata()?.permissions().mode() & 0o111 == 0 {
+        let failure = Failure::new(format!("{name} is not a program"));
+        let hint =
+            "name the binary that cargo built; a document of the kind Pipeline goes to `pult apply -f`";
+        return Err(failure.hint(hint).into());
+    }
     let mut given = tempfile::NamedTempFile::new()?;
     serde_json::to_writer(&mut given, input)?;
     let mut child = tokio::process::Command::new(file)
