@@ -81,10 +81,12 @@ impl Options {
             // With room for indentation. The server has the exact limit.
             let is_small = fs::metadata(path).map_or(true, |file| file.len() <= 4 * MOST_VALUE_BYTES as u64);
             ensure!(is_small, "{path} is too large: an input is at most {MOST_VALUE_BYTES} bytes");
-            text = fs::read_to_string(path).with_context(|| format!("cannot read {path}"))?;
+            let bytes = fs::read(path).with_context(|| format!("cannot read {path}"))?;
+            let (decoded, _, is_malformed) = encoding_rs::UTF_8.decode(&bytes);
+            ensure!(!is_malformed, "{path} is neither UTF-8, nor UTF-16 with a byte order mark");
+            text = decoded.into_owned();
         }
-        serde_json::from_str(text.trim_start_matches('\u{feff}'))
-            .with_context(|| format!("{source} is not JSON"))
+        serde_json::from_str(&text).with_context(|| format!("{source} is not JSON"))
     }
 
     pub fn client(&self) -> Result<Client> {

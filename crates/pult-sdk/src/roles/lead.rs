@@ -31,6 +31,9 @@ pub async fn lead(pipeline: &Pipeline<'_>, options: &Options) -> Result<()> {
     let Some(state) = join::find_or_start(&starter, pipeline, &id, input).await? else {
         return report(&id, finish(&starter, &Finish::default()).await?);
     };
+    if state.status.has_ended() {
+        say(&format!("the run {id} has ended already, so nothing runs; to run again, choose a new id"));
+    }
     let mut lead = Lead { leader: own_name(), take_over: options.is_on("take-over") };
     let Some(lease) = join::take_lease(&starter, &lead).await? else {
         return report(&id, await_end(&starter).await?);

@@ -237,12 +237,14 @@ fn the_binary_alone_starts_a_run_and_an_interrupt_cancels_it() {
     stage.lead("wait", &[("PULT_RUN", "No Id")]).fails("the run's id must");
     assert_eq!(stage.fleet.ids("runs"), [""; 0]);
     let file = stage.folder.path().join("input.json");
-    fs::write(&file, "\u{feff}{\r\n  \"scenario\": \"wait\"\r\n}\r\n").unwrap();
+    let saved = "\u{feff}{\r\n  \"scenario\": \"wait\"\r\n}\r\n".encode_utf16();
+    fs::write(&file, saved.flat_map(u16::to_le_bytes).collect::<Vec<_>>()).unwrap();
     let mut leader = stage.lead("wait", &[("PULT_INPUT", &format!("@{}", file.display()))]);
     leader.wait_to_say("done wait");
     assert_eq!(stage.fleet.ids("secrets"), ["wait-secret"]);
     kill_process(Pid::from_child(&leader.child), Signal::INT).unwrap();
     leader.fails("the run wait ended as cancelled");
+    stage.lead("wait", &[("PULT_INPUT", "")]).fails("has ended already");
     assert_eq!(stage.fleet.ids("secrets"), [""; 0]);
 }
 
