@@ -7,13 +7,12 @@ use std::path::Path;
 
 use pult_api::automation::remote::{
     ActivityOrder, ActivityOutcome, ActivityResult, CALL_FILE, MACHINE_ROLE, MOST_RESULT_BYTES, RESULT_FILE,
-    ROLE,
+    RESULT_UNWRITTEN, ROLE,
 };
 use pult_api::fleet::run::{RunOrder, RunOutcome};
 use pult_api::fleet::unit::Outcome;
 
 use crate::mask::Mask;
-use crate::run::keeper::Keeper;
 use crate::run::{self, processes};
 use crate::{Work, output};
 
@@ -42,20 +41,42 @@ pub async fn perform(order: &ActivityOrder, work: &Work, mask: &Mask) -> Outcome
     let ran = run::perform(&command, work).await;
     // The unit's folder goes later, whatever comes of this.
     let _ = fs::remove_file(&call);
-    if Keeper::find(work).is_ok_and(|keeper| keeper.has_company())
-        && let Err(error) = processes::end(&work.id, None).await
-    {
-        tracing::warn!("the activity {} has left processes behind: {error}", work.id);
+    // A daemon that has left the process group is found by its mark.
+    let ended = processes::end(&work.id, None).await;
+    if let Err(error) = &ended {
+        let output = File::options().append(true).open(work.output_file());
+        let _ = output
+            .and_then(|mut file| writeln!(file, "pult: the activity has left processes behind: {error}"));
     }
     // A function that has returned must not run again, whatever became of its process afterwards.
-    Outcome::Activity(match (read_result(&result, mask), ran) {
+    let outcome = match (read_result(&result, mask), ran) {
         (Some(outcome), _) => outcome,
+        (None, Outcome::Run(RunOutcome::Exited { code })) if code == i32::from(RESULT_UNWRITTEN) => {
+            unwritten()
+        }
         (None, Outcome::Run(RunOutcome::Exited { code })) => crash(code, work, mask),
         (None, Outcome::Run(RunOutcome::TimedOut)) => ActivityOutcome::TimedOut,
         (None, Outcome::Run(RunOutcome::Stopped)) => ActivityOutcome::Stopped,
         (None, Outcome::Run(RunOutcome::NotStarted { detail })) => ActivityOutcome::NotStarted { detail },
+        // Only here is it known that nothing of it runs, and that it left no result.
+        (None, Outcome::Lost { detail }) if ended.is_ok() => {
+            ActivityOutcome::Failed { message: detail, is_retryable: true }
+        }
         (None, other) => return other,
+    };
+    Outcome::Activity(match outcome {
+        // Another try would run beside what is left of this one.
+        ActivityOutcome::Failed { message, .. } if ended.is_err() => unusable(message),
+        other => other,
     })
+}
+
+const fn unusable(message: String) -> ActivityOutcome {
+    ActivityOutcome::Failed { message, is_retryable: false }
+}
+
+fn unwritten() -> ActivityOutcome {
+    unusable("the activity ran, and its result could not be written; the machine's disk may be full".into())
 }
 
 async fn prepare(order: &ActivityOrder, work: &Work, call: &Path) -> io::Result<()> {
@@ -64,13 +85,12 @@ async fn prepare(order: &ActivityOrder, work: &Work, call: &Path) -> io::Result<
     file.write_all(&serde_json::to_vec(&order.call)?)
 }
 
-/// None if it was not written, or not whole.
+/// None if the binary has not begun to write it.
 fn read_result(file: &Path, mask: &Mask) -> Option<ActivityOutcome> {
     // Opening a pipe would wait for ever.
     file.is_file().then_some(())?;
     let mut json = Vec::new();
     File::open(file).ok()?.take(MOST_RESULT_BYTES + 1).read_to_end(&mut json).ok()?;
-    let unusable = |message: String| ActivityOutcome::Failed { message, is_retryable: false };
     if json.len() as u64 > MOST_RESULT_BYTES {
         let limit = MOST_RESULT_BYTES >> 20;
         return Some(unusable(format!(
@@ -84,7 +104,7 @@ fn read_result(file: &Path, mask: &Mask) -> Option<ActivityOutcome> {
         Ok(ActivityResult::Failed { message, is_retryable }) => {
             Some(ActivityOutcome::Failed { message: mask.text(&message), is_retryable })
         }
-        Err(error) if error.is_eof() => None,
+        Err(error) if error.is_eof() => Some(unwritten()),
         // The parser's own words may quote the result.
         Err(error) => Some(unusable(format!(
             "the activity ran, and its result cannot be read at line {}, column {}",

@@ -97,11 +97,12 @@ impl Ledger {
         write_whole(&self.note(&taken.id), &serde_json::to_vec(taken)?)
     }
 
-    pub fn end(&self, id: &str, ending: &Ending) -> io::Result<()> {
+    /// The caller syncs the note that it gives, unless the outcome is safe on disk already.
+    pub fn end(&self, id: &str, ending: &Ending) -> io::Result<File> {
         let mut note = File::options().append(true).open(self.note(id))?;
         // The break comes first, so that it also closes a line which a crash has cut short.
         note.write_all(&[b"\n", &*serde_json::to_vec(ending)?].concat())?;
-        note.sync_data()
+        Ok(note)
     }
 
     pub fn forget(&self, id: &str) -> io::Result<()> {

@@ -4,18 +4,24 @@ use serde_json::Value;
 
 /// Anything shorter turns up by chance, and covering it would spoil results and give the value away.
 const SHORTEST: usize = 4;
+const SHORTEST_LINE: usize = 16;
 
 #[derive(Default)]
 pub struct Mask(Vec<String>);
 
 impl Mask {
-    /// It also knows each value without the white space around it, and as it looks within a JSON string.
+    /// It also knows each value without the white space around it, as it looks within a JSON string, and line by line.
     pub fn new(values: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
         let mut forms = Vec::new();
         for value in values {
             let value = value.as_ref().trim();
             let quoted = Value::from(value).to_string();
             forms.extend([value.to_owned(), quoted[1..quoted.len() - 1].to_owned()]);
+            let lines = value
+                .lines()
+                .map(str::trim)
+                .filter(|line| (SHORTEST_LINE..value.len()).contains(&line.len()));
+            forms.extend(lines.map(String::from));
         }
         forms.retain(|form| form.len() >= SHORTEST);
         forms.dedup();
@@ -78,5 +84,11 @@ mod tests {
         let mask = Mask::new(["pa\"ss\n", "12345", "no"]);
         let result = json!({"pa\"ss": [12345, 6, "x pa\\\"ss y", "no"]});
         assert_eq!(mask.value(result), json!({"*****": ["*****", 6, "x ****** y", "no"]}));
+    }
+
+    #[test]
+    fn a_value_of_several_lines_is_covered_line_by_line() {
+        let mask = Mask::new(["key:\r\n0123456789abcdef\r\n"]);
+        assert_eq!(mask.text("> key:\n> 0123456789abcdef\n"), "> key:\n> ****************\n");
     }
 }

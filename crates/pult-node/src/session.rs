@@ -99,7 +99,7 @@ struct Cursor {
 impl Cursor {
     fn advance(&mut self, units: &Units, id: &str) -> Option<News> {
         let Some(held) = units.get(id) else { return Some(News::Unknown) };
-        if held.is_started && !self.is_announced {
+        if held.is_started && !self.is_announced && !(held.is_activity && held.ending.is_some()) {
             self.is_announced = true;
             return Some(News::Started);
         }

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use futures_util::FutureExt as _;
 use parking_lot::Mutex;
-use pult_api::automation::remote::ProcessState;
+use pult_api::automation::remote::{ActivityOutcome, ProcessState};
 use pult_api::fleet::unit::{MOST_UNIT_BYTES, Order, Outcome};
 use serde_json::value::{RawValue, to_raw_value};
 use tokio::sync::Notify;
@@ -34,6 +34,8 @@ pub struct Units {
 #[derive(Clone, Default)]
 pub struct Held {
     pub is_started: bool,
+    /// Its start is told only at the next look, if it still runs then. That spares a quick activity a commit.
+    pub is_activity: bool,
     pub ending: Option<Arc<Ending>>,
     pub mask: Arc<Mask>,
     /// It is a supervised process, which has no end of its own.
@@ -52,7 +54,12 @@ impl Held {
             Some(Order::Process(order)) => Mask::new(order.secret_environment.0.values()),
             _ => Mask::default(),
         };
-        Self { mask: Arc::new(mask), is_process: matches!(order, Some(Order::Process(_))), ..Self::default() }
+        Self {
+            mask: Arc::new(mask),
+            is_activity: matches!(order, Some(Order::Activity(_))),
+            is_process: matches!(order, Some(Order::Process(_))),
+            ..Self::default()
+        }
     }
 }
 
@@ -168,7 +175,13 @@ impl Units {
         };
         let ending = Arc::new(ending(&outcome, work.output_file().metadata().map_or(0, |file| file.len())));
         let (id, stored) = (work.id.clone(), Arc::clone(&ending));
-        if let Err(error) = self.on_disk(move |ledger| ledger.end(&id, &stored)).await {
+        // An activity's binary has synced its result, and a later daemon would find that.
+        let is_safe = matches!(outcome, Outcome::Activity(ActivityOutcome::Completed { .. }));
+        let note = move |ledger: &Ledger| {
+            let note = ledger.end(&id, &stored)?;
+            if is_safe { Ok(()) } else { note.sync_data() }
+        };
+        if let Err(error) = self.on_disk(note).await {
             tracing::warn!("cannot note the end of the unit {}: {error}", work.id);
         }
         tracing::info!("the unit {} has ended", work.id);
@@ -189,8 +202,13 @@ impl Units {
     }
 
     fn change(&self, id: &str, change: impl FnOnce(&mut Held)) {
-        self.held.lock().get_mut(id).map(change);
-        self.changed.notify_one();
+        let is_urgent = self.held.lock().get_mut(id).is_none_or(|held| {
+            change(held);
+            !held.is_activity || held.ending.is_some()
+        });
+        if is_urgent {
+            self.changed.notify_one();
+        }
     }
 
     async fn on_disk(

@@ -18,6 +18,8 @@ pub const ROLE: &str = "PULT_ROLE";
 pub const LEAD_ROLE: &str = "lead";
 pub const MACHINE_ROLE: &str = "machine";
 pub const PLAN_ROLE: &str = "plan";
+/// The exit code by which the binary says that the function has returned, and its result could not be written.
+pub const RESULT_UNWRITTEN: u8 = 74;
 pub const CALL_FILE: &str = "PULT_CALL_FILE";
 pub const RESULT_FILE: &str = "PULT_RESULT_FILE";
 /// The most that an [`ActivityResult`] may take, as JSON.

@@ -27,7 +27,8 @@ impl RunOrder {
 
     /// The digests of what the node must fetch for it.
     pub fn blobs(&self) -> Vec<&str> {
-        let Task::Playbook(Playbook { content, .. }) = &self.task else { return Vec::new() };
+        let Task::Playbook(playbook) = &self.task else { return Vec::new() };
+        let content = &playbook.content;
         content.playbook.iter().chain(&content.collections).map(String::as_str).collect()
     }
 }
@@ -36,7 +37,7 @@ impl RunOrder {
 #[serde(rename_all = "camelCase")]
 pub enum Task {
     Command(Vec<String>),
-    Playbook(Playbook),
+    Playbook(Box<Playbook>),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -12,7 +12,6 @@ use std::time::Duration;
 use pult_api::fleet::run::RunOutcome;
 use pult_api::fleet::unit::{OUTPUT_HEAD_BYTES, OUTPUT_TAIL_BYTES};
 use rustix::fs::{FallocateFlags, fallocate};
-use rustix::process::{Pid, test_kill_process_group};
 use tokio::process::{Child, Command};
 
 use super::invocation::{self, Invocation};
@@ -125,12 +124,6 @@ impl Keeper {
     pub fn group(&self) -> Option<i32> {
         let is_ours = self.child.is_some() || self.is_alive();
         self.read(GROUP)?.parse().ok().filter(|group| is_ours && *group > 1)
-    }
-
-    /// Whether any process is in the group that the command had. It costs no walk of `/proc`.
-    pub fn has_company(&self) -> bool {
-        let group = self.read(GROUP).and_then(|text| text.parse().ok()).filter(|group| *group > 1);
-        group.and_then(Pid::from_raw).is_some_and(|group| test_kill_process_group(group).is_ok())
     }
 
     pub fn note_interruption(&self, interruption: &RunOutcome) {

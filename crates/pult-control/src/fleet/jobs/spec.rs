@@ -168,7 +168,7 @@ impl JobSpec {
 
     pub fn order(&self, job: &str, content: &HubContent, machine: &Typed<Machine>) -> RunOrder {
         let task = match self.playbook_text() {
-            Some(text) => Task::Playbook(self.playbook_for(text, content, machine)),
+            Some(text) => Task::Playbook(Box::new(self.playbook_for(text, content, machine))),
             None => Task::Command(self.command.clone().unwrap_or_default()),
         };
         let mut environment = self.environment.clone();

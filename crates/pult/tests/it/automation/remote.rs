@@ -198,8 +198,9 @@ fn binary() -> String {
         cd "$PULT_ROOT"; echo $$ >>starts
         done_with() { printf '{"completed":{"value":%s}}' "$1" >"$PULT_RESULT_FILE"; }
         case $(cat "$PULT_CALL_FILE") in
-        *'"echo"'*) echo "$PULT_ROLE"; cat "$PULT_CALL_FILE"; sleep 60 & echo $! >left; done_with "$(cat "$PULT_CALL_FILE")";;
+        *'"echo"'*) echo "$PULT_ROLE"; cat "$PULT_CALL_FILE"; setsid sleep 60 & echo $! >left; done_with "$(cat "$PULT_CALL_FILE")";;
         *'"held"'*) until [ -e go ] || [ ! -e starts ]; do sleep 0.05; done; done_with 7;;
+        *'"cut"'*) printf '{"comp' >"$PULT_RESULT_FILE"; exit 1;;
         *) echo out of memory; exit 9;;
         esac
         exit
@@ -256,6 +257,12 @@ fn an_activity_gets_its_binary_through_a_hop_and_gives_no_secret_back() {
         held.join().unwrap()
     });
     assert_eq!((&held["result"], starts(&node).len()), (&json!(7), 3));
+
+    // A function that has returned is not tried again for want of its result.
+    let mut cut = call("cut");
+    cut["retry"]["attempts"] = 3.into();
+    let cut = activity(&leader, "four", cut);
+    assert!(text(&cut["error"]).contains("could not be written") && starts(&node).len() == 4, "{cut}");
     wait_until("the node to forget the secret", || !holds(&node.data(), SECRET));
     assert!(!fleet.traces().contains(SECRET));
 }
