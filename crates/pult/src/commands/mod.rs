@@ -42,6 +42,7 @@ mod run;
 pub mod secret;
 mod service;
 pub mod session;
+mod target;
 mod token;
 mod transfer;
 mod tree;

@@ -7,16 +7,15 @@ use pult_api::automation::tree::Transfer;
 use pult_client::Command;
 use serde_json::json;
 
+use super::kinds;
 use super::secret::parse_duration;
 use super::session::Session;
-use super::{kinds, parse_id};
+use super::target::{Target, parse_name};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Such as keys, artifacts or providers
-    collection: String,
-    #[arg(value_parser = parse_id)]
-    id: String,
+    #[command(flatten)]
+    target: Target,
     /// The new parent, such as stands/nightly
     #[arg(long, value_name = "COLLECTION/ID", required_unless_present = "no_parent", value_parser = parse_name)]
     to: Option<(String, String)>,
@@ -28,17 +27,13 @@ pub struct Args {
     ttl: Option<Duration>,
 }
 
-fn parse_name(text: &str) -> Result<(String, String), String> {
-    let (collection, id) = text.split_once('/').ok_or("expected COLLECTION/ID, such as stands/nightly")?;
-    Ok((collection.into(), parse_id(id).map_err(|rule| rule.to_string())?))
-}
-
 fn parse_ttl(text: &str) -> Result<Duration, &'static str> {
     let seconds = parse_duration(text)?.as_secs();
     (seconds > 0).then(|| Duration::from_secs(seconds)).ok_or("must be at least 1s")
 }
 
-pub async fn run(session: &Session, Args { collection, id, to, ttl, .. }: Args) -> anyhow::Result<ExitCode> {
+pub async fn run(session: &Session, Args { target, to, ttl, .. }: Args) -> anyhow::Result<ExitCode> {
+    let (collection, id) = target.parts()?;
     let kind = kinds::find(session, &collection).await?;
     anyhow::ensure!(!kind.singleton, "the {} takes no parent", kind.collection);
     let resource = kinds::fetch(session, &kind, &id).await?;

@@ -6,19 +6,19 @@ use console::style;
 use pult_api::automation::tree::{Tree, TreeNode};
 use pult_api::time::Time;
 
+use super::kinds;
 use super::session::Session;
-use super::{kinds, parse_id};
+use super::target::Target;
 use crate::ui;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Such as runs, stands or providers
-    collection: String,
-    #[arg(value_parser = parse_id)]
-    id: String,
+    #[command(flatten)]
+    target: Target,
 }
 
-pub async fn run(session: &Session, Args { collection, id }: Args) -> anyhow::Result<ExitCode> {
+pub async fn run(session: &Session, Args { target }: Args) -> anyhow::Result<ExitCode> {
+    let (collection, id) = target.parts()?;
     let kind = kinds::find(session, &collection).await?;
     anyhow::ensure!(!kind.singleton, "the {} has no place in a tree", kind.collection);
     let resource = kinds::fetch(session, &kind, &id).await?;

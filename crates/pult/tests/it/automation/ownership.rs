@@ -69,7 +69,7 @@ fn a_transfer_moves_a_subtree_and_only_the_giver_makes_it() {
     let moved = server.read("secrets/a1");
     assert_eq!((&moved["parent"], &moved["revision"]), (&json!("secrets/b"), &json!(2)));
     assert!(
-        cli(&server, &["tree", "secrets", "a1"])
+        cli(&server, &["tree", "secrets/a1"])
             .starts_with("owned by secrets/b\nsecrets/a1  ready  TTL ends in")
     );
     let entry = server.items("audit?action=secret.transfer").remove(0);
