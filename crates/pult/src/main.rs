@@ -44,6 +44,8 @@ enum Command {
     Operator(roles::OperatorArgs),
     #[command(hide = true)]
     Workload(roles::WorkloadArgs),
+    #[command(hide = true)]
+    LaunchRun(roles::LaunchRunArgs),
     #[command(flatten)]
     Client(commands::Command),
 }
@@ -66,6 +68,7 @@ fn run() -> anyhow::Result<ExitCode> {
         Command::SimulateNodes(args) => roles::simulate(args)?,
         Command::Operator(args) => roles::operator(args)?,
         Command::Workload(args) => roles::workload(args)?,
+        Command::LaunchRun(args) => roles::launch_run(args)?,
         Command::Client(command) => return commands::run(command),
     }
     Ok(ExitCode::SUCCESS)

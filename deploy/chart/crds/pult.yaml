@@ -1742,8 +1742,8 @@ spec:
               chart:
                 type: string
                 description: >-
-                  Its name in the repository. Without a repository, an `oci://` reference or a
-                  path on the server.
+                  Its name in the repository. Without a repository, `hub://NAME@VERSION`, an
+                  `oci://` reference or a path on the server.
               version:
                 type: string
                 description: >-

@@ -91,6 +91,8 @@ pub struct ServeArgs {
     pub cluster: super::cluster_args::ClusterOptions,
     #[command(flatten)]
     pub agents: super::agent_args::AgentOptions,
+    #[command(flatten)]
+    pub runs: super::run_args::RunOptions,
     /// Marks this installation's objects. Each installation in a cluster needs its own
     #[arg(long, env = "PULT_KUBE_INSTANCE", value_name = "NAME", default_value = "pult", help_heading = "Kubernetes", value_parser = super::cluster_args::dns_label)]
     pub kube_instance: String,

@@ -7,6 +7,7 @@ mod custody;
 mod data_folder;
 mod given_tokens;
 mod helm_args;
+mod launch_run;
 mod mesh;
 mod model_api;
 mod node;
@@ -17,6 +18,7 @@ mod relocation;
 mod replica;
 mod retention;
 mod routes;
+mod run_args;
 mod server;
 mod set_aside;
 mod spicedb_args;
@@ -32,6 +34,7 @@ pub use data_folder::{
     default_data_folder, has_served, is_served, lock_database, master_key, open_private, replace_private,
     take_turn, write_private,
 };
+pub use launch_run::{LaunchRunArgs, launch_run};
 pub use node::{NodeArgs, SimulateArgs, node, simulate};
 pub use operator::{OperatorArgs, operator};
 pub use process::runtime;

@@ -106,6 +106,7 @@ impl Server {
         args.spicedb.settings()?;
         let cluster = args.cluster.connect().await?;
         let agent_pods = args.agent_pods(cluster.is_some())?;
+        let runs = args.runs.settings(&data, agent_pods.as_ref())?;
         // A second server on the same folder usually wants the same port too, and the folder is the
         // cause. Yet a port in use must leave no new folder behind.
         let early_lock = data.exists().then(|| DataFolder::lock(&data)).transpose()?;
@@ -142,7 +143,9 @@ impl Server {
         }
         let settings = control_settings(&args, &folder.path, &files, oidc, local.url(), &replica_token)?;
         let services = args.helm.settings(cluster.as_ref(), &folder.path, &args.kube_instance)?;
-        let settings = Settings { cluster, agent_pods, services, ..settings };
+        let url = args.listening.public_url.clone().unwrap_or_else(|| public.url());
+        let runs = pult_control::RunSettings { public_url: url.clone(), ..runs };
+        let settings = Settings { cluster, agent_pods, runs, services, ..settings };
         let control =
             ControlPlane::open(settings, &master_key).await.map_err(|error| files.explain(error))?;
         if args.has(Role::Worker) {
@@ -171,7 +174,6 @@ impl Server {
         ];
         let router = pult_registry::router(Arc::clone(&replicas[1]), args.listening.registry_settings())?
             .merge(control.router());
-        let url = args.listening.public_url.clone().unwrap_or_else(|| public.url());
         let console = Console::new(router.clone(), control.clone(), &url);
         let router = router.merge(console.router());
         let vitals = Vitals {
@@ -320,6 +322,7 @@ fn control_settings(
         spicedb: args.spicedb.settings()?,
         cluster: None,
         agent_pods: None,
+        runs: pult_control::RunSettings::default(),
         kube_instance: args.kube_instance.clone(),
         retention: args.retention.settings(),
         services: pult_control::ServiceSettings::default(),
