@@ -57,8 +57,12 @@ impl Kind for Pipeline {
     type Private = PipelinePrivate;
     type Derived = Nothing;
 
-    fn validate(pipeline: &mut Typed<Self>, _: Option<&Typed<Self>>, findings: &mut Findings) {
-        let PipelineSpec { description, grants, .. } = &mut pipeline.spec;
+    fn validate(pipeline: &mut Typed<Self>, before: Option<&Typed<Self>>, findings: &mut Findings) {
+        let PipelineSpec { description, grants, artifact_id, .. } = &mut pipeline.spec;
+        // A push sets it, and a document that only changes the grants knows nothing of that.
+        if artifact_id.is_none() {
+            *artifact_id = before.and_then(|before| before.spec.artifact_id.clone());
+        }
         findings.require_line(description.as_deref().unwrap_or_default(), "description");
         grants.machine_ids.sort();
         grants.machine_ids.dedup();

@@ -20,7 +20,13 @@ pub async fn verdict(reader: &mut Reader, caller: &Caller, work: &Work) -> Resul
             let address = locate(caller, collection, id)?;
             match reader.get(&address).await? {
                 Some(record) if caller.sees(&record)? => readiness(reader, &record).await,
-                _ => Ok(Some(Err(format!("{}, or the run may not see it", admission::absence(&address))))),
+                _ => {
+                    let otherwise = match address.collection == Machine::ABOUT.collection {
+                        true => "the pipeline's grants.machineIds and grants.machineLabels leave it out",
+                        false => "the run may not see it",
+                    };
+                    Ok(Some(Err(format!("{}, or {otherwise}", admission::absence(&address)))))
+                }
             }
         }
         Work::Delete { collection, id } => {

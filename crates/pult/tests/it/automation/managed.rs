@@ -114,4 +114,8 @@ fn a_run_ends_only_when_its_processes_have_and_a_broken_binary_fails_it() {
     assert!(
         server.post("runs", run_of("idle", "swapped")).problem(403, "forbidden").contains("push its binary")
     );
+
+    server
+        .done(server.patch("pipelines/idle", json!({"artifactId": null, "description": "no binary named"})));
+    assert_eq!(server.read("pipelines/idle")["artifactId"], server.read("pipelines/crash")["artifactId"]);
 }
