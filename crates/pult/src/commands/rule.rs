@@ -107,7 +107,7 @@ fn read_sample(given: &str) -> anyhow::Result<Value> {
     if given.trim_start().starts_with(['{', '[', '"']) {
         return serde_json::from_str(given).context("the sample is not JSON");
     }
-    let path = Path::new(given);
+    let path = Path::new(given.strip_prefix('@').unwrap_or(given));
     serde_json::from_str(&text::read(path)?).with_context(|| format!("{} is not JSON", text::name(path)))
 }
 

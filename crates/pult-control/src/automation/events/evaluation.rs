@@ -156,7 +156,8 @@ impl Evaluator {
         if expression.trim_start().starts_with("{{") {
             return Err("is an expression already, so leave out {{ and }}".into());
         }
-        for path in self.0.reads(expression).map_err(|error| error.message)? {
+        let advice = if expression.contains(" = ") { "; to compare, write `==`" } else { "" };
+        for path in self.0.reads(expression).map_err(|error| error.message + advice)? {
             match path.split('.').next().unwrap_or_default() {
                 "event" | "meta" => {}
                 "item" if has_item => {}

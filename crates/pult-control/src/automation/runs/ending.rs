@@ -167,7 +167,7 @@ async fn declare_ended(tx: &mut Transaction, mut run: Typed<Run>) -> Result<()> 
 async fn cancel(command: &mut Command) -> Result<Started> {
     command.request.body_as::<Nothing>()?;
     let (address, writer) = (command.target().await?.address, &mut command.writer);
-    let reason = format!("cancelled by {}", writer.actor());
+    let reason = format!("{} asked for it", writer.actor());
     end(writer, &address, RunStatus::Cancelled, Some(reason)).await?;
     // To ask again is to wait for the end that has begun.
     let state = fetch::<Run>(&mut writer.tx, &address).await?.state;
