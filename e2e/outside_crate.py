@@ -1,4 +1,4 @@
-"""Crates outside the workspace, made of the code in docs/sdk.md."""
+"""Crates outside the workspace, made of the code in docs/automation/sdk.md."""
 
 import json
 import re
@@ -12,7 +12,7 @@ from services import ENVIRONMENT, ROOT
 
 def blocks(language: str) -> list[str]:
     return re.findall(
-        rf"^```{language}\n(.*?)^```", (ROOT / "docs/sdk.md").read_text(), re.DOTALL | re.MULTILINE
+        rf"^```{language}\n(.*?)^```", (ROOT / "docs/automation/sdk.md").read_text(), re.DOTALL | re.MULTILINE
     )
 
 

@@ -107,7 +107,7 @@ def test_an_operators_calls_work_from_the_liveness_check_to_terminate(fleet, tmp
 
 
 def test_the_manuals_example_works_and_verifies_the_server(fleet):
-    example = re.findall(r"```sh\n(.*?)```", (ROOT / "docs/model-api.md").read_text(), re.DOTALL)[1]
+    example = re.findall(r"```sh\n(.*?)```", (ROOT / "docs/fleet/model-api.md").read_text(), re.DOTALL)[1]
     url = (fleet.data / "model-api.url").read_text().strip()
     printed = shell(example.replace("/var/lib/pult", str(fleet.data)).replace("https://127.0.0.1:8443", url))
     assert printed.endswith(("QUEUED", "STARTED"))

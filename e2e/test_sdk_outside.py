@@ -1,4 +1,4 @@
-"""What a reader of docs/sdk.md does, with nothing but that page."""
+"""What a reader of docs/automation/sdk.md does, with nothing but that page."""
 
 import os
 import platform

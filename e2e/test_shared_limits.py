@@ -20,7 +20,7 @@ import backing
 from services import ENVIRONMENT, PULT, ROOT, Server, eventually, free_port, running, serving
 
 PASSWORD = "valkey-secret-7"
-RIGHTS = re.search(r"~pult:\* .*", (ROOT / "docs/shared-limits.md").read_text())[0].split()
+RIGHTS = re.search(r"~pult:\* .*", (ROOT / "docs/operating/shared-limits.md").read_text())[0].split()
 PLENTY = {"requestsPerMinute": 10**6, "tokensPerMinute": 10**9}
 TIERS = {
     "plenty": {},
