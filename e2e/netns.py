@@ -1,8 +1,10 @@
 """Network namespaces, joined by cables that can be cut. They need root, and have no way out."""
 
 import contextlib
+import ctypes
 import itertools
 import os
+import socket
 import subprocess
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -108,3 +110,18 @@ class Network:
 def network(folder: Path) -> Iterator[Network]:
     with contextlib.ExitStack() as cleanup:
         yield Network(folder, cleanup)
+
+
+@contextlib.contextmanager
+def isolated() -> Iterator[None]:
+    """Moves this thread, and all that it starts, to a host named `test` that has only a loopback of its own."""
+    libc = ctypes.CDLL(None, use_errno=True)
+    network_and_name = 0x40000000 | 0x04000000
+    with open("/proc/thread-self/ns/net") as network, open("/proc/thread-self/ns/uts") as name:
+        assert libc.unshare(network_and_name) == 0, os.strerror(ctypes.get_errno())
+        try:
+            socket.sethostname("test")
+            subprocess.run(["ip", "link", "set", "lo", "up"], check=True)
+            yield
+        finally:
+            assert [libc.setns(home.fileno(), 0) for home in (network, name)] == [0, 0]
