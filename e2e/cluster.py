@@ -101,6 +101,13 @@ class Cluster:
                     found.append(int(line.parent.name))
         return found
 
+    def end(self) -> None:
+        for member in self.members:
+            member.end()
+        for workload in self.workloads():
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(workload, signal.SIGKILL)
+
 
 @contextlib.contextmanager
 def cluster_on(database: str, folder: Path, **variables: str) -> Iterator[Cluster]:
@@ -110,8 +117,4 @@ def cluster_on(database: str, folder: Path, **variables: str) -> Iterator[Cluste
     try:
         yield cluster
     finally:
-        for member in cluster.members:
-            member.end()
-        for workload in cluster.workloads():
-            with contextlib.suppress(ProcessLookupError):
-                os.kill(workload, signal.SIGKILL)
+        cluster.end()
