@@ -8,16 +8,16 @@ results, they repeat each beside the city whose call it names.
 import contextlib
 import json
 import re
-import threading
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from email.message import Message
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any
 
 import anthropic.types.message_create_params as messages_params
 import openai.types.chat.completion_create_params as chat_params
 from pydantic import TypeAdapter
+
+import stand_in
 
 KEY = "mock-provider-key-0123456789"
 MODEL = "theirs"
@@ -203,31 +203,18 @@ class Mock:
 
 
 @contextlib.contextmanager
-def serving() -> Iterator[Mock]:
+def serving(port: int = 0) -> Iterator[Mock]:
     mock = Mock()
 
-    class Handler(BaseHTTPRequestHandler):
+    class Handler(stand_in.Handler):
         protocol_version = "HTTP/1.1"
-        disable_nagle_algorithm = True
 
         def do_POST(self) -> None:
-            body = self.rfile.read(int(self.headers.get("content-length", 0)))
-            reply = mock.answer(Request(self.path, self.headers, body))
-            self.send_response(reply.status)
-            self.send_header("content-type", reply.content_type)
-            self.send_header("content-length", str(len(reply.body)))
-            self.end_headers()
-            self.wfile.write(reply.body)
+            reply = mock.answer(Request(self.path, self.headers, self.body()))
+            self.reply(reply.body, reply.content_type, reply.status)
 
         do_GET = do_POST
 
-        def log_message(self, format: str, *args: Any) -> None:
-            pass
-
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        mock.url = f"http://127.0.0.1:{server.server_port}"
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        try:
-            yield mock
-        finally:
-            server.shutdown()
+    with stand_in.listening(Handler) as server:
+        mock.url = server.url
+        yield mock
