@@ -3,9 +3,8 @@
 //! `units/NAME.note` has a line for the order, and later one for the ending. `units/NAME/` is the unit's own.
 //! An empty `done/NAME` stays behind, for a control plane that is restored and sends the order again.
 
-use std::fs::{self, DirBuilder, File, TryLockError};
+use std::fs::{self, File, TryLockError};
 use std::io::{self, Write as _};
-use std::os::unix::fs::DirBuilderExt as _;
 use std::path::{Path, PathBuf};
 
 use pult_api::secret::{Sha256, random_id};
@@ -38,9 +37,8 @@ pub struct Ending {
 impl Ledger {
     pub fn open(data: &Path) -> io::Result<Self> {
         let (units, done) = (data.join("units"), data.join("done"));
-        let private = |folder| DirBuilder::new().recursive(true).mode(0o700).create(folder);
-        private(&units)?;
-        private(&done)?;
+        pult_disk::create_folder(&units)?;
+        pult_disk::create_folder(&done)?;
         let lock = File::create(data.join("node.lock"))?;
         lock.try_lock().map_err(|error| match error {
             TryLockError::WouldBlock => io::Error::other("another node is using it"),
@@ -49,8 +47,8 @@ impl Ledger {
         // Among the notes, so that they cannot be lost without it.
         let file = units.join("ledger");
         if !file.try_exists()? {
-            write_whole(&file, random_id("ledger").as_bytes())?;
-            File::open(data)?.sync_all()?;
+            pult_disk::replace(&file, random_id("ledger").as_bytes())?;
+            pult_disk::sync_parent(&units)?;
         }
         let ledger = Self { name: fs::read_to_string(file)?.trim().into(), units, done, _lock: lock };
         ledger.thin_out()?;
@@ -94,7 +92,7 @@ impl Ledger {
     /// Nothing of the unit may happen before this has returned.
     pub fn take(&self, taken: &Taken) -> io::Result<()> {
         fs::create_dir_all(self.folder(&taken.id))?;
-        write_whole(&self.note(&taken.id), &serde_json::to_vec(taken)?)
+        pult_disk::replace(&self.note(&taken.id), &serde_json::to_vec(taken)?)
     }
 
     /// The caller syncs the note that it gives, unless the outcome is safe on disk already.
@@ -143,22 +141,10 @@ fn file_name(id: &str) -> String {
     hex::encode(&Sha256::of(id).0[..12])
 }
 
-fn write_whole(path: &Path, bytes: &[u8]) -> io::Result<()> {
-    let draft = path.with_extension("new");
-    let mut file = File::create(&draft)?;
-    file.write_all(bytes)?;
-    file.sync_data()?;
-    fs::rename(draft, path)?;
-    path.parent().map_or(Ok(()), |folder| File::open(folder)?.sync_all())
-}
-
 /// A job can leave files that the node may not remove, which is no reason to stop.
 fn remove_folder(folder: &Path) {
-    match fs::remove_dir_all(folder) {
-        Err(error) if error.kind() != io::ErrorKind::NotFound => {
-            tracing::warn!("cannot remove {}: {error}", folder.display());
-        }
-        _ => {}
+    if let Err(error) = pult_disk::if_present(fs::remove_dir_all(folder)) {
+        tracing::warn!("cannot remove {}: {error}", folder.display());
     }
 }
 

@@ -1,9 +1,9 @@
 //! The blobs that a node keeps. Those used longest ago go first.
 
 use std::collections::HashMap;
-use std::fs::{self, DirBuilder, File};
+use std::fs::{self, File};
 use std::io::{self, Read as _};
-use std::os::unix::fs::{DirBuilderExt as _, MetadataExt as _};
+use std::os::unix::fs::MetadataExt as _;
 use std::path::Path;
 use std::time::SystemTime;
 
@@ -58,7 +58,7 @@ impl Cache {
     /// `own` has just been verified.
     pub fn keep(&self, folder: &Path, digest: &str, own: &Path) -> io::Result<()> {
         let name = file_name(digest);
-        DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
+        pult_disk::create_folder(folder)?;
         fs::hard_link(own, folder.join(&name))?;
         self.verified.lock().insert(name.clone(), stamp(own)?);
         // Each new link moves a file's change time, so that is its last use.

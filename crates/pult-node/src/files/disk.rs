@@ -1,7 +1,7 @@
 //! Reading and writing single files. A symbolic link in a file's own place is never followed.
 
-use std::fs::{self, File, OpenOptions};
-use std::io::{self, Read as _, Write as _};
+use std::fs::{self, OpenOptions};
+use std::io::{self, Read as _};
 use std::os::unix::fs::{MetadataExt as _, OpenOptionsExt as _};
 use std::path::Path;
 
@@ -56,24 +56,9 @@ pub fn unless_absent<T>(result: io::Result<T>) -> io::Result<Option<T>> {
     }
 }
 
-/// A new file that only its owner can read.
-pub fn create(path: &Path, content: &[u8]) -> io::Result<File> {
-    unless_absent(fs::remove_file(path))?;
-    let mut file = OpenOptions::new().write(true).create_new(true).mode(0o600).open(path)?;
-    file.write_all(content)?;
-    Ok(file)
-}
-
-pub fn sync_folder_of(path: &Path) -> io::Result<()> {
-    path.parent().map_or(Ok(()), |folder| File::open(folder)?.sync_all())
-}
-
 /// Stores a note of the node's own, whole and durably.
 pub fn note(path: &Path, value: &impl Serialize) -> io::Result<()> {
-    let draft = path.with_extension("draft");
-    create(&draft, &serde_json::to_vec(value)?)?.sync_all()?;
-    fs::rename(draft, path)?;
-    sync_folder_of(path)
+    pult_disk::replace(path, &serde_json::to_vec(value)?)
 }
 
 pub fn recall<T: DeserializeOwned>(path: &Path) -> Option<T> {

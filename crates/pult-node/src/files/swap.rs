@@ -10,6 +10,7 @@ use std::path::{Path, PathBuf};
 
 use pult_api::fleet::files::File;
 use pult_api::secret::Sha256;
+use pult_disk::{sync_parent, write_new};
 use serde::{Deserialize, Serialize};
 
 use super::command::Hook;
@@ -74,12 +75,12 @@ impl Swap {
     /// Takes a content and a mode for each entry.
     pub fn stage(&self, contents: &[(String, u32)]) -> io::Result<()> {
         // Not synced: to lose this note would only leave staged files behind.
-        disk::create(&self.note, &serde_json::to_vec(self)?)?;
+        write_new(&self.note, &serde_json::to_vec(self)?)?;
         for folder in &self.folders {
             DirBuilder::new().mode(0o755).create(folder).map_err(at("make", folder))?;
             // Whatever the daemon's umask, services must be able to reach their files.
             fs::set_permissions(folder, Permissions::from_mode(0o755)).map_err(at("make", folder))?;
-            disk::sync_folder_of(folder)?;
+            sync_parent(folder)?;
         }
         let mut pairs = self.entries.iter().zip(contents);
         pairs.try_for_each(|(entry, (content, mode))| {
@@ -92,7 +93,7 @@ impl Swap {
         for entry in &mut self.entries {
             let Some(old) = unless_absent(entry.place.symlink_metadata())? else { continue };
             fs::hard_link(&entry.place, &entry.kept).map_err(at("keep a hard link to", &entry.place))?;
-            disk::sync_folder_of(&entry.kept)?;
+            sync_parent(&entry.kept)?;
             entry.old_inode = Some(old.ino());
         }
         self.has_begun = true;
@@ -108,7 +109,7 @@ impl Swap {
         for entry in &self.entries {
             fs::rename(&entry.staged, &entry.place).map_err(at("replace", &entry.place))?;
         }
-        self.entries.iter().try_for_each(|entry| disk::sync_folder_of(&entry.place))
+        self.entries.iter().try_for_each(|entry| sync_parent(&entry.place))
     }
 
     /// Puts back all that it can, and may be repeated.
@@ -135,7 +136,7 @@ impl Swap {
 
 impl Entry {
     fn stage(&self, content: &str, mode: u32) -> io::Result<()> {
-        let file = disk::create(&self.staged, content.as_bytes())?;
+        let file = write_new(&self.staged, content.as_bytes())?;
         if let Some(old) = unless_absent(self.place.symlink_metadata())?.filter(fs::Metadata::is_file) {
             fchown(&file, Some(old.uid()), Some(old.gid()))?;
         }
@@ -151,7 +152,7 @@ impl Entry {
         if unless_absent(self.place.symlink_metadata())?.map(|now| now.ino()) != self.old_inode {
             return Err(io::Error::other("the old file is gone"));
         }
-        unless_absent(disk::sync_folder_of(&self.place)).map(drop)
+        unless_absent(sync_parent(&self.place)).map(drop)
     }
 }
 

@@ -2,7 +2,7 @@
 //!
 //! Whoever has a node's token can endorse any key with it. Once a key is pinned, that gains them nothing.
 
-use std::io::{self, Write as _};
+use std::io;
 use std::path::{Path, PathBuf};
 
 use parking_lot::Mutex;
@@ -68,10 +68,6 @@ impl Pin {
 
     fn write(&self, key: PublicKey) -> io::Result<()> {
         std::fs::create_dir_all(&self.folder)?;
-        let mut file = tempfile::NamedTempFile::new_in(&self.folder)?;
-        writeln!(file, "{key}")?;
-        file.as_file().sync_all()?;
-        file.persist(self.folder.join(FILE))?;
-        Ok(())
+        pult_disk::replace(&self.folder.join(FILE), format!("{key}\n").as_bytes())
     }
 }

@@ -61,10 +61,7 @@ impl Keeper {
     /// For a command that has run in this folder before.
     pub fn start_again(invocation: &Invocation, work: &Work) -> io::Result<Self> {
         for name in [LOCK, EXIT_CODE, GROUP] {
-            match fs::remove_file(work.folder.join(name)) {
-                Err(error) if error.kind() != io::ErrorKind::NotFound => return Err(error),
-                _ => {}
-            }
+            pult_disk::remove_file(&work.folder.join(name))?;
         }
         Self::start(invocation, work)
     }
