@@ -1,13 +1,14 @@
 //! A replica's data folder: its lock and its identity.
 
-use std::fs::{self, DirBuilder, File, TryLockError};
+use std::fs::{self, File, TryLockError};
 use std::io::{self, Write as _};
-use std::os::unix::fs::{DirBuilderExt as _, OpenOptionsExt as _};
+use std::os::unix::fs::OpenOptionsExt as _;
 use std::path::{Path, PathBuf};
 
 use pult_api::replica::Pod;
 use pult_api::secret::{SealingKey, random_bytes};
 use pult_api::snapshot::ReplicaRole;
+use pult_disk::sync_parent;
 use serde::{Deserialize, Serialize};
 
 use crate::journal::Journal;
@@ -72,12 +73,7 @@ impl Folder {
 
 fn create_identity(path: &Path, role: ReplicaRole) -> io::Result<Identity> {
     let identity = Identity { format: FORMAT, role, key: random_bytes() };
-    let draft = path.with_extension("new");
-    let mut file = create_file(&draft)?;
-    file.write_all(&serde_json::to_vec(&identity)?)?;
-    file.sync_all()?;
-    fs::rename(draft, path)?;
-    sync_parent(path)?;
+    pult_disk::replace(path, &serde_json::to_vec(&identity)?)?;
     Ok(identity)
 }
 
@@ -102,16 +98,11 @@ pub fn move_in(
 }
 
 pub fn create_folder(path: &Path) -> io::Result<()> {
-    DirBuilder::new().recursive(true).mode(0o700).create(path)?;
+    pult_disk::create_folder(path)?;
     sync_parent(path)
 }
 
 /// An empty file that only its owner may read.
 pub fn create_file(path: &Path) -> io::Result<File> {
     File::options().read(true).write(true).create(true).truncate(true).mode(0o600).open(path)
-}
-
-/// Makes the creation, renaming or removal of `path` durable.
-pub fn sync_parent(path: &Path) -> io::Result<()> {
-    std::path::absolute(path)?.parent().map_or(Ok(()), |parent| File::open(parent)?.sync_all())
 }

@@ -12,9 +12,10 @@ use std::path::{Path, PathBuf};
 use foldhash::HashMap;
 use pult_api::replica::{EntryChange, SnapshotNumber};
 use pult_api::restore::Lineage;
+use pult_disk::sync_parent;
 use serde::{Deserialize, Serialize};
 
-use crate::folder::{create_file, sync_parent};
+use crate::folder::create_file;
 use crate::lease::Term;
 use crate::record;
 

@@ -14,9 +14,10 @@ use std::path::{Path, PathBuf};
 use pult_api::secret::random_id;
 use pult_api::snapshot::ReplicaRole;
 use pult_api::usage::UsageBatch;
+use pult_disk::sync_parent;
 
 use super::ledger::Taken;
-use crate::folder::{create_file, create_folder, sync_parent};
+use crate::folder::{create_file, create_folder};
 use crate::{record, role_name};
 
 /// The format's version. Files of another are left alone.
