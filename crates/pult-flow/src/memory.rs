@@ -6,8 +6,7 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BinaryHeap};
 use std::fs::{self, File};
-use std::io::{self, ErrorKind};
-use std::os::unix::fs::DirBuilderExt as _;
+use std::io;
 use std::path::{Path, PathBuf};
 
 use pult_api::secret::Sha256;
@@ -62,14 +61,11 @@ impl Conversation {
     }
 
     fn bytes(&self) -> io::Result<Vec<u8>> {
-        match fs::read(&self.file) {
-            Err(error) if error.kind() == ErrorKind::NotFound => Ok(Vec::new()),
-            outcome => outcome,
-        }
+        Ok(pult_disk::if_present(fs::read(&self.file))?.unwrap_or_default())
     }
 
     pub fn append(&self, entries: &[Entry]) -> io::Result<()> {
-        fs::DirBuilder::new().recursive(true).mode(0o700).create(&self.folder)?;
+        pult_disk::create_folder(&self.folder)?;
         let lock = File::create(self.folder.join("lock"))?;
         lock.lock()?;
 

@@ -50,10 +50,8 @@ impl Folder {
             .map_err(failed("write", &lock_path))?;
         // Now that the lock is held again, what an earlier process announced would pass for true.
         let running = path.join(RUNNING_FILE);
-        match fs::remove_file(&running) {
-            Err(cause) if cause.kind() != io::ErrorKind::NotFound => Err(failed("remove", &running)(cause)),
-            _ => Ok(Self { path: path.into(), lock }),
-        }
+        pult_disk::remove_file(&running).map_err(failed("remove", &running))?;
+        Ok(Self { path: path.into(), lock })
     }
 
     pub fn load(&self) -> Result<(WorkloadSpec, Flow), WorkloadError> {

@@ -3,15 +3,15 @@
 //! One task's file is small and never synced, so those calls block. A pass over the folder takes a thread.
 
 use std::collections::{BTreeMap, BinaryHeap};
-use std::fs::{self, DirBuilder, File};
+use std::fs::{self, File};
 use std::io;
-use std::os::unix::fs::DirBuilderExt as _;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, SystemTime};
 
 use a2a::Task;
 use pult_api::secret::Sha256;
+use pult_disk::names;
 use tokio::sync::Notify;
 
 use super::journal::{self, Reader, Writer};
@@ -57,7 +57,7 @@ impl Store {
         let path = self.path(caller, &opening.id);
         match Writer::create(&path, opening) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => {
-                DirBuilder::new().recursive(true).mode(0o700).create(&self.folder)?;
+                pult_disk::create_folder(&self.folder)?;
                 Writer::create(&path, opening)
             }
             created => created,
@@ -104,23 +104,13 @@ impl Store {
     }
 }
 
-fn names(folder: &Path) -> io::Result<Vec<String>> {
-    match fs::read_dir(folder) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Vec::new()),
-        entries => entries?.map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned())).collect(),
-    }
-}
-
 /// Removes expired tasks, and then the oldest of whichever caller holds most, until the rest fit.
 fn sweep(folder: &Path, max_bytes: u64) -> io::Result<()> {
     // Another process may sweep too, so a file may be gone at any point.
     let remove = |name: &str| {
         let path = folder.join(name);
         let is_running = File::open(&path).and_then(|file| journal::is_running(&file)).unwrap_or(false);
-        match if is_running { Ok(()) } else { fs::remove_file(path) } {
-            Err(error) if error.kind() != io::ErrorKind::NotFound => Err(error),
-            _ => Ok(()),
-        }
+        if is_running { Ok(()) } else { pult_disk::remove_file(&path) }
     };
     let names = names(folder)?;
     let mut by_caller = BTreeMap::<&str, Vec<(SystemTime, &str, u64)>>::new();
