@@ -5,7 +5,6 @@
 
 use std::fs::{self, File};
 use std::io;
-use std::os::unix::fs::DirBuilderExt as _;
 use std::path::PathBuf;
 use std::process::Stdio;
 use std::sync::Arc;
@@ -210,7 +209,7 @@ impl Slot<'_> {
     /// Writes the folder anew, ending whatever ran from it.
     async fn render(&self, spec: &WorkloadSpec, flow: &[u8]) -> io::Result<()> {
         self.stop(HANDOVER_TIME).await?;
-        fs::DirBuilder::new().recursive(true).mode(0o700).create(&self.folder.0)?;
+        pult_disk::create_folder(&self.folder.0)?;
         fs::write(self.folder.0.join(FLOW_FILE), flow)?;
         fs::write(self.folder.0.join(SPEC_FILE), serde_json::to_vec(spec)?)
     }
@@ -221,7 +220,7 @@ impl Slot<'_> {
             |error: io::Error| StartError::Unavailable(format!("the process cannot be started: {error}"));
         let _ = fs::remove_file(self.folder.0.join(RUNNING_FILE));
         File::create(self.folder.0.join(LOCK_FILE)).map_err(unavailable)?;
-        fs::DirBuilder::new().recursive(true).mode(0o700).create(&spec.data_folder).map_err(unavailable)?;
+        pult_disk::create_folder(&spec.data_folder).map_err(unavailable)?;
         let log = self.log();
         let (output, earlier) = log.open_for_a_process().map_err(unavailable)?;
         let secrets = credentials.secrets.iter().map(|(id, value)| (id.clone(), value.expose_secret()));
@@ -294,9 +293,6 @@ impl Slot<'_> {
 
     async fn remove(&self, grace: Duration) -> io::Result<()> {
         self.stop(grace).await?;
-        match fs::remove_dir_all(&self.folder.0) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
-            other => other,
-        }
+        pult_disk::if_present(fs::remove_dir_all(&self.folder.0)).map(drop)
     }
 }

@@ -2,7 +2,6 @@
 
 use std::fs::{self, File};
 use std::io;
-use std::os::unix::fs::DirBuilderExt as _;
 use std::path::Path;
 use std::time::Duration;
 
@@ -16,8 +15,8 @@ const ABANDONED_AFTER: Duration = Duration::from_secs(3600);
 /// It has the mode 0600.
 pub fn draft(folder: &Path, is_named: bool) -> io::Result<(File, Option<TempPath>)> {
     if !folder.is_dir() {
-        fs::DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
-        File::open(folder.join(".."))?.sync_all()?;
+        pult_disk::create_folder(folder)?;
+        pult_disk::sync_parent(folder)?;
     }
     if !is_named {
         return Ok((tempfile::tempfile_in(folder)?, None));
@@ -29,22 +28,7 @@ pub fn draft(folder: &Path, is_named: bool) -> io::Result<(File, Option<TempPath
 pub fn publish(file: &File, draft: Option<TempPath>, target: &Path) -> io::Result<()> {
     file.sync_all()?;
     draft.ok_or(io::ErrorKind::CrossesDevices)?.persist(target)?;
-    File::open(target.parent().unwrap_or(target))?.sync_all()
-}
-
-pub fn names(folder: &Path) -> io::Result<Vec<String>> {
-    match fs::read_dir(folder) {
-        Ok(entries) => entries.map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned())).collect(),
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Vec::new()),
-        Err(error) => Err(error),
-    }
-}
-
-pub fn remove(file: &Path) -> io::Result<()> {
-    match fs::remove_file(file) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
-        removed => removed,
-    }
+    pult_disk::sync_parent(target)
 }
 
 pub fn sweep(folder: &Path) -> io::Result<()> {
@@ -52,7 +36,7 @@ pub fn sweep(folder: &Path) -> io::Result<()> {
         let entry = entry?;
         let idle = || entry.metadata().ok()?.modified().ok()?.elapsed().ok();
         if entry.file_name().to_string_lossy().starts_with(DRAFT) && idle() > Some(ABANDONED_AFTER) {
-            remove(&entry.path())?;
+            pult_disk::remove_file(&entry.path())?;
         }
     }
     Ok(())

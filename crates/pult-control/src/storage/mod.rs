@@ -145,7 +145,7 @@ impl Storage {
         let folder = self.folder.clone();
         match &self.bucket {
             Some(bucket) => bucket.names().await,
-            None => self.on_disk("list", move || folder::names(&folder)).await,
+            None => self.on_disk("list", move || pult_disk::names(&folder)).await,
         }
     }
 
@@ -154,7 +154,7 @@ impl Storage {
         let file = self.folder.join(name);
         match &self.bucket {
             Some(bucket) => bucket.delete(name).await,
-            None => self.on_disk("remove a file from", move || folder::remove(&file)).await,
+            None => self.on_disk("remove a file from", move || pult_disk::remove_file(&file)).await,
         }
     }
 

@@ -24,7 +24,7 @@ pub struct Home {
 
 impl Home {
     pub fn make(&self, root: &Path) -> io::Result<()> {
-        fs::DirBuilder::new().recursive(true).mode(0o700).create(root)?;
+        pult_disk::create_folder(root)?;
         fs::DirBuilder::new().mode(0o700).create(&self.folder)?;
         chown(&self.folder, self.user, self.user)
     }
