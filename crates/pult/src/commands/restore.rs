@@ -1,6 +1,6 @@
 //! `pult restore`: a new installation from a backup. It needs no server, and overwrites nothing.
 
-use std::fs::{self, File};
+use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::Context as _;
@@ -169,7 +169,7 @@ async fn load_sqlite(
         let contents = load(source, key, files, &Database::Sqlite(draft.clone()), blobs).await?;
         let publish = || {
             fs::rename(&draft, file)?;
-            File::open(draft.parent().unwrap_or(&draft))?.sync_all()
+            pult_disk::sync_parent(&draft)
         };
         publish().with_context(|| format!("cannot write {}", file.display()))?;
         Ok(contents)

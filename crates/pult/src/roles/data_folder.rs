@@ -2,7 +2,7 @@
 
 use std::fs::{self, File, TryLockError};
 use std::io::{self, Write as _};
-use std::os::unix::fs::{DirBuilderExt as _, MetadataExt as _};
+use std::os::unix::fs::MetadataExt as _;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context as _, anyhow};
@@ -122,7 +122,7 @@ impl DataFolder {
             Failure::new(format!("cannot write to the data folder {}: {cause}", path.display()))
                 .hint("choose a folder that you may write to with --data")
         };
-        fs::DirBuilder::new().recursive(true).mode(0o700).create(path).map_err(unwritable)?;
+        pult_disk::create_folder(path).map_err(unwritable)?;
         let lock = open_private(&path.join(LOCK_FILE)).map_err(unwritable)?;
         match lock.try_lock() {
             Ok(()) => {}
@@ -239,5 +239,5 @@ fn write_whole(file: &Path, line: &str, fit: impl FnOnce(&File, &Path) -> io::Re
     fit(draft.as_file(), folder)?;
     draft.as_file().sync_all()?;
     draft.persist(file)?;
-    File::open(folder)?.sync_all()
+    pult_disk::sync_parent(file)
 }

@@ -2,8 +2,6 @@
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
-use std::io;
-use std::os::unix::fs::DirBuilderExt as _;
 use std::path::PathBuf;
 
 use anyhow::Context as _;
@@ -52,8 +50,7 @@ impl Logins {
     /// Reads the file in order to change it. Other commands that would change it wait until this is dropped.
     pub async fn lock() -> anyhow::Result<Self> {
         let folder = folder()?;
-        let made: io::Result<()> = fs::DirBuilder::new().recursive(true).mode(0o700).create(&folder);
-        made.with_context(|| format!("cannot make {}", folder.display()))?;
+        pult_disk::create_folder(&folder).with_context(|| format!("cannot make {}", folder.display()))?;
         let turn = tokio::task::spawn_blocking(move || roles::take_turn(&folder)).await??;
         Ok(Self { turn: Some(turn), ..Self::read()? })
     }
