@@ -37,7 +37,6 @@ pub struct Metadata {
     pub token_endpoint: Option<String>,
     pub device_authorization_endpoint: Option<String>,
     pub revocation_endpoint: Option<String>,
-    pub end_session_endpoint: Option<String>,
 }
 
 /// What the token endpoint grants.
