@@ -1,10 +1,16 @@
 //! Every kind and every program. A new kind takes one line here.
 
+#[cfg(test)]
+mod notice;
+#[cfg(test)]
+mod tests;
+
 use pult_engine::Program;
 use schemars::generate::SchemaSettings;
 use serde_json::Value;
 
-use crate::model::{AnyKind, erase};
+use crate::error::Result;
+use crate::model::{AnyKind, Writer, erase};
 use crate::plane::Plane;
 use crate::{access, agents, auth, automation, fleet, model, people, replicas};
 
@@ -49,6 +55,8 @@ pub const ALL: &[&dyn AnyKind] = &[
     erase::<crate::backup::Backup>(),
     erase::<agents::Preview>(),
     erase::<crate::bulk::Preview>(),
+    #[cfg(test)]
+    erase::<notice::Notice>(),
 ];
 
 pub fn by_collection(collection: &str) -> Option<&'static dyn AnyKind> {
@@ -58,8 +66,19 @@ pub fn by_collection(collection: &str) -> Option<&'static dyn AnyKind> {
 pub fn programs() -> Vec<Program<Plane>> {
     let mut programs = model::programs::all();
     programs.extend(ALL.iter().flat_map(|kind| kind.programs()));
-    programs.extend(fleet::config::programs());
     programs
+}
+
+/// Makes the singletons that are missing.
+pub async fn seed(writer: &mut Writer) -> Result<()> {
+    for kind in ALL {
+        if let Some(record) = kind.initial_record()?
+            && writer.tx.get(&record.address).await?.is_none()
+        {
+            writer.create_ready(record).await?;
+        }
+    }
+    Ok(())
 }
 
 /// The JSON Schema of a kind's spec, without references. It lists the fields that are set once under `immutable`.

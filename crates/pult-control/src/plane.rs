@@ -185,9 +185,7 @@ impl ControlPlane {
         let mut writer = Writer::for_system(&plane).await?;
         crate::audit::start(&mut writer.tx, &plane.vault).await?;
         access::Namespace::seed(&mut writer).await?;
-        agents::Policy::seed(&mut writer).await?;
-        crate::people::IssuancePolicy::seed(&mut writer).await?;
-        fleet::machines::Environment::seed(&mut writer).await?;
+        kinds::seed(&mut writer).await?;
         agents::ownership::seed(&mut writer).await?;
         spicedb::switch(&plane, &mut writer.tx).await?;
         crate::schedules::seed_chores(&mut writer).await?;

@@ -1,4 +1,3 @@
-use pult_api::resource::Phase;
 use pult_api::snapshot::{AgentPolicyEntry, Entry, Table};
 use pult_store::Address;
 use schemars::JsonSchema;
@@ -6,11 +5,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::access::{DesiredState, Tier, offer, tidy_ids};
 use crate::auth::Right;
-use crate::error::{Findings, Result};
-use crate::model::{
-    About, Creation, Enforced, Kind, Nothing, Reference, Rights, SINGLETON_ID, Scope, Typed, Writer, blank,
-    programs, untyped,
-};
+use crate::error::Findings;
+use crate::model::{About, Creation, Enforced, Kind, Nothing, Reference, Rights, SINGLETON_ID, Scope, Typed};
 
 const MOST_MODELS: usize = 256;
 const MOST_HOSTS: usize = 256;
@@ -48,24 +44,6 @@ impl Policy {
     pub fn address() -> Address {
         Address::new(Self::ABOUT.collection, "", SINGLETON_ID)
     }
-
-    pub async fn seed(writer: &mut Writer) -> Result<()> {
-        if writer.tx.get(&Self::address()).await?.is_none() {
-            let spec = PolicySpec {
-                desired_state: DesiredState::Disabled,
-                tier_id: None,
-                model_ids: Vec::new(),
-                default_model_id: None,
-                allowed_hosts: Vec::new(),
-                search_url: None,
-                lfx: disabled(),
-            };
-            let policy =
-                untyped::<Self>(&Typed::<Self> { phase: Phase::Ready, ..blank(Self::address(), spec) })?;
-            writer.start("create", (None, &policy), &programs::confirm_only(), (), false).await?;
-        }
-        Ok(())
-    }
 }
 
 impl Kind for Policy {
@@ -94,6 +72,18 @@ impl Kind for Policy {
     type State = Nothing;
     type Private = Nothing;
     type Derived = Nothing;
+
+    fn initial_spec() -> Option<Self::Spec> {
+        Some(PolicySpec {
+            desired_state: DesiredState::Disabled,
+            tier_id: None,
+            model_ids: Vec::new(),
+            default_model_id: None,
+            allowed_hosts: Vec::new(),
+            search_url: None,
+            lfx: disabled(),
+        })
+    }
 
     fn validate(policy: &mut Typed<Self>, _: Option<&Typed<Self>>, findings: &mut Findings) {
         let spec = &mut policy.spec;

@@ -52,8 +52,7 @@ pub async fn create(
     };
     // A secret that the creator brought needs no handing over, and so leaves nothing to undo.
     if about.write_only.is_some_and(|field| !record.private[field].is_null()) {
-        let record = Record { phase: Phase::Ready, ..record };
-        return writer.start("create", (None, &record), &programs::confirm_only(), (), false).await;
+        return writer.create_ready(record).await;
     }
     let secret = random_secret(prefix);
     record = kind.accept_secret(record, &secret, &writer.plane.vault)?;

@@ -14,7 +14,7 @@ use serde_json::{Map, Value};
 
 use super::document::{field_names, parse};
 use super::programs::Attempt;
-use super::{About, Claim, Enforced, Kind, Reference, Typed, Writer, typed, untyped};
+use super::{About, Claim, Enforced, Kind, Reference, SINGLETON_ID, Typed, Writer, blank, typed, untyped};
 use crate::auth::{Audience, Caller};
 use crate::error::{Error, Findings, Result};
 use crate::http::Endpoint;
@@ -24,6 +24,7 @@ use crate::vault::Vault;
 
 pub trait AnyKind: Sync {
     fn about(&self) -> &'static About;
+    fn initial_record(&self) -> Result<Option<Record>>;
     /// Turns the fields that a client sent into a spec, with its defaults.
     fn read_spec(&self, fields: Map<String, Value>, findings: Findings) -> Result<Value>;
     /// Gives a new record its empty parts, and validates it or a change.
@@ -99,6 +100,11 @@ fn edit<K: Kind>(record: &Record, change: impl FnOnce(&mut Typed<K>)) -> Result<
 impl<K: Kind> AnyKind for Erased<K> {
     fn about(&self) -> &'static About {
         &K::ABOUT
+    }
+
+    fn initial_record(&self) -> Result<Option<Record>> {
+        let address = Address::new(K::ABOUT.collection, "", SINGLETON_ID);
+        K::initial_spec().map(|spec| untyped::<K>(&blank(address, spec))).transpose()
     }
 
     fn read_spec(&self, fields: Map<String, Value>, findings: Findings) -> Result<Value> {
@@ -214,7 +220,7 @@ impl<K: Kind> AnyKind for Erased<K> {
     }
 
     fn programs(&self) -> Vec<Program<Plane>> {
-        K::programs()
+        K::programs().into_iter().chain(K::creation_program()).collect()
     }
 
     fn creation_program(&self) -> Option<Program<Plane>> {

@@ -41,6 +41,11 @@ pub trait Kind: Sized + 'static {
     /// Read-only fields that lie beside the spec's.
     type Derived: Serialize + JsonSchema + Default;
 
+    /// For [`Creation::Singleton`]: the spec that it starts with.
+    fn initial_spec() -> Option<Self::Spec> {
+        None
+    }
+
     /// Fills in defaults and reports what is wrong. `before` is absent at creation.
     fn validate(_record: &mut Typed<Self>, _before: Option<&Typed<Self>>, _findings: &mut Findings) {}
 
@@ -174,7 +179,7 @@ pub trait Kind: Sized + 'static {
         Vec::new()
     }
 
-    /// Programs that those routes start.
+    /// Programs that those routes start, apart from [`Kind::creation_program`].
     fn programs() -> Vec<Program<Plane>> {
         Vec::new()
     }

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use pult_api::audit::AuditEntry;
+use pult_api::resource::Phase;
 use pult_api::time::Time;
 use pult_engine::{Journal, Program, Request};
 use pult_store::{Address, Record, Transaction};
@@ -98,7 +99,7 @@ impl Writer {
         if tasks::is_task(&journal.request.type_name) {
             self.tx.mark_as_task(&journal.id).await?;
         }
-        let remaining = Some(after).filter(|after| after.phase != pult_api::resource::Phase::Deleting);
+        let remaining = Some(after).filter(|after| after.phase != Phase::Deleting);
         self.audit(&journal.request.type_name, &journal, before, remaining).await?;
         Ok(journal)
     }
@@ -107,6 +108,12 @@ impl Writer {
     async fn let_run(&mut self, journal: Journal) -> Result<Started> {
         spicedb::queue_requester(self, &journal).await?;
         Ok(Started { address: journal.request.resource, operation_id: journal.id, secret: None })
+    }
+
+    /// Stores a new record that works at once, and has nothing to undo.
+    pub async fn create_ready(&mut self, record: Record) -> Result<Started> {
+        let record = Record { phase: Phase::Ready, ..record };
+        self.start("create", (None, &record), &programs::confirm_only(), (), false).await
     }
 
     /// Stores a change that takes something away, and starts the wait for its confirmation.

@@ -1,14 +1,10 @@
-use pult_api::resource::Phase;
 use pult_store::{Address, Reader};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::access::{DesiredState, Model, Namespace, Tier, offer, tidy_ids};
 use crate::error::{Error, Findings, Result};
-use crate::model::{
-    About, Creation, Kind, Nothing, Reference, SINGLETON_ID, Scope, Typed, Writer, blank, fetch, programs,
-    untyped,
-};
+use crate::model::{About, Creation, Kind, Nothing, Reference, SINGLETON_ID, Scope, Typed, fetch};
 
 const MOST_MODELS: usize = 1024;
 const LONGEST_LIFETIME: u64 = 100 * 365 * 24 * 3600;
@@ -34,16 +30,6 @@ pub struct IssuanceSpec {
 impl IssuancePolicy {
     fn address() -> Address {
         Address::new(Self::ABOUT.collection, "", SINGLETON_ID)
-    }
-
-    pub async fn seed(writer: &mut Writer) -> Result<()> {
-        if writer.tx.get(&Self::address()).await?.is_none() {
-            let spec = IssuanceSpec { desired_state: DesiredState::Disabled, ..IssuanceSpec::default() };
-            let policy =
-                untyped::<Self>(&Typed::<Self> { phase: Phase::Ready, ..blank(Self::address(), spec) })?;
-            writer.start("create", (None, &policy), &programs::confirm_only(), (), false).await?;
-        }
-        Ok(())
     }
 
     /// The policy, narrowed to what the namespace may grant. It is a 403 where that leaves nothing.
@@ -86,6 +72,10 @@ impl Kind for IssuancePolicy {
     type State = Nothing;
     type Private = Nothing;
     type Derived = Nothing;
+
+    fn initial_spec() -> Option<Self::Spec> {
+        Some(IssuanceSpec { desired_state: DesiredState::Disabled, ..IssuanceSpec::default() })
+    }
 
     fn validate(policy: &mut Typed<Self>, _: Option<&Typed<Self>>, findings: &mut Findings) {
         let spec = &mut policy.spec;

@@ -110,10 +110,6 @@ impl Kind for Job {
             cancel.summary("Stop a job on all of its machines. The operation is the job's own"),
         ]
     }
-
-    fn programs() -> Vec<Program<Plane>> {
-        vec![steps::program()]
-    }
 }
 
 /// The unit of the machine at this place among the job's results.

@@ -1,4 +1,3 @@
-use pult_api::resource::Phase;
 use pult_store::Address;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -7,7 +6,7 @@ use super::guid::{Guid, guid_claim};
 use super::{Settings, validate_settings};
 use crate::access::tidy_name;
 use crate::error::{Error, Findings, Result};
-use crate::model::{About, Claim, Kind, Nothing, Scope, Typed, Writer, admission, blank, programs, untyped};
+use crate::model::{About, Claim, Kind, Nothing, Scope, Typed, Writer, admission, blank, untyped};
 
 pub struct Column;
 
@@ -35,8 +34,7 @@ impl Column {
             return unavailability.map_or(Ok(()), |reason| Err(Error::invalid("column", reason)));
         }
         let spec = ColumnSpec { name: id.into(), settings: Settings::new() };
-        let column = untyped::<Self>(&Typed::<Self> { phase: Phase::Ready, ..blank(address, spec) })?;
-        writer.start("create", (None, &column), &programs::confirm_only(), (), false).await.map(drop)
+        writer.create_ready(untyped::<Self>(&blank(address, spec))?).await.map(drop)
     }
 }
 

@@ -1,6 +1,5 @@
 use std::time::Duration;
 
-use pult_api::resource::Phase;
 use pult_store::{Address, Reader};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -9,10 +8,7 @@ use super::guid::{Guid, guid_claim};
 use super::{Settings, validate_settings};
 use crate::access::tidy_name;
 use crate::error::{Findings, Result};
-use crate::model::{
-    About, Claim, Creation, Kind, Nothing, SINGLETON_ID, Scope, Typed, Writer, blank, fetch, programs,
-    untyped,
-};
+use crate::model::{About, Claim, Creation, Kind, Nothing, SINGLETON_ID, Scope, Typed, fetch};
 
 const MOST_DAYS: u32 = 36_500;
 
@@ -41,19 +37,6 @@ impl Environment {
         Address::new(Self::ABOUT.collection, "", SINGLETON_ID)
     }
 
-    pub async fn seed(writer: &mut Writer) -> Result<()> {
-        if writer.tx.get(&Self::address()).await?.is_some() {
-            return Ok(());
-        }
-        let spec = EnvironmentSpec {
-            name: SINGLETON_ID.into(),
-            settings: Settings::new(),
-            retention_config: usual_days(),
-        };
-        let record = untyped::<Self>(&Typed::<Self> { phase: Phase::Ready, ..blank(Self::address(), spec) })?;
-        writer.start("create", (None, &record), &programs::confirm_only(), (), false).await.map(drop)
-    }
-
     /// How long finished tasks are kept.
     pub async fn retention(reader: &mut Reader) -> Result<Duration> {
         let days = fetch::<Self>(reader, &Self::address()).await?.spec.retention_config;
@@ -74,6 +57,14 @@ impl Kind for Environment {
     type State = Nothing;
     type Private = Nothing;
     type Derived = Guid;
+
+    fn initial_spec() -> Option<Self::Spec> {
+        Some(EnvironmentSpec {
+            name: SINGLETON_ID.into(),
+            settings: Settings::new(),
+            retention_config: usual_days(),
+        })
+    }
 
     fn validate(environment: &mut Typed<Self>, _: Option<&Typed<Self>>, findings: &mut Findings) {
         let spec = &mut environment.spec;

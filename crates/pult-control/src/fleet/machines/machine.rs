@@ -214,6 +214,6 @@ impl Kind for Machine {
     }
 
     fn programs() -> Vec<Program<Plane>> {
-        vec![install::program()]
+        crate::fleet::config::programs().into_iter().chain([install::program()]).collect()
     }
 }
