@@ -22,6 +22,7 @@ use crate::model::programs::Attempt;
 use crate::model::{About, Claim, Creation, Enforced, Kind, Reference, Rights, Scope, Typed, Writer};
 use crate::plane::Plane;
 use crate::usage::budgets;
+use crate::vault::Vault;
 
 const MOST_GRANTS: usize = 1024;
 const MOST_RETIRED: usize = 16;
@@ -155,6 +156,10 @@ pub struct KeyFacts {
 }
 
 impl Key {
+    pub fn set_secret(key: &mut Typed<Self>, secret: &SecretString) {
+        key.private.current = Some(KnownSecret::of(secret));
+    }
+
     pub fn address(namespace: &str, id: &str) -> Address {
         Address::new(Self::ABOUT.collection, namespace, id)
     }
@@ -317,8 +322,9 @@ impl Kind for Key {
         key.state.end(Ending::Expired);
     }
 
-    fn accept_secret(key: &mut Typed<Self>, secret: &SecretString) {
-        key.private.current = Some(KnownSecret::of(secret));
+    fn accept_secret(key: &mut Typed<Self>, secret: &SecretString, _: &Vault) -> Result<()> {
+        Self::set_secret(key, secret);
+        Ok(())
     }
 
     fn endpoints() -> Vec<Endpoint> {

@@ -15,7 +15,7 @@ use serde_json::json;
 use super::{receive, report};
 use crate::access::{Ending, Key};
 use crate::auth::{Caller, Credential, Role, SYSTEM};
-use crate::model::{Kind as _, Typed, blank, find, put, save};
+use crate::model::{Typed, blank, find, put, save};
 use crate::replicas::Replica;
 use crate::{ControlPlane, MasterKey, Settings};
 
@@ -123,7 +123,7 @@ impl World {
                 let spec = json!({"owner": owner, "tierId": "t", "modelIds": ["a", "b", "c"]});
                 let mut key: Typed<Key> = blank(address, serde_json::from_value(spec).unwrap());
                 key.phase = Phase::Ready;
-                Key::accept_secret(&mut key, &random_secret(""));
+                Key::set_secret(&mut key, &random_secret(""));
                 key
             }
         };
@@ -210,7 +210,7 @@ impl World {
             Event::Create(key) => self.change(key, None).await,
             Event::Revoke(key) => self.change(key, Some(|key| key.state.end(Ending::Revoked))).await,
             Event::Rotate(key) => {
-                self.change(key, Some(|key| Key::accept_secret(key, &random_secret("")))).await
+                self.change(key, Some(|key| Key::set_secret(key, &random_secret("")))).await
             }
             Event::Narrow(key) => self.change(key, Some(|key| drop(key.spec.model_ids.pop()))).await,
             Event::Sync(replica) => self.sync(replica).await,

@@ -22,7 +22,7 @@ use crate::access::{Ending, Key, KeySpec};
 use crate::auth::{Subject, SubjectType};
 use crate::error::{Error, Findings, Result};
 use crate::model::programs::{Attempt, verify};
-use crate::model::{Kind as _, Typed, admission, blank, fetch, find, save, untyped};
+use crate::model::{Typed, admission, blank, fetch, find, save, untyped};
 use crate::plane::Plane;
 use crate::replicas::Demand;
 
@@ -80,7 +80,7 @@ impl<'a> Workload<'a> {
             secret_hint: None,
         };
         let mut key = Typed::<Key> { phase: Phase::Ready, ..blank(address, spec) };
-        Key::accept_secret(&mut key, &self.key()?);
+        Key::set_secret(&mut key, &self.key()?);
         Some(key)
     }
 

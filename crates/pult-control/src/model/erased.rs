@@ -186,10 +186,9 @@ impl<K: Kind> AnyKind for Erased<K> {
     }
 
     fn accept_secret(&self, record: Record, secret: &SecretString, vault: &Vault) -> Result<Record> {
-        edit::<K>(&record, |record| {
-            K::accept_secret(record, secret);
-            K::bind_secret(record, secret, vault);
-        })
+        let mut record = typed::<K>(&record)?;
+        K::accept_secret(&mut record, secret, vault)?;
+        untyped::<K>(&record)
     }
 
     fn schemas(&self, generator: &mut SchemaGenerator) -> Schemas {

@@ -169,10 +169,9 @@ pub trait Kind: Sized + 'static {
     fn expire(_record: &mut Typed<Self>) {}
 
     /// For [`Creation::WithSecret`]: keeps what is needed to recognise the new secret.
-    fn accept_secret(_record: &mut Typed<Self>, _secret: &SecretString) {}
-
-    /// For [`Creation::WithSecret`]: keeps what only the new secret and the vault can make together.
-    fn bind_secret(_record: &mut Typed<Self>, _secret: &SecretString, _vault: &Vault) {}
+    fn accept_secret(_record: &mut Typed<Self>, _secret: &SecretString, _vault: &Vault) -> Result<()> {
+        Ok(())
+    }
 
     /// Routes beyond those that [`About`] gives it.
     fn endpoints() -> Vec<Endpoint> {

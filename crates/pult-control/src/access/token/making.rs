@@ -109,9 +109,8 @@ impl Token {
         }
         let subject = Subject { category: SubjectType::Service, id: name.into() };
         let mut token: Typed<Self> = blank(address, TokenSpec::new(role, subject));
-        token.phase = Phase::Ready;
-        Self::accept_secret(&mut token, secret);
-        writer.start("create", (None, &untyped::<Self>(&token)?), &programs::confirm_only(), (), false).await
+        Self::accept_secret(&mut token, secret, &writer.plane.vault)?;
+        writer.create_ready(untyped::<Self>(&token)?).await
     }
 }
 

@@ -311,14 +311,12 @@ impl Kind for Token {
         token.state.end(Ending::Expired);
     }
 
-    fn accept_secret(token: &mut Typed<Self>, secret: &SecretString) {
+    fn accept_secret(token: &mut Typed<Self>, secret: &SecretString, vault: &Vault) -> Result<()> {
         token.private.secret = Some(KnownSecret::of(secret));
-    }
-
-    fn bind_secret(token: &mut Typed<Self>, secret: &SecretString, vault: &Vault) {
         if token.spec.role == Role::Node {
-            token.private.node = NodeKey::of(secret, vault).ok();
+            token.private.node = Some(NodeKey::of(secret, vault)?);
         }
+        Ok(())
     }
 
     fn endpoints() -> Vec<Endpoint> {

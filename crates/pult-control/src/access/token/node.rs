@@ -11,7 +11,7 @@ use crate::auth::{Role, Subject, SubjectType};
 use crate::error::{Error, Findings, Result};
 use crate::fleet::machines::Machine;
 use crate::fleet::mesh::control_plane_identity;
-use crate::model::{Claim, Kind as _, Typed, Writer, blank, find, programs, typed, untyped};
+use crate::model::{Claim, Kind as _, Typed, Writer, blank, find, typed, untyped};
 use crate::vault::Vault;
 
 /// Both are public: whoever reads them can act neither as the node nor as the control plane.
@@ -68,11 +68,9 @@ impl Token {
         let subject = Subject { category: SubjectType::Service, id: id.into() };
         let spec = TokenSpec { machine_id: Some(machine.into()), ..TokenSpec::new(Role::Node, subject) };
         let mut token: Typed<Self> = blank(address, spec);
-        (token.phase, token.parent) = (Phase::Ready, Some(machine_address(machine)));
-        Self::accept_secret(&mut token, secret);
-        token.private.node = Some(NodeKey::of(secret, &writer.plane.vault)?);
-        let record = untyped::<Self>(&token)?;
-        writer.start("create", (None, &record), &programs::confirm_only(), (), false).await.map(drop)
+        token.parent = Some(machine_address(machine));
+        Self::accept_secret(&mut token, secret, &writer.plane.vault)?;
+        writer.create_ready(untyped::<Self>(&token)?).await.map(drop)
     }
 }
 
