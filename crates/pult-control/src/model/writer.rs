@@ -96,9 +96,6 @@ impl Writer {
         crate::automation::runs::guard(&mut self.tx, self.caller.as_ref(), before, after).await?;
         put(&mut self.tx, after.clone()).await?;
         pult_engine::enqueue(&mut self.tx, &journal).await?;
-        if tasks::is_task(&journal.request.type_name) {
-            self.tx.mark_as_task(&journal.id).await?;
-        }
         let remaining = Some(after).filter(|after| after.phase != Phase::Deleting);
         self.audit(&journal.request.type_name, &journal, before, remaining).await?;
         Ok(journal)

@@ -135,6 +135,7 @@ async fn choose_machines(tx: &mut Transaction, address: &Address) -> Result<()> 
         .pop()
         .ok_or_else(|| Error::internal("a new job has no operation"))?;
     job.state.operation_id = pult_engine::parse(&task)?.id;
+    tx.mark_as_task(&job.state.operation_id).await?;
     job.state.results =
         chosen.into_iter().map(|machine_id| JobResult { machine_id, ..JobResult::default() }).collect();
     job.state.summary = progress::summary(&job.state.results);
