@@ -58,6 +58,10 @@ impl Error {
         if self.is_hidden() { Self::new(404, "not_found", self.0.detail).0 } else { self.0 }
     }
 
+    pub fn forbidden(detail: impl Into<String>) -> Self {
+        Self::new(403, "forbidden", detail)
+    }
+
     pub fn conflict(code: &str, detail: impl Into<String>) -> Self {
         Self::new(409, code, detail)
     }

@@ -113,7 +113,7 @@ impl Kind for Agent {
         if *agent.spec.owner.get_or_insert(own.clone()) == own {
             return Ok(());
         }
-        Err(Error::new(403, "forbidden", "only an admin may make an agent for another owner"))
+        Err(Error::forbidden("only an admin may make an agent for another owner"))
     }
 
     fn audience(agent: &Typed<Self>) -> Vec<Audience> {

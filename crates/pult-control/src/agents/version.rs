@@ -76,7 +76,7 @@ impl Version {
         let is_in_pod = runtime.processes().is_none();
         if !is_in_pod && !request.caller.has(Right::ChangeInstallation, Place::Installation) {
             let detail = "this flow runs on lfx, which only an admin who is bound to no namespace may start";
-            return Err(Error::new(403, "forbidden", detail));
+            return Err(Error::forbidden(detail));
         }
         if runtime.lfx_python().is_none() {
             let flag = if is_in_pod { "--agent-lfx-image" } else { "--lfx" };

@@ -48,10 +48,6 @@ impl<'a> Place<'a> {
     }
 }
 
-fn forbidden(detail: impl Into<String>) -> Error {
-    Error::new(403, "forbidden", detail)
-}
-
 impl Caller {
     /// Why the caller has the right, or else the refusal. `id` is of the resource that the route names.
     pub fn decide(&self, right: Right, place: Place<'_>, id: Option<&str>) -> Result<String> {
@@ -59,12 +55,14 @@ impl Caller {
             return run.decide(right, place);
         }
         match (right, self.role) {
-            (_, Role::Node) => Err(forbidden("a node's token only links its machine, with `pult node`")),
-            (Right::Replicate, Role::Replica) => Ok("the token has the role replica".into()),
-            (Right::Replicate, _) => {
-                Err(forbidden("this needs a token with the role replica; make one with `pult token create`"))
+            (_, Role::Node) => {
+                Err(Error::forbidden("a node's token only links its machine, with `pult node`"))
             }
-            (_, Role::Replica) => Err(forbidden("a replica's token only follows snapshots")),
+            (Right::Replicate, Role::Replica) => Ok("the token has the role replica".into()),
+            (Right::Replicate, _) => Err(Error::forbidden(
+                "this needs a token with the role replica; make one with `pult token create`",
+            )),
+            (_, Role::Replica) => Err(Error::forbidden("a replica's token only follows snapshots")),
             (Right::SignedIn, _) => Ok("anyone who is signed in may".into()),
             (Right::Member, _) => match place {
                 Place::Namespace(name) if name == self.namespace.as_deref().unwrap_or(DEFAULT_NAMESPACE) => {
@@ -107,10 +105,12 @@ impl Caller {
         let name = wire_name(&relation);
         match (place, &self.namespace) {
             (Place::Installation, Some(_)) => {
-                return Err(forbidden(format!("this needs {name} rights that are bound to no namespace")));
+                return Err(Error::forbidden(format!(
+                    "this needs {name} rights that are bound to no namespace"
+                )));
             }
             (Place::Namespace(asked), Some(own)) if asked != own => {
-                return Err(forbidden(format!("the token is bound to the namespace {own}")));
+                return Err(Error::forbidden(format!("the token is bound to the namespace {own}")));
             }
             _ if self.role == Role::Admin => return Ok("the token has the role admin".into()),
             _ => {}
@@ -131,7 +131,7 @@ impl Caller {
                 (Place::Namespace(namespace), _) => format!("control_plane:main or namespace:{namespace}"),
                 _ => "control_plane:main".into(),
             };
-            forbidden(format!(
+            Error::forbidden(format!(
                 "this needs the relation {name} to {objects}, which {} does not have",
                 self.subject
             ))
@@ -154,7 +154,7 @@ impl Caller {
         let found = held.find(|held| held.relation == relation || held.relation == Relation::Owner);
         found
             .map(ToString::to_string)
-            .ok_or_else(|| forbidden(format!("this needs the owner of agents/{id}, or an admin")))
+            .ok_or_else(|| Error::forbidden(format!("this needs the owner of agents/{id}, or an admin")))
     }
 
     /// The audiences whose records of a kind the caller sees, or `None` for all the records.

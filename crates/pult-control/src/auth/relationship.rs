@@ -220,7 +220,7 @@ impl Kind for Relationship {
             Some(Object::ControlPlane) => caller.decide(Right::ChangeInstallation, place, None),
             Some(Object::Agent(id)) => caller
                 .decide(Right::OwnAgent, place, Some(&id))
-                .map_err(|_| Error::new(403, "forbidden", "this needs the agent's owner, or an admin")),
+                .map_err(|_| Error::forbidden("this needs the agent's owner, or an admin")),
             _ => caller.decide(Right::Admin, place, None),
         };
         decision.map(drop)

@@ -20,10 +20,6 @@ pub struct RunScope {
     pub is_issuing_key: bool,
 }
 
-fn forbidden(detail: impl Into<String>) -> Error {
-    Error::new(403, "forbidden", detail)
-}
-
 impl RunScope {
     /// Refuses a kind that the run may not create, change or delete.
     pub fn check_ownable(&self, collection: &str) -> Result<()> {
@@ -32,13 +28,13 @@ impl RunScope {
             "providers" | "models" | "routes" | "tiers" => (self.grants.models, "grants.models"),
             "processes" | "jobs" => (self.grants.has_machines(), "grants.machineIds or grants.machineLabels"),
             "cluster-profiles" => (self.grants.kubernetes, "grants.kubernetes"),
-            _ => return Err(forbidden(format!("a run cannot own {collection:.100}"))),
+            _ => return Err(Error::forbidden(format!("a run cannot own {collection:.100}"))),
         };
         if is_granted { Ok(()) } else { Err(self.lacks(&format!("own {collection}"), grant)) }
     }
 
     pub fn lacks(&self, deed: &str, grant: &str) -> Error {
-        forbidden(format!(
+        Error::forbidden(format!(
             "to {deed}, a run needs {grant} on pipelines/{} when it starts; an admin of the installation sets that",
             self.stand.id
         ))
@@ -77,7 +73,7 @@ impl RunScope {
             | ("PUT", "providers", "/{id}/credential") => {
                 self.check_ownable(collection).and_then(|()| reason())
             }
-            _ => Err(forbidden("a run's token is not good for this route")),
+            _ => Err(Error::forbidden("a run's token is not good for this route")),
         }
     }
 
@@ -88,7 +84,7 @@ impl RunScope {
             (Right::Publish, Place::Namespace(name)) if name == self.address.namespace => {
                 Ok(format!("{name} is the namespace of {}", self.address))
             }
-            _ => Err(forbidden("a run's token does not have this right")),
+            _ => Err(Error::forbidden("a run's token does not have this right")),
         }
     }
 

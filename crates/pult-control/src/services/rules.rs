@@ -66,5 +66,5 @@ pub async fn guard_secret(writer: &mut Writer, secret: &Address) -> Result<()> {
     let detail = format!(
         "a service or a profile uses {secret}, so changing it needs admin rights that are bound to no namespace"
     );
-    Err(Error::new(403, "forbidden", detail))
+    Err(Error::forbidden(detail))
 }

@@ -163,7 +163,7 @@ impl Kind for Token {
     }
 
     fn bound_by(token: &mut Typed<Self>, creator: &Caller) -> Result<()> {
-        let forbidden = |detail: String| Err(Error::new(403, "forbidden", detail));
+        let forbidden = |detail: String| Err(Error::forbidden(detail));
         token.private.maker = Some(creator.subject.clone());
         let spec = &mut token.spec;
         if matches!(spec.role, Role::Replica | Role::Node) {

@@ -65,7 +65,7 @@ pub async fn runner(plane: &Plane, editor: Option<&Author>, namespace: &str) -> 
                 "the rule's last editor, {}, may no longer run it ({}); change it to run it with your own rights",
                 editor.subject, error.0.detail
             );
-            Err(Error::new(403, "forbidden", detail))
+            Err(Error::forbidden(detail))
         }
         caller => caller,
     }

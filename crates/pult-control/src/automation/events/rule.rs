@@ -212,7 +212,7 @@ async fn guard_sent_secrets(writer: &mut Writer, rule: &Typed<Rule>) -> Result<(
                     "a webhook may send only a secret that its editor may change: {}",
                     error.0.detail
                 );
-                return Err(Error::new(403, "forbidden", detail));
+                return Err(Error::forbidden(detail));
             }
             other => other?,
         }

@@ -194,7 +194,7 @@ pub(super) fn require_person_or_service(caller: &Caller) -> Result<()> {
     if matches!(caller.role, Role::Admin | Role::User) {
         return Ok(());
     }
-    Err(Error::new(403, "forbidden", "only an admin may make or change event sources and rules"))
+    Err(Error::forbidden("only an admin may make or change event sources and rules"))
 }
 
 async fn note_edit(writer: &mut Writer, source: &Typed<EventSource>, is_new: bool) -> Result<()> {
@@ -239,7 +239,7 @@ async fn guard_rules_of(
                 "{changed} steers {}, so changing it needs the rights of that rule: {}",
                 user.address, refusal.0.detail
             );
-            return Err(Error::new(403, "forbidden", detail));
+            return Err(Error::forbidden(detail));
         }
     }
     Ok(())

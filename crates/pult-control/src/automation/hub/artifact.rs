@@ -91,7 +91,7 @@ impl Kind for Artifact {
             _ => (is_admin(caller, namespace), "an admin"),
         };
         let detail = format!("a {content} is code, which only {who} may push, change or delete here");
-        if may { Ok(()) } else { Err(Error::new(403, "forbidden", detail)) }
+        if may { Ok(()) } else { Err(Error::forbidden(detail)) }
     }
 
     fn audience(artifact: &Typed<Self>) -> Vec<Audience> {

@@ -74,7 +74,7 @@ pub fn require_trust(plane: &Plane, is_trusted: bool) -> Result<()> {
     if is_trusted || plane.settings.runs.is_isolated() {
         return Ok(());
     }
-    Err(Error::new(403, "forbidden", NOT_ISOLATED))
+    Err(Error::forbidden(NOT_ISOLATED))
 }
 
 /// How a start of the binary has ended.

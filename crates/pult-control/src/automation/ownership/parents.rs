@@ -66,7 +66,7 @@ pub(super) async fn side_of(reader: &mut Reader, run: &RunScope, record: &Record
         return Ok(Side::Stand);
     }
     let detail = format!("{} belongs neither to {run} nor to {stand}", record.address);
-    Err(Error::new(403, "forbidden", detail))
+    Err(Error::forbidden(detail))
 }
 
 /// The parent that a client has sent for `child`, if they may put something under it.
@@ -114,7 +114,7 @@ pub async fn mark_as_made_by_run(reader: &mut Reader, caller: &Caller, record: &
     let about = kind_of(&record.address)?.about();
     if !about.takes_parent || !about.deletable {
         let detail = format!("a run makes only what its end can delete, and so no {}", about.collection);
-        return Err(Error::new(403, "forbidden", detail));
+        return Err(Error::forbidden(detail));
     }
     record.labels.insert(RUN_LABEL.into(), run.id.clone());
     if !about.is_namespaced() {

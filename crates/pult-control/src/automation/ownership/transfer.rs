@@ -110,7 +110,7 @@ fn guard(record: &Record) -> Result<()> {
 
 /// Ownership is given, never taken. `owners` are the new ones, the parent first.
 async fn authorize(reader: &mut Reader, caller: &Caller, record: &Record, owners: &[Record]) -> Result<()> {
-    let forbidden = |detail: String| Err(Error::new(403, "forbidden", detail));
+    let forbidden = |detail: String| Err(Error::forbidden(detail));
     if let Some(run) = caller.run() {
         let Some(parent) = owners.first().filter(|_| record.address != run.address) else {
             return forbidden(

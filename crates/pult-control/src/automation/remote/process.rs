@@ -143,7 +143,7 @@ fn check_rights(process: &Typed<Process>, caller: &Caller) -> Result<()> {
         "a process on machines/{:.100} needs an admin of the installation, or a run whose pipeline was granted that machine",
         process.spec.machine_id
     );
-    Err(Error::new(403, "forbidden", detail))
+    Err(Error::forbidden(detail))
 }
 
 /// The process may outlive the run, and keeps these secrets only while the pipeline is their user.

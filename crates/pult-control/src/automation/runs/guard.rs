@@ -11,10 +11,6 @@ use crate::fleet::jobs::Job;
 use crate::fleet::machines::Machine;
 use crate::model::{Kind as _, admission, kind_of};
 
-fn forbidden(detail: String) -> Error {
-    Error::new(403, "forbidden", detail)
-}
-
 /// `caller` is none for pult itself.
 pub async fn guard(
     reader: &mut Reader,
@@ -30,7 +26,7 @@ pub async fn guard(
     if let Some(before) = before
         && !is_within(reader, run, before.parent.as_ref()).await?
     {
-        return Err(forbidden(format!(
+        return Err(Error::forbidden(format!(
             "{} belongs neither to {} nor to {}",
             before.address, run.address, run.stand
         )));
@@ -40,7 +36,7 @@ pub async fn guard(
     }
     run.check_ownable(&after.address.collection)?;
     if !is_within(reader, run, after.parent.as_ref()).await? {
-        return Err(forbidden(format!(
+        return Err(Error::forbidden(format!(
             "the parent must be {}, {}, or something of theirs",
             run.address, run.stand
         )));
@@ -91,10 +87,12 @@ pub async fn check_use(reader: &mut Reader, caller: &Caller, run: &RunScope, tar
     }
     // A model would put its credential to use.
     if collection == Provider::ABOUT.collection && !is_within(reader, run, parent).await? {
-        return Err(forbidden(format!("{address} is not the run's own, so it cannot have a model on it")));
+        return Err(Error::forbidden(format!(
+            "{address} is not the run's own, so it cannot have a model on it"
+        )));
     }
     if !caller.sees(target)? {
-        return Err(forbidden(format!(
+        return Err(Error::forbidden(format!(
             "{} may not use {address}, which is not in its namespace",
             run.address
         )));
@@ -105,7 +103,7 @@ pub async fn check_use(reader: &mut Reader, caller: &Caller, run: &RunScope, tar
     {
         let subject = Pipeline::subject(&run.stand.id);
         let cure = format!("{{resource: \"secret:{}\", relation: user, subject: \"{subject}\"}}", address.id);
-        return Err(forbidden(format!(
+        return Err(Error::forbidden(format!(
             "{subject} may not use {address}; that takes the relationship {cure}"
         )));
     }

@@ -55,7 +55,7 @@ pub async fn caller(reader: &mut Reader, hash: Sha256) -> Result<Option<Caller>>
 }
 
 pub fn scope(caller: &Caller) -> Result<&RunScope> {
-    let refusal = || Error::new(403, "forbidden", "this takes the run's own token, which `:lead` gives");
+    let refusal = || Error::forbidden("this takes the run's own token, which `:lead` gives");
     caller.run().ok_or_else(refusal)
 }
 

@@ -41,7 +41,7 @@ pub fn authorize_grants(grants: &Grants, pipeline: &str, caller: &Caller) -> Res
         return Ok(());
     }
     let detail = format!("pipelines/{pipeline} has grants, so this needs an admin of the installation");
-    Err(Error::new(403, "forbidden", detail))
+    Err(Error::forbidden(detail))
 }
 
 impl Kind for Pipeline {

@@ -164,9 +164,8 @@ async fn name_by_id(reader: &mut Reader, entity: Entity, sent: &mut Fields) -> R
 
 /// Refuses a change that would reach beyond the fleet: to a secret, or to the rights of a schedule's editor.
 fn guard_reach(entity: Entity, before: &Record, changed: &Fields) -> Result<()> {
-    let forbidden = |what: &str| {
-        Err(Error::new(403, "forbidden", format!("{what} can be changed only through the management API")))
-    };
+    let forbidden =
+        |what: &str| Err(Error::forbidden(format!("{what} can be changed only through the management API")));
     if entity == Entity::Schedule && !runs_on_the_fleet(before)? {
         return forbidden("a schedule that starts neither a job nor a configure");
     }

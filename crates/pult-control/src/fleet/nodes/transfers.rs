@@ -70,8 +70,7 @@ impl Drop for Transfers {
 impl Line {
     async fn send(&self, fetch: Fetch) -> Result<()> {
         let digest = self.permitted(&fetch).await?;
-        let digest =
-            digest.ok_or_else(|| Error::new(403, "forbidden", "no open order of this machine names it"))?;
+        let digest = digest.ok_or_else(|| Error::forbidden("no open order of this machine names it"))?;
         let unavailable = |error: StorageError| {
             tracing::error!("the blob store failed: {error}");
             Error::new(503, "blob_store_unavailable", "the blob store failed; the server's log has the cause")
