@@ -51,7 +51,7 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
     Ok(())
 }
 
-fn root() -> anyhow::Result<&'static Path> {
+pub fn root() -> anyhow::Result<&'static Path> {
     Path::new(env!("CARGO_MANIFEST_DIR")).parent().context("xtask is not in a workspace")
 }
 

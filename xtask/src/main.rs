@@ -1,6 +1,7 @@
 //! Tasks that need more than `cargo test` may ask for: real services, or a quiet machine.
 
 mod bench;
+mod dist;
 mod e2e;
 mod faults;
 mod services;
@@ -17,6 +18,8 @@ enum Task {
     Bench(bench::Args),
     /// Run clients against a whole installation while its parts fail, and check what they saw
     Faults(faults::Args),
+    /// Build the release archive and the Debian package
+    Dist(dist::Args),
     /// Regenerate the table of stock components from the wheels of each Langflow release
     Stock,
 }
@@ -26,6 +29,7 @@ fn main() -> anyhow::Result<()> {
         Task::E2e(args) => e2e::run(&args),
         Task::Bench(args) => bench::run(&args),
         Task::Faults(args) => faults::run(&args),
+        Task::Dist(args) => dist::run(args),
         Task::Stock => stock::run(),
     }
 }

@@ -2,6 +2,7 @@
 
 mod commands;
 mod demo;
+mod describe;
 mod failure;
 mod litellm;
 mod manifest;
@@ -48,6 +49,10 @@ enum Command {
     LaunchRun(roles::LaunchRunArgs),
     #[command(flatten)]
     Client(commands::Command),
+    /// Print the script that completes pult's commands in a shell
+    Completions(describe::CompletionsArgs),
+    #[command(hide = true, subcommand)]
+    Describe(describe::Subject),
 }
 
 fn main() -> ExitCode {
@@ -70,6 +75,8 @@ fn run() -> anyhow::Result<ExitCode> {
         Command::Workload(args) => roles::workload(args)?,
         Command::LaunchRun(args) => roles::launch_run(args)?,
         Command::Client(command) => return commands::run(command),
+        Command::Completions(args) => describe::completions(&Cli::command(), args)?,
+        Command::Describe(subject) => describe::run(Cli::command(), subject)?,
     }
     Ok(ExitCode::SUCCESS)
 }

@@ -28,7 +28,7 @@ pub fn complete(root: &Command, mut arguments: Vec<OsString>) -> anyhow::Result<
     };
     let (command, given, accepted) = invoked(root, &matches);
     // A workload is no command of the user's, and runs on what its parent passes alone.
-    if command.is_hide_set() || command.has_subcommands() {
+    if command.is_hide_set() || command.has_subcommands() || accepted.is_empty() {
         return Ok(arguments);
     }
     let Some(path) = locate(given) else { return Ok(arguments) };

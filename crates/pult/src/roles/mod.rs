@@ -53,6 +53,7 @@ pub fn serve(args: ServeArgs) -> anyhow::Result<()> {
             }
             None => tracing::info!("serving on {}", server.url()),
         }
+        process::report_ready();
         server.stop_requested().await;
         server.shut_down().await
     })

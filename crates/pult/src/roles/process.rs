@@ -76,6 +76,13 @@ pub fn runtime(threads: Option<usize>) -> anyhow::Result<Runtime> {
     builder.enable_all().build().context("cannot start the threads")
 }
 
+/// Lets `systemctl start` return. Without systemd it does nothing.
+pub fn report_ready() {
+    if let Err(error) = sd_notify::notify(&[sd_notify::NotifyState::Ready]) {
+        tracing::warn!("cannot tell systemd that pult has started: {error}");
+    }
+}
+
 static IS_LEAVING: AtomicBool = AtomicBool::new(false);
 
 /// Whether the process has had SIGTERM.

@@ -11,7 +11,7 @@ use pult_replica::{Replica, ReplicaSettings};
 use tokio_util::sync::CancellationToken;
 
 use super::args::{GatewayArgs, ReplicaArgs};
-use super::process::{Process, runtime};
+use super::process::{Process, report_ready, runtime};
 use super::routes::{Routes, Vitals};
 use crate::failure::Failure;
 
@@ -71,6 +71,7 @@ fn run(
             },
         );
         tracing::info!("serving on {}", listener.url());
+        report_ready();
 
         // It follows the snapshot through the drain, so that revocations still reach it.
         let drained = CancellationToken::new();

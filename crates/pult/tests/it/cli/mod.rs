@@ -2,6 +2,7 @@
 
 mod agents;
 mod apply;
+mod describe;
 mod get;
 mod import;
 mod keys;
