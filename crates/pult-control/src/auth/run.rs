@@ -40,6 +40,10 @@ impl RunScope {
         ))
     }
 
+    pub fn does_not_own(&self, address: &Address) -> Error {
+        Error::forbidden(format!("{address} belongs neither to {} nor to {}", self.address, self.stand))
+    }
+
     pub fn check_open(&self) -> Result<()> {
         match self.status {
             RunStatus::Pending | RunStatus::Running => Ok(()),

@@ -10,7 +10,7 @@ mod tree;
 
 pub use cascade::delete;
 pub use keeper::{clear, keep};
-pub use parents::{mark_as_made_by_run, parent_name, parse_parent, take_parent};
+pub use parents::{mark_as_made_by_run, parent_name, parse_parent, side_at, take_parent};
 pub use pult_api::automation::tree::RUN_LABEL;
 use pult_engine::Program;
 pub use transfer::transfer;

@@ -45,28 +45,31 @@ pub(super) async fn ancestors(reader: &mut Reader, record: &Record) -> Result<Ve
     Ok(found)
 }
 
-/// Whether the record is `owner`, or in its subtree.
-async fn is_within(reader: &mut Reader, record: &Record, owner: &Address) -> Result<bool> {
-    Ok(record.address == *owner || ancestors(reader, record).await?.iter().any(|it| it.address == *owner))
-}
-
 /// The two subtrees that a run has a say in.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Side {
+pub enum Side {
     Run,
     Stand,
 }
 
+/// The subtree that has this resource, as its root or below.
+pub async fn side_at(reader: &mut Reader, run: &RunScope, address: Option<&Address>) -> Result<Option<Side>> {
+    let mut next = address.cloned();
+    while let Some(address) = next {
+        if address == run.address {
+            return Ok(Some(Side::Run));
+        }
+        if address == run.stand {
+            return Ok(Some(Side::Stand));
+        }
+        next = reader.get(&address).await?.and_then(|record| record.parent);
+    }
+    Ok(None)
+}
+
+/// Refuses a stored record that is on neither side.
 pub(super) async fn side_of(reader: &mut Reader, run: &RunScope, record: &Record) -> Result<Side> {
-    let RunScope { address: run, stand, .. } = run;
-    if is_within(reader, record, run).await? {
-        return Ok(Side::Run);
-    }
-    if is_within(reader, record, stand).await? {
-        return Ok(Side::Stand);
-    }
-    let detail = format!("{} belongs neither to {run} nor to {stand}", record.address);
-    Err(Error::forbidden(detail))
+    side_at(reader, run, Some(&record.address)).await?.ok_or_else(|| run.does_not_own(&record.address))
 }
 
 /// The parent that a client has sent for `child`, if they may put something under it.

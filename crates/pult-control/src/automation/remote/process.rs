@@ -9,7 +9,8 @@ use serde::{Deserialize, Serialize};
 use super::{logs, spec, wait};
 use crate::agents::Secret;
 use crate::auth::{Caller, Place, Right, RunScope};
-use crate::automation::runs::{self, Pipeline};
+use crate::automation::ownership::side_at;
+use crate::automation::runs::Pipeline;
 use crate::error::{Error, Findings, Result};
 use crate::fleet::machines::{self, Machine};
 use crate::http::{Command, Endpoint};
@@ -151,7 +152,7 @@ async fn note_loan(tx: &mut Transaction, run: &RunScope, address: &Address) -> R
     let (mut process, mut secret_ids) = (fetch::<Process>(tx, address).await?, Vec::new());
     for id in process.spec.secret_environment.values() {
         let parent = tx.get(&Secret::address(&address.namespace, id)).await?.and_then(|secret| secret.parent);
-        if !runs::is_within(tx, run, parent.as_ref()).await? {
+        if side_at(tx, run, parent.as_ref()).await?.is_none() {
             secret_ids.push(id.clone());
         }
     }

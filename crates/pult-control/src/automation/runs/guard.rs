@@ -6,6 +6,7 @@ use super::Pipeline;
 use crate::access::Provider;
 use crate::agents::Secret;
 use crate::auth::{Caller, RunScope};
+use crate::automation::ownership::side_at;
 use crate::error::{Error, Result};
 use crate::fleet::jobs::Job;
 use crate::fleet::machines::Machine;
@@ -24,18 +25,15 @@ pub async fn guard(
         return Ok(());
     }
     if let Some(before) = before
-        && !is_within(reader, run, before.parent.as_ref()).await?
+        && side_at(reader, run, before.parent.as_ref()).await?.is_none()
     {
-        return Err(Error::forbidden(format!(
-            "{} belongs neither to {} nor to {}",
-            before.address, run.address, run.stand
-        )));
+        return Err(run.does_not_own(&before.address));
     }
     if after.phase.is_leaving() {
         return Ok(());
     }
     run.check_ownable(&after.address.collection)?;
-    if !is_within(reader, run, after.parent.as_ref()).await? {
+    if side_at(reader, run, after.parent.as_ref()).await?.is_none() {
         return Err(Error::forbidden(format!(
             "the parent must be {}, {}, or something of theirs",
             run.address, run.stand
@@ -46,18 +44,6 @@ pub async fn guard(
         check_references(reader, caller, run, after).await?;
     }
     Ok(())
-}
-
-/// Whether a parent is the run, its stand, or below either.
-pub async fn is_within(reader: &mut Reader, run: &RunScope, parent: Option<&Address>) -> Result<bool> {
-    let mut next = parent.cloned();
-    while let Some(address) = next {
-        if address == run.address || address == run.stand {
-            return Ok(true);
-        }
-        next = reader.get(&address).await?.and_then(|record| record.parent);
-    }
-    Ok(false)
 }
 
 async fn check_references(
@@ -86,7 +72,7 @@ pub async fn check_use(reader: &mut Reader, caller: &Caller, run: &RunScope, tar
         return Err(run.lacks(&format!("use {address}"), "grants.machineIds or grants.machineLabels for it"));
     }
     // A model would put its credential to use.
-    if collection == Provider::ABOUT.collection && !is_within(reader, run, parent).await? {
+    if collection == Provider::ABOUT.collection && side_at(reader, run, parent).await?.is_none() {
         return Err(Error::forbidden(format!(
             "{address} is not the run's own, so it cannot have a model on it"
         )));
@@ -99,7 +85,7 @@ pub async fn check_use(reader: &mut Reader, caller: &Caller, run: &RunScope, tar
     }
     if collection == Secret::ABOUT.collection
         && !caller.is_user_of(address)
-        && !is_within(reader, run, parent).await?
+        && side_at(reader, run, parent).await?.is_none()
     {
         let subject = Pipeline::subject(&run.stand.id);
         let cure = format!("{{resource: \"secret:{}\", relation: user, subject: \"{subject}\"}}", address.id);

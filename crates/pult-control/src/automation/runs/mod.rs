@@ -18,7 +18,7 @@ mod tries;
 mod work;
 
 pub use ending::end;
-pub use guard::{guard, is_within};
+pub use guard::guard;
 pub use keeper::keep;
 pub use lease::{appoint, caller};
 pub use logs::say;
