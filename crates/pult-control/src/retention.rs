@@ -5,13 +5,13 @@
 use std::time::Duration;
 
 use pult_api::time::Time;
-use pult_store::{Address, Filter, Reader, Span};
+use pult_store::{Address, Reader, Span};
 use tokio::time::{Instant, sleep};
 
 use crate::access::Tier;
 use crate::agents::Agent;
 use crate::error::Result;
-use crate::model::{Kind as _, find, typed};
+use crate::model::{Kind as _, all, find};
 use crate::plane::Plane;
 use crate::schedules::RETENTION;
 
@@ -103,8 +103,8 @@ async fn prune_usage(plane: &Plane) -> Result<()> {
 /// The start of the oldest running window that is summed from rows of this span.
 async fn needed_by_budgets(reader: &mut Reader, span: Span) -> Result<Time> {
     let mut oldest = Time::NEVER;
-    for tier in reader.list(&Filter::collection(Tier::ABOUT.collection), None, usize::MAX).await? {
-        let start = typed::<Tier>(&tier)?.spec.budget.map(|budget| budget.period.window(Time::now()).start);
+    for tier in all::<Tier>(reader).await? {
+        let start = tier.spec.budget.map(|budget| budget.period.window(Time::now()).start);
         let needed = start.filter(|&start| span > Span::Minute || Span::Hour.floor(start) != start);
         oldest = oldest.min(needed.unwrap_or(Time::NEVER));
     }

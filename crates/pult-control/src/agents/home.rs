@@ -10,13 +10,12 @@ use std::fs;
 use std::path::PathBuf;
 
 use pult_api::secret::random_id;
-use pult_store::Filter;
 use serde::{Deserialize, Serialize};
 
 use super::Agent;
 use super::processes::{Place, runtime_failure};
 use crate::error::{ELSEWHERE, Error, Result};
-use crate::model::{Kind as _, typed};
+use crate::model::all;
 use crate::plane::Plane;
 
 const SETTING: &str = "workloads_home";
@@ -82,8 +81,8 @@ pub async fn claim_site(plane: &Plane) -> Result<()> {
         return Ok(());
     }
     if let Some(earlier) = earlier {
-        for record in tx.list(&Filter::collection(Agent::ABOUT.collection), None, usize::MAX).await? {
-            if !typed::<Agent>(&record)?.private.deployments.is_empty() {
+        for record in all::<Agent>(&mut tx).await? {
+            if !record.private.deployments.is_empty() {
                 let detail = format!(
                     "{} runs in a pod that these settings would abandon; start with \
                      `--agent-runtime kubernetes {earlier}`, and unpublish every agent before you change them",

@@ -1,13 +1,13 @@
 //! An agent's `owner` and its owner relationship say the same, and change in one transaction.
 
 use pult_api::secret::random_id;
-use pult_store::{Address, Filter};
+use pult_store::Address;
 
 use super::deployment::Stage;
 use super::{Agent, Secret};
 use crate::auth::{Relation, Relationship, RelationshipSpec, Subject};
 use crate::error::{Error, Findings, Result};
-use crate::model::{Kind as _, Started, Typed, Writer, admission, blank, commands, fetch, typed, untyped};
+use crate::model::{Kind as _, Started, Typed, Writer, admission, all, blank, commands, fetch, untyped};
 
 /// It takes the old owner's rights away, and so is a withdrawal.
 pub async fn transfer(
@@ -73,8 +73,8 @@ pub async fn follow_relationship(writer: &mut Writer, record: &Typed<Relationshi
 
 /// Agents of the first release have an owner and no relationship.
 pub async fn seed(writer: &mut Writer) -> Result<()> {
-    for record in writer.tx.list(&Filter::collection(Agent::ABOUT.collection), None, usize::MAX).await? {
-        follow_agent(writer, &typed::<Agent>(&record)?).await?;
+    for agent in all::<Agent>(&mut writer.tx).await? {
+        follow_agent(writer, &agent).await?;
     }
     Ok(())
 }

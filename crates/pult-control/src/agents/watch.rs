@@ -9,7 +9,7 @@ use futures_util::{StreamExt as _, stream};
 use pult_api::time::Time;
 use pult_engine::{Program, Step, StepError, StepResult};
 use pult_flow::Engine;
-use pult_store::{Address, Filter, Wake};
+use pult_store::{Address, Wake};
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep, timeout_at};
 
@@ -22,7 +22,7 @@ use super::{Agent, Secret};
 use crate::auth::Subject;
 use crate::error::Result;
 use crate::model::programs::Attempt;
-use crate::model::{Kind as _, Typed, fetch, typed, untyped};
+use crate::model::{Kind as _, Typed, all, fetch, typed, untyped};
 use crate::plane::Plane;
 use crate::replicas::{Demand, confirm, is_withdrawn, unconfirmed};
 
@@ -138,13 +138,7 @@ async fn confirm_suspensions(plane: &Plane) -> Result<()> {
 }
 
 pub async fn all_agents(plane: &Plane) -> Result<Vec<Typed<Agent>>> {
-    let records = plane
-        .store
-        .read()
-        .await?
-        .list(&Filter::collection(Agent::ABOUT.collection), None, usize::MAX)
-        .await?;
-    records.iter().map(typed::<Agent>).collect()
+    all::<Agent>(&mut plane.store.read().await?).await
 }
 
 /// Returns once every workload that has the secret has its current value, and the right to it.

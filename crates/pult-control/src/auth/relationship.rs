@@ -14,7 +14,9 @@ use super::{Audience, Caller, Place, Right, Subject, SubjectType};
 use crate::agents::{self, Agent, Secret};
 use crate::error::{Error, Findings, Result};
 use crate::model::programs::Attempt;
-use crate::model::{About, Claim, Enforced, Kind, Nothing, Reference, Rights, Scope, Typed, Writer, typed};
+use crate::model::{
+    About, Claim, Enforced, Kind, Nothing, Reference, Rights, Scope, Typed, Writer, matching, typed,
+};
 
 pub struct Relationship;
 
@@ -152,8 +154,7 @@ impl Relationship {
         let audiences = Some(subjects.map(|subject| Audience::Of(subject).to_string()).collect());
         let filter = Filter { audiences, ..Filter::collection(Self::ABOUT.collection) };
         let mut held = Vec::new();
-        for record in reader.list(&filter, None, usize::MAX).await? {
-            let record = typed::<Self>(&record)?;
+        for record in matching::<Self>(reader, &filter).await? {
             if let Some(object) = Object::parse(&record.spec.resource).filter(|_| Self::is_in_force(&record))
             {
                 let RelationshipSpec { resource, relation, subject } = record.spec;

@@ -7,7 +7,7 @@ use pult_api::resource::Phase;
 use pult_api::secret::random_bytes;
 use pult_api::time::Time;
 use pult_engine::{Program, Step, StepError, StepResult};
-use pult_store::{Address, Filter, Reader};
+use pult_store::{Address, Reader};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -19,7 +19,7 @@ use crate::error::{Error, Result};
 use crate::http::{Command, Endpoint};
 use crate::model::programs::Attempt;
 use crate::model::{
-    About, Creation, Kind, Nothing, Scope, Started, Typed, blank, fetch, find, save, typed, untyped,
+    About, Creation, Kind, Nothing, Scope, Started, Typed, all, blank, fetch, find, save, untyped,
 };
 use crate::plane::Plane;
 use crate::storage::{Storage, StorageError};
@@ -74,8 +74,7 @@ impl Kind for Backup {
 impl Backup {
     /// Oldest first.
     pub async fn all(reader: &mut Reader) -> Result<Vec<Typed<Self>>> {
-        let records = reader.list(&Filter::collection(Self::ABOUT.collection), None, usize::MAX).await?;
-        let mut all = records.iter().map(typed::<Self>).collect::<Result<Vec<_>>>()?;
+        let mut all = all::<Self>(reader).await?;
         all.sort_by_key(|backup| backup.created_at);
         Ok(all)
     }

@@ -16,5 +16,5 @@ pub use erased::{AnyKind, Schemas, erase, kind_of};
 pub use kind::{
     About, Claim, Creation, Enforced, Kind, Nothing, Reference, Rights, SINGLETON_ID, Scope, Typed,
 };
-pub use records::{blank, entry_id, fetch, find, put, save, typed, untyped};
+pub use records::{all, blank, entry_id, fetch, find, matching, put, save, typed, untyped};
 pub use writer::{Started, Writer};

@@ -4,7 +4,7 @@
 use pult_api::resource::{Labels, Phase, VerifiedState};
 use pult_api::snapshot::{EntryId, Table};
 use pult_api::time::Time;
-use pult_store::{Address, Deletion, Index, Reader, Record, SnapshotRow, Transaction};
+use pult_store::{Address, Deletion, Filter, Index, Reader, Record, SnapshotRow, Transaction};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
@@ -74,6 +74,15 @@ pub async fn find<K: Kind>(reader: &mut Reader, address: &Address) -> Result<Opt
 
 pub async fn fetch<K: Kind>(reader: &mut Reader, address: &Address) -> Result<Typed<K>> {
     find::<K>(reader, address).await?.ok_or_else(|| Error::not_found(address))
+}
+
+/// For a collection that stays small.
+pub async fn all<K: Kind>(reader: &mut Reader) -> Result<Vec<Typed<K>>> {
+    matching::<K>(reader, &Filter::collection(K::ABOUT.collection)).await
+}
+
+pub async fn matching<K: Kind>(reader: &mut Reader, filter: &Filter) -> Result<Vec<Typed<K>>> {
+    reader.list(filter, None, usize::MAX).await?.iter().map(typed::<K>).collect()
 }
 
 /// Where the resource stands in the snapshot, if its kind is enforced.

@@ -5,14 +5,14 @@ use std::time::Duration;
 use pult_api::replica::{Pod, SnapshotNumber, Trouble};
 use pult_api::snapshot::ReplicaRole;
 use pult_api::time::Time;
-use pult_store::{Address, Filter, Reader, Transaction};
+use pult_store::{Address, Reader, Transaction};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::pods::Lodging;
 use crate::error::Result;
 use crate::http::Endpoint;
-use crate::model::{About, Creation, Kind, Nothing, Scope, Typed, typed};
+use crate::model::{About, Creation, Kind, Nothing, Scope, Typed, all};
 
 pub struct Replica;
 
@@ -73,12 +73,7 @@ impl ReplicaPrivate {
 
 impl Replica {
     pub async fn all(reader: &mut Reader) -> Result<Vec<Typed<Self>>> {
-        reader
-            .list(&Filter::collection(Self::ABOUT.collection), None, usize::MAX)
-            .await?
-            .iter()
-            .map(typed::<Self>)
-            .collect()
+        all::<Self>(reader).await
     }
 
     /// Such processes come and go with each deployment, and nobody would delete their replicas.

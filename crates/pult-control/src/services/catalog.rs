@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use pult_api::resource::{DEFAULT_NAMESPACE, wire_name};
 use pult_kube::helm::{Helm, Release};
-use pult_store::{Filter, Reader};
+use pult_store::Reader;
 use serde_json::{Value, json};
 
 use super::config::{Mode, ServiceConfigSpec};
@@ -14,7 +14,7 @@ use super::{ServiceConfig, ServicePatch};
 use crate::agents::Secret;
 use crate::error::{Error, Result};
 use crate::model::document::Fields;
-use crate::model::{Kind, Typed, typed};
+use crate::model::{Typed, all};
 use crate::plane::Plane;
 
 pub struct Catalog(BTreeMap<String, Service>);
@@ -45,15 +45,6 @@ pub struct Marks {
     pub attempt: String,
     /// All that is asked of the service. When it changes, the status is out of date.
     pub ask: String,
-}
-
-async fn all<K: Kind>(reader: &mut Reader) -> Result<Vec<Typed<K>>> {
-    reader
-        .list(&Filter::collection(K::ABOUT.collection), None, usize::MAX)
-        .await?
-        .iter()
-        .map(typed::<K>)
-        .collect()
 }
 
 /// It changes with the secret's value, and with nothing else.

@@ -23,8 +23,8 @@ use crate::error::{Error, Findings, Result};
 use crate::http::{Command, Endpoint};
 use crate::model::programs::{self, Attempt};
 use crate::model::{
-    About, Claim, Creation, Kind, Nothing, Reference, Scope, Started, Typed, commands, fetch, find, save,
-    typed, untyped,
+    About, Claim, Creation, Kind, Nothing, Reference, Scope, Started, Typed, commands, fetch, find, matching,
+    save, untyped,
 };
 use crate::plane::Plane;
 
@@ -90,8 +90,7 @@ pub async fn steps_taken(reader: &mut Reader, run: &Typed<Run>) -> Result<u64> {
 }
 
 pub async fn unended_runs(reader: &mut Reader) -> Result<Vec<Typed<Run>>> {
-    let records = reader.list(&Audience::Unended.filter(Run::ABOUT.collection), None, usize::MAX).await?;
-    records.iter().map(typed::<Run>).collect()
+    matching::<Run>(reader, &Audience::Unended.filter(Run::ABOUT.collection)).await
 }
 
 /// Those that take a leader and steps, in every namespace.

@@ -12,7 +12,7 @@ use super::await_severance;
 use crate::error::{Findings, Result};
 use crate::fleet::machines::Machine;
 use crate::model::programs::Attempt;
-use crate::model::{About, Claim, Kind, Nothing, Reference, Scope, Typed, typed};
+use crate::model::{About, Claim, Kind, Nothing, Reference, Scope, Typed, matching};
 
 pub struct Hop;
 
@@ -30,7 +30,7 @@ pub struct HopSpec {
 impl Hop {
     pub async fn all(reader: &mut Reader) -> Result<Vec<Typed<Self>>> {
         let filter = Filter { phase: Some(Phase::Ready), ..Filter::collection(Self::ABOUT.collection) };
-        reader.list(&filter, None, usize::MAX).await?.iter().map(typed::<Self>).collect()
+        matching::<Self>(reader, &filter).await
     }
 
     pub async fn admits(reader: &mut Reader, machine: &str) -> Result<bool> {

@@ -13,7 +13,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use pult_engine::{StepError, StepResult};
-use pult_store::{Address, Filter, Wake};
+use pult_store::{Address, Wake};
 use serde_json::Value;
 use tokio_util::task::AbortOnDropHandle;
 
@@ -23,7 +23,7 @@ pub use self::spec::{KafkaSpec, KafkaState};
 use super::EventSource;
 use crate::error::Result;
 use crate::model::programs::Attempt;
-use crate::model::{Kind as _, Typed, find, typed};
+use crate::model::{Kind as _, Typed, all, find};
 use crate::plane::Plane;
 
 type Source = Typed<EventSource>;
@@ -105,8 +105,7 @@ pub async fn keep(plane: &Arc<Plane>) {
 
 async fn round(plane: &Arc<Plane>, readers: &mut Readers) -> Result<()> {
     let (mut reader, mut live, mut failed) = (plane.store.read().await?, Vec::new(), Vec::new());
-    for record in reader.list(&Filter::collection(EventSource::ABOUT.collection), None, usize::MAX).await? {
-        let source = typed::<EventSource>(&record)?;
+    for source in all::<EventSource>(&mut reader).await? {
         let Some(spec) = settled(&source) else { continue };
         let access = match Access::of(plane, &mut reader, &source, spec).await {
             Ok(access) => access,
