@@ -22,7 +22,7 @@ use crate::automation::events::Rule;
 use crate::backup::{self, Backup};
 use crate::error::Result;
 use crate::http::{Endpoint, Request};
-use crate::model::{Kind as _, typed, view};
+use crate::model::{Kind as _, all, matching, typed, view};
 use crate::replicas::{Replica, ReplicaHealth};
 use crate::schedules::Schedule;
 use crate::services::{ClusterProfile, ServiceConfig};
@@ -128,18 +128,15 @@ async fn answer(request: Request) -> Result<Response> {
             }
             health.replicas.push(seen);
         }
-        for record in
-            reader.list(&Filter::collection(ServiceConfig::ABOUT.collection), None, usize::MAX).await?
-        {
-            let state = typed::<ServiceConfig>(&record)?.state;
+        for record in all::<ServiceConfig>(&mut reader).await? {
+            let state = record.state;
             if state.status.is_trouble() {
                 let (status, reason) = (wire_name(&state.status), state.message.unwrap_or_default());
                 health.concerns.push(Concern::new(&record.address, status, reason, record.updated_at));
             }
         }
-        let profiles = Filter::collection(ClusterProfile::ABOUT.collection);
-        for record in reader.list(&profiles, None, usize::MAX).await? {
-            let trouble = typed::<ClusterProfile>(&record)?.state.trouble();
+        for record in all::<ClusterProfile>(&mut reader).await? {
+            let trouble = record.state.trouble();
             health
                 .concerns
                 .extend(trouble.map(|(status, reason)| {
@@ -149,16 +146,15 @@ async fn answer(request: Request) -> Result<Response> {
         health.concerns.extend(backup_concerns(&request, &mut reader).await?);
     }
     let schedules = Filter { namespace: namespace.clone(), ..Filter::collection(Schedule::ABOUT.collection) };
-    for record in reader.list(&schedules, None, usize::MAX).await? {
-        if let Some((state, reason)) = Schedule::trouble(&typed::<Schedule>(&record)?) {
+    for record in matching::<Schedule>(&mut reader, &schedules).await? {
+        if let Some((state, reason)) = Schedule::trouble(&record) {
             health.concerns.push(Concern::new(&record.address, state.into(), reason, record.updated_at));
         }
     }
     let rules = Filter { namespace: namespace.clone(), ..Filter::collection(Rule::ABOUT.collection) };
-    for record in reader.list(&rules, None, usize::MAX).await? {
-        let rule = typed::<Rule>(&record)?;
+    for rule in matching::<Rule>(&mut reader, &rules).await? {
         if let Some((reason, at)) = Rule::trouble(&rule).zip(rule.state.last_fired_at) {
-            health.concerns.push(Concern::new(&record.address, "failed".into(), reason, at));
+            health.concerns.push(Concern::new(&rule.address, "failed".into(), reason, at));
         }
     }
     health.concerns.extend(failures(&mut reader, namespace).await?);
