@@ -73,9 +73,19 @@ impl Secret {
         reader: &mut Reader,
         address: &Address,
     ) -> Result<(SecretString, String)> {
+        let (encrypted, mark) = Self::sealed(plane, reader, address).await?;
+        Ok((write_only::reveal(&plane.vault, address, &encrypted)?, mark))
+    }
+
+    /// The mark alone, which takes no decryption.
+    pub async fn mark(plane: &Plane, reader: &mut Reader, address: &Address) -> Result<String> {
+        Ok(Self::sealed(plane, reader, address).await?.1)
+    }
+
+    async fn sealed(plane: &Plane, reader: &mut Reader, address: &Address) -> Result<(String, String)> {
         let encrypted = fetch::<Self>(reader, address).await?.private.value.unwrap_or_default();
         let mark = format!("{:.16}", plane.vault.digest(encrypted.as_bytes()));
-        Ok((write_only::reveal(&plane.vault, address, &encrypted)?, mark))
+        Ok((encrypted, mark))
     }
 }
 

@@ -41,7 +41,6 @@ pub struct Survey {
     /// The refusal is that it may no longer have one of its secrets.
     pub has_lost_secret: bool,
     marks: Marks,
-    order: ProcessOrder,
 }
 
 enum Move {
@@ -60,15 +59,15 @@ impl Survey {
         };
         let machine = find::<Machine>(reader, &Machine::address(&spec.machine_id)).await?;
         // Of one that is being deleted, nothing is started or replaced any more.
-        let (marks, order) = match process.phase.is_leaving() {
-            true => (private.marks.clone(), ProcessOrder::default()),
-            false => Box::pin(wanted(plane, reader, &process)).await?,
+        let marks = match process.phase.is_leaving() {
+            true => private.marks.clone(),
+            false => Box::pin(wanted_marks(plane, reader, &process)).await?,
         };
         let is_connected = machine.as_ref().is_some_and(machines::is_connected);
         let withdrawal = lost_secret(reader, &process).await?;
         let has_lost_secret = withdrawal.is_some();
         let refusal = withdrawal.or_else(|| machine.and_then(|machine| machines::refusal(&machine, &[])));
-        Ok(Some(Self { process, unit, is_connected, refusal, has_lost_secret, marks, order }))
+        Ok(Some(Self { process, unit, is_connected, refusal, has_lost_secret, marks }))
     }
 
     pub fn open_unit(&self) -> Option<&Unit> {
@@ -143,7 +142,11 @@ impl Survey {
     /// Orders a new unit in place of one that has ended. For a process that is leaving, it only ends what was lost.
     pub async fn start(self, plane: &Plane, tx: &mut Transaction) -> Result<()> {
         let lost = self.lost();
-        let Self { mut process, marks, order, .. } = self;
+        let Self { mut process, marks, .. } = self;
+        let order = match process.phase.is_leaving() {
+            true => ProcessOrder::default(),
+            false => Box::pin(order_for(plane, tx, &process)).await?,
+        };
         let (id, holder) = (random_id("process"), holder(&process.address));
         units::forget(tx, &holder).await?;
         let order = Order::Process(ProcessOrder { supersedes: lost.clone(), ..order });
@@ -171,24 +174,27 @@ async fn lost_secret(reader: &mut Reader, process: &Typed<Process>) -> Result<Op
     Secret::refusal(reader, &process.address, loan.subject.parse().ok().as_ref(), &ids).await
 }
 
-async fn wanted(
-    plane: &Plane,
-    reader: &mut Reader,
-    process: &Typed<Process>,
-) -> Result<(Marks, ProcessOrder)> {
-    let (address, spec) = (&process.address, ProcessSpec { timeout_seconds: None, ..process.spec.clone() });
+async fn wanted_marks(plane: &Plane, reader: &mut Reader, process: &Typed<Process>) -> Result<Marks> {
+    let spec = ProcessSpec { timeout_seconds: None, ..process.spec.clone() };
     let asked = serde_json::to_vec(&(&spec, process.private.generation))?;
-    let mut marks = Marks { spec: format!("{:.32}", plane.vault.digest(&asked)), secrets: String::new() };
+    let mut secrets = String::new();
+    for id in spec.secret_environment.values() {
+        secrets += &Secret::mark(plane, reader, &Secret::address(&process.address.namespace, id)).await?;
+    }
+    Ok(Marks { spec: format!("{:.32}", plane.vault.digest(&asked)), secrets })
+}
+
+async fn order_for(plane: &Plane, reader: &mut Reader, process: &Typed<Process>) -> Result<ProcessOrder> {
+    let (namespace, spec) = (&process.address.namespace, process.spec.clone());
     let ProcessSpec { command, environment, working_directory, readiness, restart, .. } = spec;
     let mut order =
         ProcessOrder { command, environment, working_directory, readiness, restart, ..Default::default() };
     order.environment.insert("PULT_MACHINE".into(), spec.machine_id);
     for (name, id) in spec.secret_environment {
-        let (value, mark) = Secret::open(plane, reader, &Secret::address(&address.namespace, &id)).await?;
+        let (value, _) = Secret::open(plane, reader, &Secret::address(namespace, &id)).await?;
         order.secret_environment.0.insert(name, value.expose_secret().into());
-        marks.secrets += &mark;
     }
-    Ok((marks, order))
+    Ok(order)
 }
 
 /// Makes moves until none is left, and returns how things then stand. It writes only if there is one.
