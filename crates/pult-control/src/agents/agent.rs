@@ -9,7 +9,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::deployment::{Deployment, Publication};
-use super::{Secret, Source, commands, logs, ownership, publish, unpublish, version, watch};
+use super::{Secret, Source, commands, logs, ownership, publish, revalidate, unpublish, version};
 use crate::access::tidy_name;
 use crate::auth::{Audience, Caller, Place, Right, Subject};
 use crate::error::{Error, Findings, Result};
@@ -167,6 +167,6 @@ impl Kind for Agent {
     }
 
     fn programs() -> Vec<Program<Plane>> {
-        vec![publish::program(), unpublish::program(), watch::revalidation()]
+        vec![publish::program(), unpublish::program(), revalidate::program()]
     }
 }

@@ -12,7 +12,7 @@ use super::deployment::{Deployment, Stage};
 use super::gates::Gates;
 use super::publish::{self, Publish};
 use super::unpublish::{self, Reason, Unpublish};
-use super::{Agent, Secret, Version, ownership, watch, workload};
+use super::{Agent, Secret, Version, ownership, revalidate, workload};
 use crate::auth::{Audience, Place, Relationship, Right, Subject};
 use crate::error::{Error, Findings, Result};
 use crate::http::{self, Command, Endpoint, Request};
@@ -232,7 +232,7 @@ async fn revalidate(command: &mut Command) -> Result<Started> {
         &fetch::<Version>(&mut command.writer.tx, &version).await?.private,
         &command.request,
     )?;
-    start_job(&mut command.writer, "revalidate", (before, agent), &watch::revalidation(), input).await
+    start_job(&mut command.writer, "revalidate", (before, agent), &revalidate::program(), input).await
 }
 
 async fn transfer(command: &mut Command) -> Result<Started> {

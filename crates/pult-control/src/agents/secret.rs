@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use secrecy::SecretString;
 use serde::{Deserialize, Serialize};
 
-use super::watch;
+use super::tend_users_of;
 use crate::auth::{Relation, Relationship, RelationshipSpec, Subject};
 use crate::error::{Findings, Result};
 use crate::model::programs::Attempt;
@@ -128,7 +128,7 @@ impl Kind for Secret {
         Box::pin(async {
             // Only a change is still open to an undo. A creation, or the same value again, touches nobody.
             if secret.previous.is_some() {
-                watch::tend_users_of(&attempt.app, &secret.address).await?;
+                tend_users_of(&attempt.app, &secret.address).await?;
                 crate::automation::remote::await_users_of(attempt, &secret.address).await?;
             }
             // An undo has left its mark, which is a string.

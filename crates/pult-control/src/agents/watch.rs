@@ -3,28 +3,22 @@
 use std::collections::HashSet;
 use std::time::Duration;
 
-use futures_util::future::join_all;
-use futures_util::stream::FuturesUnordered;
-use futures_util::{StreamExt as _, stream};
+use futures_util::{FutureExt as _, StreamExt as _, stream};
 use pult_api::time::Time;
-use pult_engine::{Program, Step, StepError, StepResult};
 use pult_flow::Engine;
 use pult_store::{Address, Wake};
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep, timeout_at};
 
+use super::Agent;
 use super::deployment::{Deployment, Stage};
 use super::gates::{Gate, Observation, Verdict};
-use super::publish::{pass, running};
-use super::runtime::{EXIT_TIME, Progress, START_POLL};
-use super::workload::{Workload, edit};
-use super::{Agent, Secret};
-use crate::auth::Subject;
+use super::runtime::{Progress, START_POLL};
+use super::workload::Workload;
 use crate::error::Result;
-use crate::model::programs::Attempt;
-use crate::model::{Kind as _, Typed, all, fetch, typed, untyped};
+use crate::model::{Typed, all, fetch, untyped};
 use crate::plane::Plane;
-use crate::replicas::{Demand, confirm, is_withdrawn, unconfirmed};
+use crate::replicas::{Demand, is_withdrawn, unconfirmed};
 
 const ROUND: Duration = Duration::from_secs(5);
 const SUSPENSION_ROUND: Duration = Duration::from_secs(2);
@@ -51,15 +45,10 @@ pub async fn watch_over(plane: &Plane) {
             let _ = tokio::time::timeout(ROUND, plane.runtime.attention.notified()).await;
         }
     };
-    let tending = async {
-        let mut open = FuturesUnordered::new();
-        loop {
-            tokio::select! {
-                Some((agent, name)) = queue.recv(), if open.len() < AT_ONCE => open.push(take_turn(plane, agent, name)),
-                Some(name) = open.next() => drop(busy.lock().take(&name)),
-            }
-        }
-    };
+    let tending = stream::poll_fn(|context| queue.poll_recv(context))
+        .for_each_concurrent(AT_ONCE, |(agent, name)| {
+            take_turn(plane, agent, name).map(|name| drop(busy.lock().take(&name)))
+        });
     let suspending = async {
         loop {
             // An error has been logged where it arose, and the next round tries again.
@@ -108,7 +97,7 @@ async fn look_after(plane: &Plane, agent: &Address, name: &str) {
     log_failure(agent, tend(plane, agent, name).await.map(drop));
 }
 
-fn log_failure(agent: &Address, outcome: Result<()>) {
+pub(super) fn log_failure(agent: &Address, outcome: Result<()>) {
     // A conflict means that a job has taken the deployment over.
     if let Err(error) = outcome
         && error.0.status != 409
@@ -118,7 +107,7 @@ fn log_failure(agent: &Address, outcome: Result<()>) {
 }
 
 /// An agent is `degraded` until no registry can route to it any more, and only then `suspended`.
-async fn confirm_suspensions(plane: &Plane) -> Result<()> {
+pub(super) async fn confirm_suspensions(plane: &Plane) -> Result<()> {
     let is_unconfirmed = |deployment: &Deployment| deployment.suspended && !deployment.withheld;
     for agent in
         all_agents(plane).await?.iter().filter(|agent| agent.private.serving().is_some_and(is_unconfirmed))
@@ -139,52 +128,6 @@ async fn confirm_suspensions(plane: &Plane) -> Result<()> {
 
 pub async fn all_agents(plane: &Plane) -> Result<Vec<Typed<Agent>>> {
     all::<Agent>(&mut plane.store.read().await?).await
-}
-
-/// Returns once every workload that has the secret has its current value, and the right to it.
-pub async fn tend_users_of(plane: &Plane, secret: &Address) -> Result<()> {
-    let users = plane.store.read().await?.referrers(secret, None, usize::MAX).await?;
-    let mark = Secret::open(plane, &mut plane.store.read().await?, secret).await.ok().map(|(_, mark)| mark);
-    let mut holders = Vec::new();
-    for agent in users.iter().filter(|user| user.address.collection == Agent::ABOUT.collection) {
-        let agent = typed::<Agent>(agent)?;
-        for deployment in agent.private.deployments.iter().filter(|it| it.secret_ids.contains(&secret.id)) {
-            super::home::require_leader(plane)?;
-            let (address, owner) = (agent.address.clone(), agent.spec.owner.clone());
-            holders.push(Holder { agent: address, owner, deployment: deployment.clone() });
-        }
-    }
-    // Side by side, so that one that cannot restart does not keep the old value alive in the others.
-    let renewals = holders.iter().map(|holder| holder.renew(plane, &secret.id, mark.as_ref()));
-    join_all(renewals).await.into_iter().collect::<Result<()>>()?;
-    confirm_suspensions(plane).await
-}
-
-/// A deployment that has a secret.
-struct Holder {
-    agent: Address,
-    owner: Option<Subject>,
-    deployment: Deployment,
-}
-
-impl Holder {
-    async fn renew(&self, plane: &Plane, secret_id: &str, mark: Option<&String>) -> Result<()> {
-        let Self { agent, owner, deployment: deployment @ Deployment { name, secret_ids, .. } } = self;
-        let turn = plane.runtime.turn(name).await;
-        let refusal =
-            Secret::refusal(&mut plane.store.read().await?, agent, owner.as_ref(), secret_ids).await?;
-        let held = plane.runtime.secret_marks(name).await?;
-        if refusal.is_none() && held.iter().all(|marks| marks.get(secret_id) == mark) {
-            return Ok(());
-        }
-        plane.runtime.stop(name, EXIT_TIME).await?;
-        drop(turn);
-        // Any other is on its way in or out, or suspended. Whoever needs it starts it again.
-        if deployment.takes_calls() {
-            log_failure(agent, restart(plane, agent, name).await.map(drop));
-        }
-        Ok(())
-    }
 }
 
 /// Tends a workload until it has started or failed to. Gives what it still waits for when the time is up.
@@ -232,7 +175,7 @@ async fn tend(plane: &Plane, agent: &Address, name: &str) -> Result<Option<Strin
     note(&workload, &observations).await.map(|()| awaited)
 }
 
-async fn observe_the_rest(workload: &Workload<'_>) -> Result<Vec<Observation>> {
+pub(super) async fn observe_the_rest(workload: &Workload<'_>) -> Result<Vec<Observation>> {
     let mut observations = vec![workload.observe_version(), workload.observe_identity().await?];
     observations.extend(workload.observe_gateway().await?);
     observations.extend(workload.observe_runtime().await);
@@ -277,51 +220,4 @@ async fn note(workload: &Workload<'_>, observations: &[Observation]) -> Result<(
         Agent::save_publication(&mut tx, &mut agent).await?;
     }
     Ok(tx.commit().await?)
-}
-
-pub fn revalidation() -> Program<Plane> {
-    let steps =
-        vec![Step::new("observing_gates", observe_again), Step::new("restoring_route", restore_route)];
-    Program { name: "revalidate", version: 1, steps }
-}
-
-async fn serving(attempt: &Attempt) -> StepResult<Workload<'_>> {
-    let agent = fetch::<Agent>(&mut attempt.app.store.read().await?, attempt.resource()).await?;
-    let serving = agent
-        .private
-        .serving()
-        .ok_or_else(|| StepError::fail("not_published", "the agent is no longer published"))?;
-    running(attempt, &serving.name).await
-}
-
-async fn observe_again(attempt: Attempt) -> StepResult {
-    let workload = serving(&attempt).await?;
-    let mut observations = workload.observe_source().await?;
-    observations.extend(observe_the_rest(&workload).await?);
-    // Trust decides. Bad health is recorded, and leaves the agent degraded.
-    let (trust, health): (Vec<_>, Vec<_>) =
-        observations.into_iter().partition(|seen| seen.gate.is_on_trust());
-    let name = &workload.deployment.name;
-    edit(&attempt, |publication| {
-        publication.named_mut(name).into_iter().for_each(|serving| serving.observe(&health))
-    })
-    .await?;
-    pass(&attempt, &workload, &trust).await
-}
-
-async fn restore_route(attempt: Attempt) -> StepResult {
-    let mut workload = serving(&attempt).await?;
-    let unseen = Gate::VersionSelected.unknown("the route is being restored");
-    edit(&attempt, |publication| {
-        if let Some(serving) =
-            publication.named_mut(&workload.deployment.name).filter(|serving| serving.suspended)
-        {
-            (serving.suspended, serving.withheld) = (false, false);
-            serving.observe(&[unseen]);
-        }
-    })
-    .await?;
-    workload.deployment.suspended = false;
-    confirm(&attempt, attempt.resource(), Demand::grant()).await?;
-    pass(&attempt, &workload, &[workload.observe_selection().await]).await
 }
