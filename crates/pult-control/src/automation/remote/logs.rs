@@ -11,7 +11,7 @@ use tokio::time::Instant;
 use super::Process;
 use super::tend::{Survey, holder};
 use crate::error::{Error, Result};
-use crate::fleet::jobs::{PIECE_BYTES, whole_lines};
+use crate::fleet::jobs::{PIECE_BYTES, Piece};
 use crate::fleet::units;
 use crate::http::{Endpoint, Request};
 use crate::model::Kind as _;
@@ -65,7 +65,6 @@ async fn read(
     tail: Option<u64>,
 ) -> Result<JobLog> {
     let (unit, size) = survey.unit.as_ref().map_or(("", 0), |unit| (unit.id.as_str(), unit.output_bytes));
-    let line = |line: &str| LogLine { machine_id: survey.process.spec.machine_id.clone(), line: line.into() };
     let asked = match cursor {
         Some((of, offset)) if of == unit => size.min(*offset),
         Some(_) => 0,
@@ -76,17 +75,14 @@ async fn read(
     let is_all = offset + bytes.len() as u64 >= size;
     let is_over = survey.open_unit().is_none()
         && (survey.process.phase.is_leaving() || survey.is_current() && !survey.will_start_again());
-    let (whole, rest) = bytes.split_at(if is_all && is_over { bytes.len() } else { whole_lines(&bytes) });
-    let mut page = JobLog::default();
+    let (machine_id, is_last, mut page) =
+        (&survey.process.spec.machine_id, is_all && is_over, JobLog::default());
     if offset > asked {
-        page.items.push(line(&format!("[pult: {} bytes of output are left out here]", offset - asked)));
+        let line = format!("[pult: {} bytes of output are left out here]", offset - asked);
+        page.items.push(LogLine { machine_id: machine_id.clone(), line });
     }
-    // After a cut, the text begins somewhere within a line.
-    let cut = usize::from(offset > asked || cursor.is_none() && offset > 0);
-    page.items.extend(String::from_utf8_lossy(whole).lines().skip(cut).map(line));
-    if is_all && !rest.is_empty() {
-        page.unfinished.push(line(&String::from_utf8_lossy(&rest[rest.len().saturating_sub(1024)..])));
-    }
-    page.next_cursor = (!(is_all && is_over)).then(|| format!("{unit}.{}", offset + whole.len() as u64));
+    let is_cut = offset > asked || cursor.is_none() && offset > 0;
+    let given = Piece { bytes: &bytes, is_cut, is_all, is_last }.add_to(&mut page, machine_id);
+    page.next_cursor = (!is_last).then(|| format!("{unit}.{}", offset + given as u64));
     Ok(page)
 }

@@ -94,24 +94,43 @@ async fn read(
         };
         let is_all = offset + bytes.len() as u64 >= size;
         let is_last = is_all && result.status.has_ended();
-        let (whole, rest) = bytes.split_at(if is_last { bytes.len() } else { whole_lines(&bytes) });
-        let line = |line: &str| LogLine { machine_id: result.machine_id.clone(), line: line.into() };
-        // A tail begins somewhere within a line.
-        let cut = usize::from(known.is_none() && offset > 0);
-        page.items.extend(String::from_utf8_lossy(whole).lines().skip(cut).map(line));
-        if is_all && !rest.is_empty() {
-            page.unfinished.push(line(&String::from_utf8_lossy(&rest[rest.len().saturating_sub(1024)..])));
-        }
-        taken += whole.len();
+        let piece = Piece { bytes: &bytes, is_cut: known.is_none() && offset > 0, is_all, is_last };
+        let given = piece.add_to(&mut page, &result.machine_id);
+        taken += given;
         if is_last {
             cursor.finish(index);
-        } else if !whole.is_empty() {
-            cursor.advance(index, offset + whole.len() as u64);
+        } else if given > 0 {
+            cursor.advance(index, offset + given as u64);
         }
     }
     page.next_cursor =
         wanted.iter().any(|(index, _)| !cursor.is_finished(*index)).then(|| cursor.to_string());
     Ok(page)
+}
+
+/// Some of a unit's output.
+pub struct Piece<'a> {
+    pub bytes: &'a [u8],
+    /// It begins somewhere within a line.
+    pub is_cut: bool,
+    /// Nothing comes after it so far.
+    pub is_all: bool,
+    /// Nothing ever will.
+    pub is_last: bool,
+}
+
+impl Piece<'_> {
+    /// Gives how many bytes it has used up.
+    pub fn add_to(&self, page: &mut JobLog, machine_id: &str) -> usize {
+        let Self { bytes, is_cut, is_all, is_last } = *self;
+        let (whole, rest) = bytes.split_at(if is_last { bytes.len() } else { whole_lines(bytes) });
+        let line = |line: &str| LogLine { machine_id: machine_id.into(), line: line.into() };
+        page.items.extend(String::from_utf8_lossy(whole).lines().skip(is_cut.into()).map(line));
+        if is_all && !rest.is_empty() {
+            page.unfinished.push(line(&String::from_utf8_lossy(&rest[rest.len().saturating_sub(1024)..])));
+        }
+        whole.len()
+    }
 }
 
 /// How many of the bytes can be given while more may follow.

@@ -17,7 +17,7 @@ use pult_engine::{Program, StepResult};
 use pult_store::{Address, Transaction};
 use serde::{Deserialize, Serialize};
 
-pub use self::logs::{PIECE_BYTES, whole_lines};
+pub use self::logs::{PIECE_BYTES, Piece};
 use self::spec::{JobSpec, MOST_MACHINES};
 use super::machines::{self, Machine};
 use super::units;
