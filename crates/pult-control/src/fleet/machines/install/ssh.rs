@@ -73,10 +73,6 @@ impl Unnamed {
     }
 }
 
-fn quoted(word: &str) -> String {
-    format!("'{}'", word.replace('\'', r"'\''"))
-}
-
 /// The end of what a stream says, as printable lines.
 async fn tail(stream: Option<impl AsyncRead + Unpin>) -> String {
     let (Some(mut stream), mut kept) = (stream, Vec::new()) else { return String::new() };
@@ -87,11 +83,11 @@ async fn tail(stream: Option<impl AsyncRead + Unpin>) -> String {
 }
 
 impl Host {
-    fn remote_command(&self, action: &str, arguments: &[&str]) -> String {
+    fn remote_command(&self, action: &str, arguments: &[&str]) -> io::Result<String> {
         let sudo: &[_] = if self.spec.user == "root" { &[] } else { &["sudo", "-n"] };
         let words =
             [sudo, &["sh", "-c", SCRIPT, "pult-install", action, &self.machine, &self.operation], arguments];
-        words.concat().into_iter().map(quoted).collect::<Vec<_>>().join(" ")
+        shlex::try_join(words.concat()).map_err(io::Error::other)
     }
 
     /// No setting, agent or known host of the worker's own user takes part.
@@ -133,7 +129,7 @@ impl Host {
         let key = Unnamed::holding(self.key.expose_secret())?;
         let known_hosts = Unnamed::holding(&format!("{ALIAS} {}", self.spec.host_key))?;
         let mut child =
-            self.client(&key, &known_hosts).arg(self.remote_command(action, arguments)).spawn()?;
+            self.client(&key, &known_hosts).arg(self.remote_command(action, arguments)?).spawn()?;
         let (stdin, stdout, stderr) = (child.stdin.take(), child.stdout.take(), child.stderr.take());
         let feed = async {
             // If it breaks off, the exit status says why.
