@@ -113,8 +113,7 @@ impl Cluster {
     }
 
     pub async fn list(&self, collection: &Collection, selector: &str) -> Result<Vec<Value>, Error> {
-        let (api, params) = (self.api(collection, true).await?, ListParams::default().labels(selector));
-        Ok(call(api.list(&params)).await?.into_iter().map(|item| typed(collection, item)).collect())
+        self.list_with(collection, ListParams::default().labels(selector)).await
     }
 
     /// Whether there was such an object. Its dependents go after it, and a finalizer can keep it.
@@ -125,9 +124,8 @@ impl Cluster {
 
     /// The last lines of a pod's only container, or of its run before the present one.
     pub async fn logs(&self, pod: &Id, lines: i64, previous: bool) -> Result<String, Error> {
-        let namespace = pod.collection.namespace.as_deref().unwrap_or_else(|| self.namespace());
         let params = LogParams { tail_lines: Some(lines), previous, ..LogParams::default() };
-        call(Api::<Pod>::namespaced(self.client.clone(), namespace).logs(&pod.name, &params)).await
+        self.log_with(pod, params).await
     }
 
     /// Fetches only the metadata.
@@ -142,8 +140,7 @@ impl Cluster {
     }
 
     pub async fn list_by_fields(&self, collection: &Collection, fields: &str) -> Result<Vec<Value>, Error> {
-        let (api, params) = (self.api(collection, true).await?, ListParams::default().fields(fields));
-        Ok(call(api.list(&params)).await?.into_iter().map(|item| typed(collection, item)).collect())
+        self.list_with(collection, ListParams::default().fields(fields)).await
     }
 
     /// A container's lines from a second of Unix time on, or else the latest. Each starts with its time.
@@ -154,7 +151,6 @@ impl Cluster {
         second: Option<i64>,
         previous: bool,
     ) -> Result<String, Error> {
-        let namespace = pod.collection.namespace.as_deref().unwrap_or_else(|| self.namespace());
         let params = LogParams {
             container: Some(container.into()),
             since_time: second.and_then(|second| k8s_openapi::jiff::Timestamp::from_second(second).ok()),
@@ -164,7 +160,7 @@ impl Cluster {
             previous,
             ..LogParams::default()
         };
-        call(Api::<Pod>::namespaced(self.client.clone(), namespace).logs(&pod.name, &params)).await
+        self.log_with(pod, params).await
     }
 
     /// It never ends: after an error it backs off, and goes on.
@@ -199,6 +195,16 @@ impl Cluster {
             })
         });
         Ok(changes.boxed())
+    }
+
+    async fn list_with(&self, collection: &Collection, params: ListParams) -> Result<Vec<Value>, Error> {
+        let api = self.api(collection, true).await?;
+        Ok(call(api.list(&params)).await?.into_iter().map(|item| typed(collection, item)).collect())
+    }
+
+    async fn log_with(&self, pod: &Id, params: LogParams) -> Result<String, Error> {
+        let namespace = pod.collection.namespace.as_deref().unwrap_or_else(|| self.namespace());
+        call(Api::<Pod>::namespaced(self.client.clone(), namespace).logs(&pod.name, &params)).await
     }
 
     async fn api(&self, collection: &Collection, may_span: bool) -> Result<Api<DynamicObject>, Error> {

@@ -13,7 +13,7 @@ use std::path::PathBuf;
 
 pub use cluster::Cluster;
 pub use error::Error;
-pub use object::{Change, Collection, Id, Resource, Write, is_dns_label};
+pub use object::{Change, Collection, Id, Resource, Write, condition, condition_in, is_dns_label};
 
 /// The field manager of all that pult applies.
 pub const MANAGER: &str = "pult";

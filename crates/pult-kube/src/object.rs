@@ -88,3 +88,13 @@ pub enum Change {
     Applied(Value),
     Deleted(Value),
 }
+
+/// The object's condition of that type, or null.
+pub fn condition<'a>(object: &'a Value, name: &str) -> &'a Value {
+    condition_in(&object["status"], name)
+}
+
+pub fn condition_in<'a>(status: &'a Value, name: &str) -> &'a Value {
+    let mut conditions = status["conditions"].as_array().into_iter().flatten();
+    conditions.find(|condition| condition["type"] == name).unwrap_or(&Value::Null)
+}

@@ -6,7 +6,7 @@ use pult_api::time::Time;
 use serde_json::Value;
 
 use super::Release;
-use crate::{Collection, Error, Id};
+use crate::{Collection, Error, Id, condition};
 
 pub struct Unready {
     pub id: Id,
@@ -25,11 +25,6 @@ impl Unready {
         let selector = is_workload.then(|| selector(&live["spec"]["selector"])).filter(|it| !it.is_empty());
         Some(Self { id: id.clone(), why: shortfall(live)?, selector })
     }
-}
-
-fn condition<'a>(object: &'a Value, name: &str) -> &'a Value {
-    let mut conditions = object["status"]["conditions"].as_array().into_iter().flatten();
-    conditions.find(|condition| condition["type"] == name).unwrap_or(&Value::Null)
 }
 
 fn shortfall(live: &Value) -> Option<String> {

@@ -16,8 +16,8 @@ pub use crd::{Column, Definition, schema_of};
 use futures_util::future::BoxFuture;
 pub use pass::Pass;
 use pult_kube::Collection;
+pub use pult_kube::condition;
 pub use run::Operator;
-pub use status::condition;
 pub use verdict::{NotReady, Ready, Verdict};
 
 pub const GROUP: &str = "pult.dev";

@@ -1,20 +1,11 @@
 //! Conditions, as `kubectl wait`, Flux and Argo CD read them.
 
+use pult_kube::condition_in;
 use serde_json::{Value, json};
 
 use super::verdict::{Outlook, Verdict};
 
 const LONGEST_MESSAGE: usize = 2000;
-
-/// The object's condition of that type, or null.
-pub fn condition<'a>(object: &'a Value, name: &str) -> &'a Value {
-    find(&object["status"], name)
-}
-
-fn find<'a>(status: &'a Value, name: &str) -> &'a Value {
-    let conditions = status["conditions"].as_array().into_iter().flatten();
-    conditions.into_iter().find(|condition| condition["type"] == name).unwrap_or(&Value::Null)
-}
 
 /// With the same verdict on the same generation, it changes nothing.
 pub(super) fn conclude(status: &mut Value, generation: &Value, verdict: &Verdict, now: &str) {
@@ -24,7 +15,7 @@ pub(super) fn conclude(status: &mut Value, generation: &Value, verdict: &Verdict
     };
     let message = &message[..message.floor_char_boundary(LONGEST_MESSAGE)];
     let make = |name: &str, holds: bool| {
-        let (before, value) = (find(status, name), if holds { "True" } else { "False" });
+        let (before, value) = (condition_in(status, name), if holds { "True" } else { "False" });
         let since = before["lastTransitionTime"].as_str().filter(|_| before["status"] == value);
         json!({
             "type": name, "status": value, "reason": reason, "message": message,
@@ -64,12 +55,12 @@ mod tests {
         assert_eq!(status, first);
 
         conclude(&mut status, &json!(2), &Err(NotReady::stalled("Invalid", "é".repeat(2000))), "t3");
-        assert_eq!(find(&status, "Ready")["lastTransitionTime"], "t1");
-        assert_eq!(find(&status, "Stalled")["observedGeneration"], 2);
-        assert!(find(&status, "Reconciling").is_null());
+        assert_eq!(condition_in(&status, "Ready")["lastTransitionTime"], "t1");
+        assert_eq!(condition_in(&status, "Stalled")["observedGeneration"], 2);
+        assert!(condition_in(&status, "Reconciling").is_null());
 
         conclude(&mut status, &json!(2), &Ok(Ready::new("Serving", "")), "t4");
-        assert_eq!(find(&status, "Ready")["lastTransitionTime"], "t4");
+        assert_eq!(condition_in(&status, "Ready")["lastTransitionTime"], "t4");
         assert_eq!(status["conditions"].as_array().unwrap().len(), 1);
     }
 }

@@ -1,5 +1,6 @@
 //! Reading what the cluster says of a pod, and of why there is none.
 
+use pult_kube::condition;
 use serde_json::Value;
 
 use super::objects::CONTAINER;
@@ -50,11 +51,11 @@ pub fn words(said: &Value) -> String {
 }
 
 pub fn state(pod: &Value) -> PodState {
-    let (conditions, container) = (&pod["status"]["conditions"], container(pod));
-    if item(conditions, "type", "Ready")["status"] == "True" {
+    let container = container(pod);
+    if condition(pod, "Ready")["status"] == "True" {
         return PodState::Ready;
     }
-    let scheduled = item(conditions, "type", "PodScheduled");
+    let scheduled = condition(pod, "PodScheduled");
     if scheduled["status"] == "False" {
         return PodState::Starting(words(scheduled));
     }

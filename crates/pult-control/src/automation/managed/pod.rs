@@ -234,8 +234,7 @@ fn exit(pod: &Value, end: &Value) -> Exit {
 
 /// What keeps a pod from starting, beyond the usual wait.
 fn obstacle(pod: &Value, state: &Value) -> Option<String> {
-    let mut conditions = pod["status"]["conditions"].as_array().into_iter().flatten();
-    let unscheduled = conditions.find(|it| it["type"] == "PodScheduled" && it["status"] == "False");
+    let unscheduled = Some(pult_kube::condition(pod, "PodScheduled")).filter(|it| it["status"] == "False");
     let waiting = state.get("waiting").filter(|waiting| waiting["reason"] != "ContainerCreating");
     unscheduled.or(waiting).map(words)
 }

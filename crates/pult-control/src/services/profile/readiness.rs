@@ -11,10 +11,7 @@ pub fn shortfall(id: &Id, live: &Value) -> Option<String> {
 fn unfinished(live: &Value) -> Option<&'static str> {
     let (spec, status) = (&live["spec"], &live["status"]);
     let count = |value: &Value| value.as_u64().unwrap_or(0);
-    let condition = |name: &str| {
-        let mut conditions = status["conditions"].as_array().into_iter().flatten();
-        conditions.find(|condition| condition["type"] == name).unwrap_or(&Value::Null)
-    };
+    let condition = |name: &str| pult_kube::condition(live, name);
     let seen = [status, condition("Ready")].map(|it| it["observedGeneration"].as_i64());
     if seen.into_iter().flatten().any(|seen| Some(seen) < live["metadata"]["generation"].as_i64()) {
         return Some("has a change that its controller has yet to see");
