@@ -1,7 +1,6 @@
 //! `PlatformBackup`: one backup, taken through the API and verified.
 
 use futures_util::future::BoxFuture;
-use pult_api::time::Time;
 use pult_client::Link;
 use pult_kube::Id;
 use schemars::JsonSchema;
@@ -9,8 +8,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::frame::{API_VERSION, Column, Controller, Definition, NotReady, Pass, Ready, Verdict, schema_of};
-use crate::jobs::{self, Progress};
-use crate::observe::{because, text};
+use crate::jobs::{self, Once};
+use crate::observe::text;
 use crate::platform::{Plan, Pod, Role, S3, Volume, claim_spec, seal};
 
 const FOLDER: &str = "/var/lib/pult-backups";
@@ -98,32 +97,17 @@ impl Controller for Backups {
     }
 }
 
+const JOB: Once = Once {
+    suffix: "backup",
+    done_at: "completedAt",
+    running: ("BackingUp", "taking the backup"),
+    failed: "BackupFailed",
+    start: |pass, name| Box::pin(start(pass, name)),
+    gather: |pass, job| Box::pin(gather(pass, job)),
+};
+
 async fn reconcile(pass: &mut Pass) -> Verdict {
-    let name = format!("{}-backup", pass.name());
-    if pass.status["completedAt"].is_null() && pass.status["failure"].is_null() {
-        let job = match jobs::started(pass, &name).await? {
-            Some(job) => job,
-            None => Box::pin(start(pass, &name)).await?,
-        };
-        match jobs::follow(pass, &job).await? {
-            Progress::Running(cause) => {
-                return Err(NotReady::waiting("BackingUp", format!("taking the backup{}", because(cause))));
-            }
-            Progress::Failed(cause) => pass.status["failure"] = cause.into(),
-            Progress::Succeeded => {
-                let contents = contents(pass, &job).await?;
-                for field in ["size", "lostBlobs"] {
-                    pass.status[field] = contents[field].clone();
-                }
-                pass.status["completedAt"] = Time::now().to_string().into();
-            }
-        }
-        pass.save_status().await?;
-    }
-    if let Some(cause) = pass.status["failure"].as_str() {
-        return Err(NotReady::stalled("BackupFailed", cause));
-    }
-    pass.remove("batch/v1", "Job", &name).await?;
+    JOB.run(pass).await?;
     let written = format!("{} is written and verified", text(&pass.status["location"]["file"]));
     Ok(match pass.status["lostBlobs"].as_u64() {
         Some(lost @ 1..) => Ready::new("Incomplete", format!("{written}, but lacks {lost} of the blobs")),
@@ -170,6 +154,14 @@ async fn start(pass: &mut Pass, name: &str) -> Result<Value, NotReady> {
     pass.status["masterKeySecret"] = plan.master_key().name.into();
     pass.save_status().await?;
     pass.own(jobs::finite(name, pod)).await
+}
+
+async fn gather(pass: &mut Pass, job: &Value) -> Result<(), NotReady> {
+    let contents = contents(pass, job).await?;
+    for field in ["size", "lostBlobs"] {
+        pass.status[field] = contents[field].clone();
+    }
+    Ok(())
 }
 
 /// What `pult backup` printed. Null if its pod has been cleared away.

@@ -1,6 +1,8 @@
 //! Jobs that run one of pult's commands.
 
+use futures_util::future::BoxFuture;
 use pult_api::secret::Sha256;
+use pult_api::time::Time;
 use serde_json::{Value, json};
 
 use crate::frame::{NotReady, Pass, condition};
@@ -10,7 +12,7 @@ use crate::observe::{self, because, text};
 const TASK: &str = "pult.dev/task";
 const MORE_TRIES: u8 = 2;
 
-pub enum Progress {
+enum Progress {
     /// With what holds it up, if anything does.
     Running(Option<String>),
     Succeeded,
@@ -27,8 +29,53 @@ pub fn finite(name: &str, mut pod: Value) -> Value {
     })
 }
 
+/// A Job that a resource runs once. Its end is kept in the resource's status, and a failed one stays for its logs.
+pub struct Once {
+    /// Follows the resource's name in the Job's.
+    pub suffix: &'static str,
+    /// The field of the status for the time of its success.
+    pub done_at: &'static str,
+    /// The reason and the message while it runs.
+    pub running: (&'static str, &'static str),
+    /// The reason after its failure.
+    pub failed: &'static str,
+    /// Makes the Job, under the name that it is given.
+    pub start: for<'a> fn(&'a mut Pass, &'a str) -> BoxFuture<'a, Result<Value, NotReady>>,
+    /// Copies what the Job has found into the status, before it is removed.
+    pub gather: for<'a> fn(&'a mut Pass, &'a Value) -> BoxFuture<'a, Result<(), NotReady>>,
+}
+
+impl Once {
+    /// Succeeds once the Job has.
+    pub async fn run(&self, pass: &mut Pass) -> Result<(), NotReady> {
+        let name = format!("{}-{}", pass.name(), self.suffix);
+        if pass.status[self.done_at].is_null() && pass.status["failure"].is_null() {
+            let job = match started(pass, &name).await? {
+                Some(job) => job,
+                None => (self.start)(pass, &name).await?,
+            };
+            match follow(pass, &job).await? {
+                Progress::Running(cause) => {
+                    let (reason, doing) = self.running;
+                    return Err(NotReady::waiting(reason, format!("{doing}{}", because(cause))));
+                }
+                Progress::Failed(cause) => pass.status["failure"] = cause.into(),
+                Progress::Succeeded => {
+                    (self.gather)(pass, &job).await?;
+                    pass.status[self.done_at] = Time::now().to_string().into();
+                }
+            }
+            pass.save_status().await?;
+        }
+        if let Some(cause) = pass.status["failure"].as_str() {
+            return Err(NotReady::stalled(self.failed, cause));
+        }
+        pass.remove("batch/v1", "Job", &name).await.map(drop)
+    }
+}
+
 /// The Job of this very resource. One that an earlier resource of the same name has left is cleared away.
-pub async fn started(pass: &Pass, name: &str) -> Result<Option<Value>, NotReady> {
+async fn started(pass: &Pass, name: &str) -> Result<Option<Value>, NotReady> {
     let job = pass.get("batch/v1", "Job", name).await?;
     let job =
         job.filter(|job| job["metadata"]["ownerReferences"][0]["uid"] == pass.object["metadata"]["uid"]);
@@ -84,7 +131,7 @@ async fn cancel(pass: &Pass, name: &str, reason: &'static str, doing: &str) -> R
     observe::ended(pass, &format!("batch.kubernetes.io/job-name={name}"), reason, doing).await
 }
 
-pub async fn follow(pass: &Pass, job: &Value) -> Result<Progress, NotReady> {
+async fn follow(pass: &Pass, job: &Value) -> Result<Progress, NotReady> {
     if condition(job, "Complete")["status"] == "True" {
         return Ok(Progress::Succeeded);
     }

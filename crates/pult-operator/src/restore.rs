@@ -13,8 +13,8 @@ use crate::backup::{Location, name_rule};
 use crate::frame::{
     API_VERSION, Column, Controller, Definition, NotReady, Pass, Ready, Verdict, condition, schema_of,
 };
-use crate::jobs::{self, Progress};
-use crate::observe::{self, because, text};
+use crate::jobs::{self, Once};
+use crate::observe::{self, text};
 use crate::platform::{AWAITING_RESTORE, Place, Plan, Pod, SECRETS, seal, selecting};
 
 #[derive(Deserialize, JsonSchema)]
@@ -75,26 +75,18 @@ impl Controller for Restores {
     }
 }
 
+const JOB: Once = Once {
+    suffix: "restore",
+    done_at: "loadedAt",
+    running: ("Loading", "loading the backup"),
+    failed: "RestoreFailed",
+    start: |pass, name| Box::pin(start(pass, name)),
+    gather: |_, _| Box::pin(std::future::ready(Ok(()))),
+};
+
 async fn reconcile(pass: &mut Pass) -> Verdict {
-    let (spec, name): (Spec, _) = (pass.spec()?, format!("{}-restore", pass.name()));
-    if pass.status["loadedAt"].is_null() && pass.status["failure"].is_null() {
-        let job = match jobs::started(pass, &name).await? {
-            Some(job) => job,
-            None => Box::pin(start(pass, &spec, &name)).await?,
-        };
-        match jobs::follow(pass, &job).await? {
-            Progress::Running(cause) => {
-                return Err(NotReady::waiting("Loading", format!("loading the backup{}", because(cause))));
-            }
-            Progress::Failed(cause) => pass.status["failure"] = cause.into(),
-            Progress::Succeeded => pass.status["loadedAt"] = Time::now().to_string().into(),
-        }
-        pass.save_status().await?;
-    }
-    if let Some(cause) = pass.status["failure"].as_str() {
-        return Err(NotReady::stalled("RestoreFailed", cause));
-    }
-    pass.remove("batch/v1", "Job", &name).await?;
+    let spec: Spec = pass.spec()?;
+    JOB.run(pass).await?;
     if pass.status["confirmedAt"].is_null() {
         pass.status["confirmedAt"] = Box::pin(confirmation(pass, &spec)).await?.to_string().into();
     }
@@ -118,7 +110,8 @@ fn reason_of(platform: &Value) -> &Value {
     }
 }
 
-async fn start(pass: &mut Pass, spec: &Spec, name: &str) -> Result<Value, NotReady> {
+async fn start(pass: &mut Pass, name: &str) -> Result<Value, NotReady> {
+    let spec: Spec = pass.spec()?;
     let platform = pass.get(API_VERSION, "Platform", &spec.platform).await?;
     let platform = platform.ok_or_else(|| missing("Platform", &spec.platform))?;
     if platform["spec"]["restoreFrom"] != pass.name() || platform["status"]["database"].is_string() {
