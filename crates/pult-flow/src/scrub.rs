@@ -34,19 +34,19 @@ impl Scrubber {
 
     /// For data, where a very short secret is left alone.
     pub fn scrub(&self, text: String) -> String {
-        self.replace(text, MIN_SECRET_BYTES)
+        self.replace(text, MIN_SECRET_BYTES, MASK)
     }
 
     /// For an error or a log, where no secret is too short.
     pub fn scrub_error(&self, text: String) -> String {
-        self.replace(text, 1)
+        self.replace(text, 1, MASK)
     }
 
-    fn replace(&self, mut text: String, min_bytes: usize) -> String {
+    pub fn replace(&self, mut text: String, min_bytes: usize, mask: &str) -> String {
         let spellings = self.spellings.iter().map(|spelling| spelling.expose_secret());
         for spelling in spellings.take_while(|spelling| spelling.len() >= min_bytes) {
             if text.contains(spelling) {
-                text = text.replace(spelling, MASK);
+                text = text.replace(spelling, mask);
             }
         }
         text

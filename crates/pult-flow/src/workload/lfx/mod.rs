@@ -85,7 +85,7 @@ impl Lfx {
         let mut child = launch::command(&folder, spec, &proxy.url()?)?.spawn()?;
         let ((input, output), log) =
             child.stdin.take().zip(child.stdout.take()).zip(child.stderr.take()).ok_or(LfxError::Exited)?;
-        let redactor = Arc::new(Redactor::new(credentials.secrets.into_values()));
+        let redactor = Arc::new(Redactor::new(&credentials.secrets));
         let (requests, queued) = mpsc::unbounded_channel();
         let _ = requests.send(setup);
 

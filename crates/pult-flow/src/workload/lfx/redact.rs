@@ -1,41 +1,23 @@
 //! Making what Python libraries say fit for a caller or a log.
 
-use secrecy::{ExposeSecret as _, SecretString};
-
 use crate::finding::first_chars;
-use crate::screen;
+use crate::scrub::Scrubber;
+use crate::{Secrets, screen};
 
 const WITHHELD: &str = "[withheld]";
 const MAX_CHARS: usize = 1000;
 
-pub(super) struct Redactor {
-    /// Longest first, since one may hold another.
-    spellings: Vec<SecretString>,
-}
+pub(super) struct Redactor(Scrubber);
 
 impl Redactor {
-    pub fn new(secrets: impl Iterator<Item = SecretString>) -> Self {
-        let mut spellings = Vec::new();
-        for secret in secrets {
-            // Line by line: a log is read so, and Python quotes a line break as `\n`.
-            for line in secret.expose_secret().lines().map(str::trim).filter(|line| !line.is_empty()) {
-                let encoded: String = url::form_urlencoded::byte_serialize(line.as_bytes()).collect();
-                spellings.extend([
-                    line.replace('\\', "\\\\"),
-                    encoded.replace('+', "%20"),
-                    encoded,
-                    line.to_owned(),
-                ]);
-            }
-        }
-        spellings.sort_by_key(|spelling| std::cmp::Reverse(spelling.len()));
-        Self { spellings: spellings.into_iter().map(Into::into).collect() }
+    pub fn new(secrets: &Secrets) -> Self {
+        Self(Scrubber::new(secrets))
     }
 
     /// One short line, without the agent's secrets, and without URLs, paths and internal addresses.
     pub fn clean(&self, text: &str) -> String {
-        let hide = |text: String, secret: &SecretString| text.replace(secret.expose_secret(), "\0");
-        let text = self.spellings.iter().fold(text.to_owned(), hide);
+        // The control character takes its whole word with it.
+        let text = self.0.replace(text.to_owned(), 1, "\0");
         let words = first_chars(&text, 2 * MAX_CHARS).split_whitespace().map(|word| {
             let is_place = word.contains('/') || word.contains("host=") || word.contains("127.0.0.1");
             if is_place || word.contains(char::is_control) || screen::is_sensitive(word) {
@@ -56,7 +38,8 @@ mod tests {
 
     #[test]
     fn the_cause_stays_and_secrets_and_places_go() {
-        let redactor = Redactor::new(["open sesame&1".into(), "line one\nline two".into()].into_iter());
+        let values = ["open sesame&1", "line one\nline two"];
+        let redactor = Redactor::new(&values.map(|value| (value.to_owned(), value.into())).into());
         for (said, shown) in [
             ("Error building\n  Component: bad value", "Error building Component: bad value"),
             ("bad key 'open sesame&1' given", "bad key [withheld] given"),
