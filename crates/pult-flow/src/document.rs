@@ -105,6 +105,16 @@ impl<'a> Document<'a> {
     pub fn edges_into(&self, node: usize) -> impl Iterator<Item = &Edge<'a>> {
         self.edges.iter().filter(move |edge| edge.target == node)
     }
+
+    /// One node of each cycle that goes through no node which `may_loop`.
+    pub fn nodes_in_cycles(&self, may_loop: impl Fn(&str) -> bool) -> Vec<usize> {
+        let sources = |node: usize| match may_loop(self.nodes[node].component) {
+            true => Vec::new(),
+            false => self.edges_into(node).map(|edge| edge.source).collect(),
+        };
+        let needs: Vec<_> = (0..self.nodes.len()).map(sources).collect();
+        crate::graph::dependency_order(&needs, 0..needs.len()).err().unwrap_or_default()
+    }
 }
 
 fn list<'a>(root: &'a Value, name: &str, limit: usize, findings: &mut Findings) -> Option<&'a [Value]> {

@@ -188,10 +188,7 @@ fn read_step(document: &Document<'_>, index: usize, kind: &'static Kind, finding
 
 /// Looks at every edge, also those that no answer depends on.
 fn check_cycles(document: &Document<'_>, findings: &mut Findings) {
-    let nodes = 0..document.nodes.len();
-    let sources = |node| document.edges_into(node).map(|edge| edge.source).collect();
-    let needs: Vec<_> = nodes.clone().map(sources).collect();
-    for node in graph::dependency_order(&needs, nodes).err().unwrap_or_default() {
+    for node in document.nodes_in_cycles(|_| false) {
         let problem = "depends on its own output; delete an edge of the cycle";
         findings.add(FindingKind::Structure, Place::Node(document.nodes[node].label), problem);
     }

@@ -8,7 +8,7 @@ use crate::components::{self, stock};
 use crate::document::{Document, Field, Node, filled_text};
 use crate::finding::FindingKind::{Component, Structure};
 use crate::finding::{FindingKind, Findings, Place, Shown};
-use crate::{ModelUse, VariableUse, graph};
+use crate::{ModelUse, VariableUse};
 
 /// The name at the gateway of the model that embeds knowledge bases. Their nodes have no field for it.
 const KNOWLEDGE_MODEL: &str = "embedding";
@@ -62,13 +62,7 @@ pub(crate) fn check_for_lfx(document: &Document<'_>, cause: &str, findings: &mut
 }
 
 fn check_cycles(document: &Document<'_>, findings: &mut Findings) {
-    let nodes = 0..document.nodes.len();
-    let sources = |node: usize| match LOOPS.contains(&document.nodes[node].component) {
-        true => Vec::new(),
-        false => document.edges_into(node).map(|edge| edge.source).collect(),
-    };
-    let needs: Vec<_> = nodes.clone().map(sources).collect();
-    for node in graph::dependency_order(&needs, nodes).err().unwrap_or_default() {
+    for node in document.nodes_in_cycles(|component| LOOPS.contains(&component)) {
         let problem =
             "depends on its own output, with no Loop or If-Else between; delete an edge of the cycle";
         findings.add(Structure, Place::Node(document.nodes[node].label), problem);

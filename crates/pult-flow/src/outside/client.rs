@@ -125,15 +125,10 @@ impl Outside {
             // An address in the URL is dialled as it stands.
             return Ok(Checked(Vec::new()));
         };
-        let mut failure = OutsideError::Unresolved(self.host(url));
-        let mut allowed = Vec::new();
-        for address in (self.resolver)(name.to_owned()).await.unwrap_or_default() {
-            match self.guard.check_address(address, port) {
-                Ok(()) => allowed.push(SocketAddr::new(address.to_canonical(), port)),
-                Err(refusal) => failure = refused(refusal),
-            }
-        }
-        if allowed.is_empty() { Err(failure) } else { Ok(Checked(allowed)) }
+        let found = (self.resolver)(name.to_owned()).await.unwrap_or_default();
+        let found = found.iter().map(|address| SocketAddr::new(address.to_canonical(), port)).collect();
+        let allowed = self.guard.passing(found).map_err(refused)?;
+        if allowed.is_empty() { Err(OutsideError::Unresolved(self.host(url))) } else { Ok(Checked(allowed)) }
     }
 
     fn host(&self, url: &Url) -> String {

@@ -1,6 +1,6 @@
 //! Whether a flow may reach a host. It decides, and neither resolves nor dials.
 
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 
 use url::{Host, Url};
 
@@ -57,6 +57,14 @@ impl Guard {
             Reach::Internal if !self.covers(address, port) => Err(Refusal::NotPublic),
             Reach::Internal | Reach::Public => Ok(()),
         }
+    }
+
+    /// Those of a name's addresses that may be dialled. The name is refused only if it has some, and none passes.
+    pub fn passing(&self, mut addresses: Vec<SocketAddr>) -> Result<Vec<SocketAddr>, Refusal> {
+        let mut refusal = None;
+        addresses
+            .retain(|it| self.check_address(it.ip(), it.port()).map_err(|why| refusal = Some(why)).is_ok());
+        refusal.filter(|_| addresses.is_empty()).map_or(Ok(addresses), Err)
     }
 
     fn check_name(&self, name: &str, port: u16) -> Result<(), Refusal> {

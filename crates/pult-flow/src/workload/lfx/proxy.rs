@@ -148,7 +148,7 @@ impl Rules {
             }
             _ => {
                 self.guard.check_url(&head.url).map_err(refused)?;
-                passing(&self.guard, resolve(&head.url).await?)?
+                self.guard.passing(resolve(&head.url).await?).map_err(refused)?
             }
         };
         let server = TcpStream::connect(&*addresses).await;
@@ -158,16 +158,6 @@ impl Rules {
 
 fn refused(refusal: impl std::fmt::Display) -> Denied {
     Denied(403, format!("the host {refusal}"))
-}
-
-/// As for native components, a host is refused only if none of its addresses passes.
-fn passing(guard: &Guard, mut addresses: Vec<SocketAddr>) -> Result<Vec<SocketAddr>, Denied> {
-    let mut refusal = None;
-    addresses.retain(|it| guard.check_address(it.ip(), it.port()).map_err(|why| refusal = Some(why)).is_ok());
-    match refusal {
-        Some(refusal) if addresses.is_empty() => Err(refused(refusal)),
-        _ => Ok(addresses),
-    }
 }
 
 async fn resolve(url: &Url) -> Result<Vec<SocketAddr>, Denied> {

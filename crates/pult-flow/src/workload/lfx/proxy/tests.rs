@@ -67,8 +67,8 @@ async fn a_listed_name_is_judged_again_by_its_address() {
 fn only_the_addresses_that_pass_are_kept() {
     let [listed, other] = ["127.0.0.1:81", "127.0.0.2:81"].map(|it| it.parse::<SocketAddr>().unwrap());
     let guard = Guard::new(&[listed.to_string()]);
-    assert_eq!(passing(&guard, vec![other, listed]).ok(), Some(vec![listed]));
-    assert!(matches!(passing(&guard, vec![other]), Err(Denied(403, _))));
+    assert_eq!(guard.passing(vec![other, listed]), Ok(vec![listed]));
+    assert!(matches!(guard.passing(vec![other]).map_err(refused), Err(Denied(403, _))));
 }
 
 #[tokio::test]
