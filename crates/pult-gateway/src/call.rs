@@ -8,7 +8,7 @@ use pult_api::secret::Sha256;
 use pult_api::snapshot::Adapter;
 use pult_api::usage::Counts;
 use pult_replica::{Admitted, Subject, Ticket};
-use pult_upstream::{Attempt, Attempts, Offer, Target};
+use pult_upstream::{Attempt, Attempts, Offer};
 use smallvec::SmallVec;
 
 use crate::exchange::Exchange;
@@ -89,12 +89,8 @@ impl Gateway {
         request: &Request<'_>,
         admitted: &Offer,
     ) -> Result<Arc<Offer>, Fault> {
-        self.with_key(secret, |view, _, key| {
-            let offers = self.directory.offers(view.catalog());
-            let offer =
-                offers.named(&request.model).filter(|it| it.id == admitted.id && key.has_model(&it.id));
-            offer.map(Arc::clone).ok_or_else(|| Fault::model_not_found(&request.model))
-        })
+        let offer = self.granted_offer(secret, request)?.filter(|offer| offer.id == admitted.id);
+        offer.ok_or_else(|| Fault::model_not_found(&request.model))
     }
 
     /// The try before may have taken minutes, so nothing goes to a target that has been withdrawn since.
@@ -107,23 +103,23 @@ impl Gateway {
         loop {
             let (attempt, outgoing) = next_that_fits(attempts, request).ok()?;
             attempt.pause().await;
-            if self.still_offers(secret, request, &attempt).ok()? {
+            let offer = self.granted_offer(secret, request).ok()?;
+            if offer.is_some_and(|offer| offer.targets().any(|current| current.is_same_as(&attempt))) {
                 return Some((attempt, outgoing));
             }
             attempts.pass_over(attempt);
         }
     }
 
-    fn still_offers(
+    /// What the key has under the request's model name now.
+    fn granted_offer(
         &self,
         secret: Option<Sha256>,
         request: &Request<'_>,
-        target: &Target,
-    ) -> Result<bool, Fault> {
+    ) -> Result<Option<Arc<Offer>>, Fault> {
         self.with_key(secret, |view, _, key| {
             let offers = self.directory.offers(view.catalog());
-            let offer = offers.named(&request.model).filter(|offer| key.has_model(&offer.id));
-            Ok(offer.is_some_and(|offer| offer.targets().any(|current| current.is_same_as(target))))
+            Ok(offers.named(&request.model).filter(|offer| key.has_model(&offer.id)).cloned())
         })
     }
 
