@@ -156,3 +156,9 @@ pub fn wire_name(variant: &impl Serialize) -> String {
         _ => String::new(),
     }
 }
+
+/// `keys/search`, for the link to it.
+pub fn resource_name(link: &str) -> &str {
+    let path = link.split('?').next().unwrap_or(link);
+    path.trim_start_matches(crate::API_ROOT).trim_start_matches('/')
+}

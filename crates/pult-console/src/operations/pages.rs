@@ -3,9 +3,8 @@
 use axum::extract::Path;
 use axum::response::{IntoResponse as _, Redirect, Response};
 use maud::{Markup, html};
-use pult_api::API_ROOT;
 use pult_api::operation::{Operation, OperationState, StepState};
-use pult_api::resource::{Accepted, Page as List, wire_name};
+use pult_api::resource::{Accepted, Page as List, resource_name, wire_name};
 use pult_client::Link;
 use serde_json::json;
 
@@ -17,15 +16,9 @@ use crate::visit::Visit;
 
 const PAGE_SIZE: &str = "50";
 
-/// Such as `keys/search`, as filters take it.
-fn resource_name(operation: &Operation) -> &str {
-    let path = operation.resource_link.split('?').next().unwrap_or_default();
-    path.trim_start_matches(API_ROOT).trim_start_matches('/')
-}
-
 fn resource_link(visit: &Visit, operation: &Operation) -> Markup {
     let is_gone = operation.type_name.ends_with(".delete") && operation.state == OperationState::Succeeded;
-    let name = resource_name(operation);
+    let name = resource_name(&operation.resource_link);
     html! { @if is_gone { (name) } @else { a href=(visit.href_of(&operation.resource_link)) { (name) } } }
 }
 
@@ -126,7 +119,7 @@ pub fn cancel_button(visit: &Visit, operation: &Operation) -> Markup {
 
 async fn page(visit: &Visit, id: &str, refusal: Option<&Trouble>) -> Result<Page> {
     let operation: Operation = visit.api.get(&Link::to("operations").join(id)).await?;
-    let resource = resource_name(&operation);
+    let resource = resource_name(&operation.resource_link);
     let query = operation.resource_link.split_once('?').map_or("", |(_, query)| query);
     let namespace = form_urlencoded::parse(query.as_bytes()).find(|(name, _)| name == "namespace");
     let namespace = namespace.map_or_else(|| visit.namespace.clone(), |(_, name)| name.into_owned());

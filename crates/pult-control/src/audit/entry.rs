@@ -2,9 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use pult_api::API_ROOT;
 use pult_api::audit::{AuditChange, AuditEntry};
-use pult_api::resource::wire_name;
+use pult_api::resource::{resource_name, wire_name};
 use pult_store::{AuditRow, Transaction};
 use serde_json::Value;
 
@@ -29,12 +28,6 @@ pub async fn append(tx: &mut Transaction, vault: &Vault, entry: &AuditEntry) -> 
         ..AuditRow::default()
     };
     chain::link(tx, vault, row).await
-}
-
-/// `keys/search`, for the link to it.
-pub fn resource_name(link: &str) -> &str {
-    let path = link.split('?').next().unwrap_or(link);
-    path.trim_start_matches(API_ROOT).trim_start_matches('/')
 }
 
 pub fn present(row: &AuditRow) -> Result<AuditEntry> {

@@ -9,13 +9,14 @@ use axum::response::{IntoResponse as _, Response};
 use futures_util::{StreamExt as _, TryStreamExt as _, stream};
 use pult_api::audit::Outcome;
 use pult_api::csv;
+use pult_api::resource::resource_name;
 use pult_api::time::Time;
 use pult_store::{AuditFilter, AuditRow};
 use serde::{Deserialize as _, Serialize};
 use serde_json::Value;
 
 use super::chain::BATCH;
-use super::entry::{present, resource_name};
+use super::entry::present;
 use crate::auth::Right;
 use crate::error::{Error, Result};
 use crate::http::{Paging, Request};

@@ -5,11 +5,11 @@ use std::num::NonZeroUsize;
 
 use anyhow::{Context as _, ensure};
 use pult_api::audit::{Anchor, AuditEntry, Verification};
+use pult_api::resource::resource_name;
 use pult_client::Link;
 use reqwest::Method;
 
 use super::get;
-use super::reports::resource_name;
 use super::session::Session;
 use crate::failure::Failure;
 use crate::ui;
@@ -98,7 +98,7 @@ fn row(entry: &AuditEntry) -> Vec<String> {
         entry.at.to_string(),
         ui::line(&entry.actor),
         ui::line(&entry.action),
-        resource_name(&entry.resource_link),
+        ui::line(resource_name(&entry.resource_link)),
         ui::line(&entry.operation_id),
         what,
     ];

@@ -35,7 +35,6 @@ mod provider;
 mod recover;
 mod recover_token;
 mod replica;
-mod reports;
 mod restore;
 mod rule;
 mod run;

@@ -2,11 +2,10 @@
 
 use anyhow::ensure;
 use pult_api::operation::{Operation, OperationState, StepState};
-use pult_api::resource::wire_name;
+use pult_api::resource::{resource_name, wire_name};
 use pult_client::Link;
 use serde_json::json;
 
-use super::reports::resource_name;
 use super::session::Session;
 use super::{get, kinds, parse_id};
 use crate::failure::Failure;
@@ -62,7 +61,7 @@ pub async fn list(session: &Session, limit: usize) -> anyhow::Result<()> {
         vec![
             ui::line(&operation.id),
             ui::line(&operation.type_name),
-            resource_name(&operation.resource_link),
+            ui::line(resource_name(&operation.resource_link)),
             ui::status(&wire_name(&operation.state)).to_string(),
             ui::line(&operation.phase),
             ui::ago(operation.created_at),
@@ -101,7 +100,7 @@ fn describe(operation: &Operation) -> String {
     format!(
         "{} of {}: {}\nAsked by {}, {}.\n{}\n{steps}",
         ui::line(&operation.type_name),
-        resource_name(&operation.resource_link),
+        ui::line(resource_name(&operation.resource_link)),
         ui::status(&wire_name(&operation.state)),
         ui::line(&operation.requester),
         ui::ago(operation.created_at),

@@ -4,9 +4,8 @@ mod verify;
 
 use axum::response::{IntoResponse as _, Response};
 use maud::{Markup, html};
-use pult_api::API_ROOT;
 use pult_api::audit::AuditEntry;
-use pult_api::resource::{Page as List, wire_name};
+use pult_api::resource::{Page as List, resource_name, wire_name};
 use pult_client::Link;
 use serde_json::{Map, Value};
 
@@ -64,8 +63,7 @@ pub async fn list(visit: Visit) -> Result<Response> {
 }
 
 fn row(visit: &Visit, entry: &AuditEntry) -> Markup {
-    let path = entry.resource_link.split('?').next().unwrap_or_default();
-    let name = path.trim_start_matches(API_ROOT).trim_start_matches('/');
+    let name = resource_name(&entry.resource_link);
     // An auditor who is no admin would be refused at the other end of a link.
     let is_linked = visit.has("admin")
         && !entry.action.ends_with(".delete")
