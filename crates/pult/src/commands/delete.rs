@@ -2,19 +2,19 @@
 
 use pult_client::Command;
 
+use super::kinds;
 use super::session::Session;
-use super::{kinds, parse_id};
+use super::target::Target;
 use crate::failure::Failure;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Such as tiers, providers or models
-    collection: String,
-    #[arg(value_parser = parse_id)]
-    id: String,
+    #[command(flatten)]
+    target: Target,
 }
 
-pub async fn run(session: &Session, Args { collection, id }: Args) -> anyhow::Result<()> {
+pub async fn run(session: &Session, Args { target }: Args) -> anyhow::Result<()> {
+    let (collection, id) = target.parts()?;
     let kind = kinds::find(session, &collection).await?;
     if !kind.deletable {
         let failure = Failure::new(format!("{} cannot be deleted", kind.collection));
