@@ -1,6 +1,5 @@
 //! Calls that work as they are copied, whatever a name holds.
 
-use pult_api::secret::random_id;
 use serde_json::{Value, json};
 
 const QUESTION: &str = "Say hello in five words.";
@@ -44,10 +43,7 @@ print(answer.choices[0].message.content)"#
 }
 
 pub fn agent_curl(server: &str, secret: &str, agent: &str) -> String {
-    let message =
-        json!({"messageId": random_id("message"), "role": "ROLE_USER", "parts": [{"text": QUESTION}]});
-    let body = json!({"jsonrpc": "2.0", "id": 1, "method": "SendMessage", "params": {"message": message}});
-    post(&format!("{server}/agent-registry/agents/{agent}"), secret, &body)
+    post(&format!("{server}/agent-registry/agents/{agent}"), secret, &pult_client::message_request(QUESTION))
 }
 
 pub fn environment(server: &str, token: &str) -> String {
