@@ -28,6 +28,7 @@ mod resources;
 mod rights;
 mod routes;
 mod schedules;
+mod sdk_0_1;
 mod search;
 mod secrets;
 mod services;
