@@ -4,6 +4,7 @@ use std::error::Error;
 use std::time::Duration;
 use std::{fmt, io, iter};
 
+use futures_util::future::BoxFuture;
 use pult_api::time::Time;
 use secrecy::ExposeSecret as _;
 use temporalio_client::errors::ClientConnectError;
@@ -90,7 +91,13 @@ pub(super) async fn in_time<T>(
 }
 
 /// Returns once Temporal has answered for the namespace.
-pub(super) async fn connect(settings: &TemporalSettings) -> Result<Client, TemporalTrouble> {
+/// An `async fn` is compiled in each crate that awaits it, and this one brings every call of Temporal's API.
+#[inline(never)]
+pub(super) fn connect(settings: &TemporalSettings) -> BoxFuture<'_, Result<Client, TemporalTrouble>> {
+    Box::pin(open(settings))
+}
+
+async fn open(settings: &TemporalSettings) -> Result<Client, TemporalTrouble> {
     let url =
         Url::parse(&settings.url).map_err(|_| TemporalTrouble::Other("its address is not a URL".into()))?;
     let identity = settings.identity.as_ref().map(|identity| {
