@@ -28,7 +28,7 @@ pub fn complete(root: &Command, mut arguments: Vec<OsString>) -> anyhow::Result<
     };
     let (command, given, accepted) = invoked(root, &matches);
     // A workload is no command of the user's, and runs on what its parent passes alone.
-    if command.is_hide_set() || command.has_subcommands() || accepted.is_empty() {
+    if command.is_hide_set() || command.is_subcommand_required_set() || accepted.is_empty() {
         return Ok(arguments);
     }
     let Some(path) = locate(given) else { return Ok(arguments) };
@@ -47,11 +47,12 @@ fn invoked<'a>(
     mut command: &'a Command,
     mut matches: &'a ArgMatches,
 ) -> (&'a Command, &'a ArgMatches, Vec<&'a Arg>) {
-    let mut accepted = Vec::new();
+    let mut accepted = Vec::<&Arg>::new();
     while let Some((name, inner_matches)) = matches.subcommand()
         && let Some(inner) = command.find_subcommand(name)
     {
         (command, matches) = (inner, inner_matches);
+        accepted.retain(|outer| outer.is_global_set());
         accepted.extend(own_settings(command));
     }
     (command, matches, accepted)

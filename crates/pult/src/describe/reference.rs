@@ -47,7 +47,9 @@ fn section(it: &Command) -> String {
     let usage = it.clone().help_template("{usage}").render_help().to_string();
     text += &format!("\n```\n{}\n```\n", usage.lines().map(str::trim).collect::<Vec<_>>().join("\n"));
 
-    let (settings, own): (Vec<_>, Vec<_>) = arguments(it).partition(|arg| arg.get_env().is_some());
+    // The usage tells all that there is to tell of a plain `ID`.
+    let explained = arguments(it).filter(|arg| !arg.is_positional() || arg.get_help().is_some());
+    let (settings, own): (Vec<_>, Vec<_>) = explained.partition(|arg| arg.get_env().is_some());
     if !own.is_empty() {
         text += "\n| Argument | Default | Meaning |\n|---|---|---|\n";
     }

@@ -44,6 +44,16 @@ fn a_path_in_the_file_is_relative_to_it() {
 }
 
 #[test]
+fn a_command_with_commands_of_its_own_takes_the_file_and_hands_on_only_what_they_know() {
+    let shell = Shell::new();
+    shell.write("pult.toml", "data = 'state'\nurl = 'http://127.0.0.1:1'\nlisten = '127.0.0.1:0'");
+    for words in [&["audit"][..], &["audit", "verify"], &["mesh"], &["mesh", "key"]] {
+        shell.pult(words).exits(1).says("state/admin.token");
+    }
+    shell.pult(&["operator", "crds"]).ok();
+}
+
+#[test]
 fn wrong_usage_exits_with_2() {
     let shell = Shell::new();
     for words in
