@@ -4,7 +4,9 @@ mod bench;
 mod dist;
 mod e2e;
 mod faults;
+mod fuzz;
 mod services;
+mod soak;
 mod stock;
 
 use clap::Parser;
@@ -18,6 +20,10 @@ enum Task {
     Bench(bench::Args),
     /// Run clients against a whole installation while its parts fail, and check what they saw
     Faults(faults::Args),
+    /// Search for input that breaks a parser, with libFuzzer
+    Fuzz(fuzz::Args),
+    /// Keep a whole installation under load, and check that its memory, descriptors and queues stay flat
+    Soak(soak::Args),
     /// Build the release archive and the Debian package
     Dist(dist::Args),
     /// Regenerate the table of stock components from the wheels of each Langflow release
@@ -29,6 +35,8 @@ fn main() -> anyhow::Result<()> {
         Task::E2e(args) => e2e::run(&args),
         Task::Bench(args) => bench::run(&args),
         Task::Faults(args) => faults::run(&args),
+        Task::Fuzz(args) => fuzz::run(&args),
+        Task::Soak(args) => soak::run(&args),
         Task::Dist(args) => dist::run(args),
         Task::Stock => stock::run(),
     }

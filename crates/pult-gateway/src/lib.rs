@@ -21,6 +21,16 @@ mod stream;
 mod tab;
 mod upload;
 
+/// For the fuzzer.
+#[doc(hidden)]
+pub mod parsers {
+    pub use crate::answer::Findings;
+    pub use crate::json::{Invalid, Scanner};
+    pub use crate::operation::Operation;
+    pub use crate::request::{Content, Request};
+    pub use crate::stream::sse::{Event, Splitter, write as write_event};
+}
+
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;

@@ -18,6 +18,13 @@ mod simulation;
 mod units;
 mod work;
 
+/// For the fuzzer.
+#[doc(hidden)]
+pub mod parsers {
+    pub use crate::link::frame::{receive, send};
+    pub use crate::mesh::circuit::Signal;
+}
+
 pub use daemon::Daemon;
 pub use simulation::simulate;
 pub use work::Work;

@@ -1,6 +1,7 @@
 //! A blocking client for one pult process.
 
 use std::net::SocketAddr;
+use std::time::Duration;
 
 use anyhow::{Context as _, Result, anyhow, ensure};
 use futures_util::future::join_all;
@@ -11,9 +12,12 @@ use reqwest::Method;
 use serde_json::Value;
 use tokio::runtime::Runtime;
 
+const EXCHANGE_TIMEOUT: Duration = Duration::from_secs(60);
+
 pub struct Api {
     runtime: Runtime,
     client: Client,
+    token: String,
 }
 
 impl Api {
@@ -21,13 +25,41 @@ impl Api {
         let connection =
             Connection { url: format!("http://{address}"), token: token.into(), ca: None, insecure: false };
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-        Ok(Self { runtime, client: Client::new(connection)? })
+        Ok(Self { runtime, client: Client::new(connection)?, token: token.trim().into() })
     }
 
     /// A page outside the management API.
     pub fn page(&self, path: &str) -> Result<String> {
         let request = self.client.request(Method::GET, path);
         self.runtime.block_on(async { Ok(self.client.send(request).await?.text().await?) })
+    }
+
+    pub fn metric(&self, name: &str) -> Result<f64> {
+        let metrics = self.page("/metrics")?;
+        let figure = metrics.lines().find_map(|line| line.strip_prefix(name)?.rsplit(' ').next());
+        Ok(figure.with_context(|| format!("the process does not report {name}"))?.parse()?)
+    }
+
+    /// A POST, or without a body a GET. Gives any status, and the answer up to its end or until it is enough.
+    pub fn exchange(
+        &self,
+        path: &str,
+        body: Option<&Value>,
+        mut is_enough: impl FnMut(&str) -> Result<bool>,
+    ) -> Result<(u16, String)> {
+        let request = match body {
+            Some(body) => self.client.request(Method::POST, path).json(body),
+            None => self.client.request(Method::GET, path),
+        };
+        let request = request.bearer_auth(&self.token).timeout(EXCHANGE_TIMEOUT);
+        let (mut answer, mut text) = (self.runtime.block_on(async { request.send().await })?, String::new());
+        while let Some(piece) = self.runtime.block_on(answer.chunk())? {
+            text += &String::from_utf8_lossy(&piece);
+            if is_enough(&text)? {
+                break;
+            }
+        }
+        Ok((answer.status().as_u16(), text))
     }
 
     /// Gives the cookie of a new session of the console.

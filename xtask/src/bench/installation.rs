@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context as _, Result, ensure};
+use anyhow::{Result, ensure};
 use pult_api::usage::Counts;
 use reqwest::Method;
 use serde_json::json;
@@ -17,7 +17,7 @@ use tempfile::TempDir;
 use super::api::Api;
 use super::load::{Door, Proxy};
 use super::mock::{self, Mock};
-use super::process::Process;
+use super::process::{Process, children_of};
 use super::rig::{Cores, Rig, free_address, output_of};
 
 /// Longer than a gateway keeps usage in memory.
@@ -94,12 +94,7 @@ impl Installation {
 
     /// The process ids of the agents' workloads. They exit by themselves once the folder is removed.
     pub fn workloads(&self) -> Result<Vec<u32>> {
-        let mut children = String::new();
-        for thread in fs::read_dir(format!("/proc/{}/task", self.control_plane.id()))? {
-            // A thread may end meanwhile.
-            children += &fs::read_to_string(thread?.path().join("children")).unwrap_or_default();
-        }
-        Ok(children.split_whitespace().map(str::parse).collect::<Result<_, _>>()?)
+        children_of(self.control_plane.id())
     }
 
     /// Holds the usage report against what wrk and the mock saw of the only gateway.
@@ -140,9 +135,7 @@ pub struct Gateway {
 
 impl Gateway {
     pub fn metric(&self, name: &str) -> Result<f64> {
-        let metrics = self.api.page("/metrics")?;
-        let figure = metrics.lines().find_map(|line| line.strip_prefix(name)?.rsplit(' ').next());
-        Ok(figure.with_context(|| format!("the gateway does not report {name}"))?.parse()?)
+        self.api.metric(name)
     }
 }
 

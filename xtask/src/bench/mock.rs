@@ -22,6 +22,7 @@ pub const CHUNKS: u64 = 100;
 const PACE: Duration = Duration::from_millis(1);
 const STREAM_HEAD: &str =
     "HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\ntransfer-encoding: chunked\r\n\r\n";
+const FAILURE: &str = "HTTP/1.1 500 Internal Server Error\r\ncontent-length: 0\r\n\r\n";
 
 #[derive(Clone, Copy, Default)]
 pub enum Behaviour {
@@ -33,6 +34,10 @@ pub enum Behaviour {
     Held,
     /// A stream without end, as fast as it is taken.
     Flood,
+    /// A stream that begins, and then loses its connection.
+    BrokenOff,
+    /// A 500.
+    Failing,
 }
 
 #[derive(Default)]
@@ -107,6 +112,10 @@ async fn serve(mut stream: TcpStream, shared: Arc<Shared>) -> io::Result<()> {
                 input = Vec::new();
                 stream.write_all([STREAM_HEAD, &texts.chunk.repeat(20)].concat().as_bytes()).await?;
             }
+            Behaviour::BrokenOff => {
+                return stream.write_all([STREAM_HEAD, &texts.chunk].concat().as_bytes()).await;
+            }
+            Behaviour::Failing => stream.write_all(FAILURE.as_bytes()).await?,
             Behaviour::Flood => {
                 stream.write_all(STREAM_HEAD.as_bytes()).await?;
                 let chunks = texts.chunk.repeat(CHUNKS as usize);

@@ -1,19 +1,19 @@
 //! The speed and size of the gateway, of agents, of the fleet and of pipelines, each beside a peer or a limit. `docs/benchmarks.md` has the method.
 
 mod agents;
-mod api;
+pub mod api;
 mod blobs;
 mod chart;
 mod commands;
 mod fleet;
-mod installation;
+pub mod installation;
 mod load;
 pub mod mock;
 mod operator;
 mod peers;
 mod pipelines;
-mod process;
-mod report;
+pub mod process;
+pub mod report;
 mod restore;
 mod revocation;
 pub mod rig;
@@ -27,7 +27,7 @@ use std::path::PathBuf;
 use std::time::Instant;
 
 use anyhow::{Context as _, Result, ensure};
-use clap::ValueEnum;
+use clap::{Args as _, FromArgMatches as _, ValueEnum};
 
 use self::report::Report;
 use self::rig::Rig;
@@ -163,6 +163,12 @@ impl Measure {
             Self::Resume => pipelines::resume(rig, report),
         }
     }
+}
+
+/// For a task that takes no sizes. Without a binary, it builds one.
+pub fn rig_for(pult: Option<PathBuf>) -> Result<Rig> {
+    let defaults = Args::augment_args(clap::Command::new("bench")).try_get_matches_from(["bench"])?;
+    Rig::new(&Args { pult, ..Args::from_arg_matches(&defaults)? })
 }
 
 pub fn run(args: &Args) -> Result<()> {

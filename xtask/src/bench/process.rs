@@ -81,6 +81,15 @@ impl Process {
     }
 }
 
+pub fn children_of(process: u32) -> Result<Vec<u32>> {
+    let mut children = String::new();
+    for thread in fs::read_dir(format!("/proc/{process}/task"))? {
+        // A thread may end meanwhile.
+        children += &fs::read_to_string(thread?.path().join("children")).unwrap_or_default();
+    }
+    Ok(children.split_whitespace().map(str::parse).collect::<Result<_, _>>()?)
+}
+
 /// Resident memory, with each shared page divided among the processes that share it.
 pub fn proportional_bytes(process: u32) -> Result<f64> {
     let sums = fs::read_to_string(format!("/proc/{process}/smaps_rollup"))?;

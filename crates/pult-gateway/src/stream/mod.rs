@@ -2,7 +2,7 @@
 //! SDKs take a stream that simply stops for a whole answer.
 
 mod events;
-mod sse;
+pub mod sse;
 
 use std::future::poll_fn;
 use std::ops::ControlFlow::{self, Break, Continue};
