@@ -9,6 +9,7 @@ pub mod budget;
 pub mod bulk;
 pub mod csv;
 pub mod fleet;
+pub mod json;
 pub mod kind;
 pub mod money;
 pub mod operation;

@@ -182,7 +182,7 @@ impl Client {
     pub(crate) async fn read<T: DeserializeOwned>(&self, response: Response) -> Result<T, Error> {
         let status = response.status().as_u16();
         let body = response.bytes().await.map_err(|error| self.unreachable(&error))?;
-        serde_json::from_slice(&body).map_err(|_| Error::Foreign { server: self.server().into(), status })
+        pult_api::json::read(&body).map_err(|_| Error::Foreign { server: self.server().into(), status })
     }
 
     pub(crate) fn unreachable(&self, error: &reqwest::Error) -> Error {

@@ -37,7 +37,7 @@ impl Watch {
     pub async fn next(&mut self) -> Result<WatchEvent, Error> {
         loop {
             if let Some(data) = self.events.next() {
-                return serde_json::from_str(&data)
+                return pult_api::json::read(&data)
                     .map_err(|_| Error::Foreign { server: self.client.server().into(), status: 200 });
             }
             if let Ok(Some(bytes)) = self.response.chunk().await {

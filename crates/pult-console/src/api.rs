@@ -45,7 +45,7 @@ impl Api {
 
     pub async fn json<T: DeserializeOwned>(&self, request: Builder, body: Body) -> Result<T> {
         let bytes = to_bytes(self.send(request, body).await?.into_body(), usize::MAX).await;
-        serde_json::from_slice(&bytes.map_err(Trouble::internal)?).map_err(Trouble::internal)
+        pult_api::json::read(bytes.map_err(Trouble::internal)?).map_err(Trouble::internal)
     }
 
     /// A successful answer as it comes, for a download or a stream.

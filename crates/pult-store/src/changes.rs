@@ -25,7 +25,7 @@ impl Reader {
         let document: Option<String> = query.bind(address.path()).fetch_optional(self.sql()).await?;
         Ok(document
             .as_deref()
-            .map(serde_json::from_str::<RecordChange>)
+            .map(pult_api::json::read::<RecordChange>)
             .transpose()?
             .and_then(|change| change.before))
     }
@@ -48,7 +48,7 @@ impl Reader {
         .fetch_all(self.sql())
         .await?;
         rows.into_iter()
-            .map(|(sequence, document)| Ok((sequence, serde_json::from_str(&document)?)))
+            .map(|(sequence, document)| Ok((sequence, pult_api::json::read(&document)?)))
             .collect()
     }
 }

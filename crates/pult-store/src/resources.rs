@@ -106,7 +106,7 @@ fn claim_term(claim: &str) -> String {
 }
 
 pub(crate) fn records(documents: &[String]) -> Result<Vec<Record>> {
-    documents.iter().map(|document| Ok(serde_json::from_str(document)?)).collect()
+    documents.iter().map(|document| Ok(pult_api::json::read(document)?)).collect()
 }
 
 impl Reader {
@@ -116,7 +116,15 @@ impl Reader {
             let query = sqlx::query_scalar("SELECT document FROM resources WHERE path = $1").bind(&path);
             self.last_record = (path.clone(), query.fetch_optional(self.sql()).await?);
         }
-        Ok(self.last_record.1.as_deref().map(serde_json::from_str).transpose()?)
+        Ok(self.last_record.1.as_deref().map(pult_api::json::read).transpose()?)
+    }
+
+    /// The records of this collection and id, in whichever namespace.
+    pub async fn namesakes(&mut self, address: &Address) -> Result<Vec<Record>> {
+        let (low, high) = Filter::collection(&address.collection).bounds();
+        let query = "SELECT document FROM resources WHERE path > $1 AND path < $2 AND substr(path, length(path) - length($3) + 1) = $3";
+        let query = sqlx::query_scalar(query).bind(low).bind(high).bind(format!("/{}", address.id));
+        records(&query.fetch_all(self.sql()).await?)
     }
 
     /// Up to `limit` matches that follow `after`, by address.

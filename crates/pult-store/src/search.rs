@@ -71,7 +71,7 @@ impl Reader {
             values.into_iter().fold(query, |query, value| query.bind(value)).fetch_all(self.sql()).await?;
         let stem = word_term(&place, "").len();
         let found = |(mut term, document): (String, String)| {
-            Ok(Found { word: term.split_off(stem), record: serde_json::from_str(&document)? })
+            Ok(Found { word: term.split_off(stem), record: pult_api::json::read(&document)? })
         };
         rows.into_iter().map(found).collect()
     }

@@ -36,7 +36,7 @@ pub fn present(row: &AuditRow) -> Result<AuditEntry> {
         at: row.at,
         namespace: Some(row.namespace.clone()).filter(|namespace| !namespace.is_empty()),
         hash: row.hash.clone(),
-        ..serde_json::from_str(&row.document)?
+        ..pult_api::json::read(&row.document)?
     };
     if let (Some(before), Some(after)) = (&entry.before, &entry.after) {
         compare("", before, after, &mut entry.changes);

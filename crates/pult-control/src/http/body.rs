@@ -3,7 +3,6 @@
 use axum::body::{Body, HttpBody as _};
 use bytes::Bytes;
 use http_body_util::{BodyExt as _, LengthLimitError, Limited};
-use serde::Deserialize as _;
 use serde_json::Value;
 
 use crate::error::{Error, Result};
@@ -30,37 +29,16 @@ pub fn parse(json: &[u8], most_depth: usize) -> Result<Fields> {
     if json.trim_ascii().is_empty() {
         return Ok(Fields::new());
     }
-    if depth(json) > most_depth {
-        return Err(Error::new(
+    match pult_api::json::read_within(json, most_depth) {
+        Some(Ok(Value::Object(fields))) => Ok(fields),
+        Some(Ok(_)) => Err(Error::new(400, "malformed_json", "the body must be a JSON object")),
+        Some(Err(error)) => Err(Error::new(400, "malformed_json", format!("the body is not JSON: {error}"))),
+        None => Err(Error::new(
             400,
             "too_deep",
             format!("the JSON is nested deeper than the limit of {most_depth}"),
-        ));
+        )),
     }
-    let mut deserializer = serde_json::Deserializer::from_slice(json);
-    deserializer.disable_recursion_limit();
-    match Value::deserialize(&mut deserializer).and_then(|value| deserializer.end().map(|()| value)) {
-        Ok(Value::Object(fields)) => Ok(fields),
-        Ok(_) => Err(Error::new(400, "malformed_json", "the body must be a JSON object")),
-        Err(error) => Err(Error::new(400, "malformed_json", format!("the body is not JSON: {error}"))),
-    }
-}
-
-/// serde_json's own limit cannot be set, only switched off.
-fn depth(json: &[u8]) -> usize {
-    let (mut depth, mut deepest, mut in_string, mut escaped) = (0usize, 0, false, false);
-    for &byte in json {
-        match byte {
-            _ if escaped => escaped = false,
-            b'\\' => escaped = in_string,
-            b'"' => in_string = !in_string,
-            b'[' | b'{' if !in_string => depth += 1,
-            b']' | b'}' if !in_string => depth = depth.saturating_sub(1),
-            _ => {}
-        }
-        deepest = deepest.max(depth);
-    }
-    deepest
 }
 
 /// The same bytes for the same document, however it was spaced or ordered.
@@ -106,7 +84,7 @@ mod tests {
 
         #[test]
         fn depth_is_not_fooled_by_strings(value in any_json()) {
-            prop_assert_eq!(depth(value.to_string().as_bytes()), true_depth(&value));
+            prop_assert_eq!(pult_api::json::depth(value.to_string().as_bytes()), true_depth(&value));
         }
     }
 }

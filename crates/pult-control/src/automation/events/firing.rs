@@ -31,7 +31,7 @@ pub struct StoredFiring {
 
 impl StoredFiring {
     pub fn read((_, document): &Numbered) -> Result<Self> {
-        Ok(serde_json::from_str(document)?)
+        Ok(pult_api::json::read(document)?)
     }
 
     pub fn set_outcome(&mut self, outcome: FiringOutcome, reason: Option<String>) {

@@ -9,6 +9,7 @@ use axum::body::Body;
 use axum::http::{HeaderMap, HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse as _, Response};
 use pult_api::automation::event::EventReceipt;
+use pult_api::resource::DEFAULT_NAMESPACE;
 use pult_api::secret::{Sha256, bearer};
 use pult_store::{Address, Reader};
 use secrecy::{ExposeSecret as _, SecretString};
@@ -17,7 +18,7 @@ use serde_json::Value;
 use super::{EventSource, LARGEST_EVENT, NewEvent, SourceType, accept};
 use crate::error::{Error, Result};
 use crate::http::{Endpoint, read_body};
-use crate::model::{Typed, find};
+use crate::model::{Typed, find, typed};
 use crate::plane::Plane;
 
 pub(super) const SIGNATURE: &str = "x-hub-signature-256";
@@ -81,16 +82,42 @@ async fn authenticate(
     content: &[u8],
 ) -> Result<Typed<EventSource>> {
     if let Some(source) = find::<EventSource>(reader, address).await?
-        && source.spec.r#type == SourceType::Webhook
-        && let Some(secret) = EventSource::secret(plane, reader, &source).await?
-        && !secret.expose_secret().trim().is_empty()
-        && is_proven(&secret, headers, content)
+        && admits(plane, reader, &source, headers, content).await?
     {
         return Ok(source);
+    }
+    // A sender that names no namespace finds its source by the id and the secret.
+    if address.namespace == DEFAULT_NAMESPACE {
+        let mut found = None;
+        for record in reader.namesakes(address).await? {
+            let source = typed::<EventSource>(&record)?;
+            if admits(plane, reader, &source, headers, content).await? && found.replace(source).is_some() {
+                let detail =
+                    "sources of several namespaces have this id and this secret; add ?namespace=NAME";
+                return Err(Error::conflict("ambiguous", detail));
+            }
+        }
+        if let Some(source) = found {
+            return Ok(source);
+        }
     }
     let detail = "no webhook source has this address and this secret; send the secret as `Authorization: Bearer`, \
         or the body's HMAC as `X-Hub-Signature-256: sha256=HEX`";
     Err(Error::new(401, "unauthenticated", detail))
+}
+
+async fn admits(
+    plane: &Plane,
+    reader: &mut Reader,
+    source: &Typed<EventSource>,
+    headers: &HeaderMap,
+    content: &[u8],
+) -> Result<bool> {
+    if source.spec.r#type != SourceType::Webhook {
+        return Ok(false);
+    }
+    let secret = EventSource::secret(plane, reader, source).await?;
+    Ok(secret.is_some_and(|it| !it.expose_secret().trim().is_empty() && is_proven(&it, headers, content)))
 }
 
 fn is_proven(secret: &SecretString, headers: &HeaderMap, content: &[u8]) -> bool {

@@ -40,7 +40,7 @@ impl Entry {
     }
 
     pub fn parse(row: &HistoryRow) -> Result<Self> {
-        Ok(Self { number: row.position, ..serde_json::from_str(&row.document)? })
+        Ok(Self { number: row.position, ..pult_api::json::read(&row.document)? })
     }
 
     pub async fn find(reader: &mut Reader, run: &Typed<Run>, key: &str) -> Result<Option<Self>> {
