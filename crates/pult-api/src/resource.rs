@@ -45,6 +45,27 @@ pub struct Resource {
     pub updated_at: Time,
 }
 
+impl Resource {
+    /// The one word that says most about how it stands.
+    pub fn status(&self) -> String {
+        status(self.phase, self.verified_state, own_status(&self.state))
+    }
+}
+
+/// The word that a kind has of its own, such as a machine's `offline` or a run's `failed`.
+pub fn own_status(state: &Value) -> Option<&str> {
+    state["status"].as_str().or(state["publicationState"].as_str())
+}
+
+pub(crate) fn status(phase: Phase, verified: Option<VerifiedState>, own: Option<&str>) -> String {
+    match (phase, verified, own) {
+        (Phase::Creating | Phase::Ready | Phase::CreateFailed, _, Some(own)) => own.into(),
+        // What the data planes have confirmed says more than that the resource exists.
+        (Phase::Ready, Some(verified), _) => wire_name(&verified),
+        _ => wire_name(&phase),
+    }
+}
+
 pub fn etag(revision: i64) -> String {
     format!("\"r{revision}\"")
 }

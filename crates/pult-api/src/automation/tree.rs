@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::resource::{Phase, VerifiedState, wire_name};
+use crate::resource::{Phase, VerifiedState, status};
 use crate::time::Time;
 
 /// The label that names the run which made a resource. No transfer changes it.
@@ -47,6 +47,9 @@ pub struct TreeNode {
     pub phase: Phase,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub verified_state: Option<VerifiedState>,
+    /// Its `state.status`, where its kind has one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub own_status: Option<String>,
     /// The run that made it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub run: Option<String>,
@@ -62,10 +65,7 @@ pub struct TreeNode {
 impl TreeNode {
     /// The one word that says most about how it stands.
     pub fn status(&self) -> String {
-        match (self.phase, self.verified_state) {
-            (Phase::Ready, Some(verified)) => wire_name(&verified),
-            (phase, _) => wire_name(&phase),
-        }
+        status(self.phase, self.verified_state, self.own_status.as_deref())
     }
 
     /// The links and names of the users that `deleteError` does not name.

@@ -2,7 +2,7 @@
 
 use maud::{Markup, html};
 use pult_api::kind::KindInfo;
-use pult_api::resource::{Phase, Resource, VerifiedState, wire_name};
+use pult_api::resource::{Phase, Resource, VerifiedState};
 use serde_json::{Number, Value};
 
 use super::shape::referred;
@@ -79,11 +79,7 @@ pub fn labels(visit: &Visit, kind: &KindInfo, resource: &Resource) -> Markup {
 pub fn status(resource: &Resource) -> Markup {
     match (resource.phase, resource.verified_state, resource.state["ended"].as_str()) {
         (Phase::Ready, Some(VerifiedState::Disabled), Some(ending)) => ui::badge(ending),
-        (Phase::Ready, Some(verified), _) => ui::badge(&wire_name(&verified)),
-        (Phase::Creating, ..) if resource.kind == "Machine" => {
-            ui::badge(resource.state["status"].as_str().unwrap_or_default())
-        }
-        (phase, ..) => ui::badge(&wire_name(&phase)),
+        _ => ui::badge(&resource.status()),
     }
 }
 

@@ -76,12 +76,7 @@ impl Kind for Agent {
         immutable: &["owner"],
         table: Some(Table::Agent),
         names: &["/name", "/displayName", "/owner/id"],
-        columns: &[
-            ("NAME", "/name"),
-            ("PUBLICATION", "/state/publicationState"),
-            ("VERSION", "/state/activeVersion"),
-            ("OWNER", "/owner"),
-        ],
+        columns: &[("NAME", "/name"), ("VERSION", "/state/activeVersion"), ("OWNER", "/owner")],
         ..About::new("Agent", "agents", "agent", Scope::Namespace)
     };
 

@@ -9,7 +9,7 @@ use axum::response::{IntoResponse as _, Response};
 use pult_api::API_ROOT;
 use pult_api::plan::{Plan, PlanItem, PlanRequest, PlannedCommand};
 use pult_api::problem::FieldError;
-use pult_api::resource::etag;
+use pult_api::resource::{Phase, etag};
 use pult_api::selector::{ID_RULE, is_id};
 use pult_store::{Address, Record};
 use serde_json::Value;
@@ -195,7 +195,9 @@ async fn plan_change(writer: &mut Writer, before: &Record, fields: Fields) -> Re
     if let Some(field) = write_only.filter(|_| after.private != before.private) {
         body.extend(fields.get(field).map(|value| (field.to_owned(), value.clone())));
     }
-    if body.is_empty() && before.phase == pult_api::resource::Phase::Ready {
+    // No command makes an observed kind ready.
+    let is_observed = crate::model::kind_of(&before.address)?.about().observed;
+    if body.is_empty() && (before.phase == Phase::Ready || is_observed && before.phase == Phase::Creating) {
         return Ok(None);
     }
     if !crate::model::kind_of(&before.address)?.about().changeable {

@@ -194,7 +194,6 @@ impl Kind for ServiceConfig {
             ("INSTALLED", "/state/release/version"),
             ("TARGET", "/targetNamespace"),
             ("MODE", "/state/mode"),
-            ("STATE", "/state/status"),
             ("REASON", "/state/reason"),
         ],
         ..About::new("ServiceConfig", "service-configs", "service", Scope::Installation)

@@ -5,7 +5,7 @@ use std::num::NonZeroUsize;
 use anyhow::{bail, ensure};
 use console::style;
 use pult_api::kind::KindInfo;
-use pult_api::resource::{Change, Phase, Resource, wire_name};
+use pult_api::resource::{Change, Resource, wire_name};
 use pult_api::time::Time;
 use pult_client::Link;
 use serde::de::DeserializeOwned;
@@ -161,12 +161,7 @@ fn row(kind: &KindInfo, resource: &Resource) -> Vec<String> {
         let value = whole.pointer(&column.pointer).unwrap_or(&Value::Null);
         value.as_str().and_then(|text| text.parse::<Time>().ok()).map_or_else(|| ui::cell(value), ui::ago)
     });
-    // What the data planes have confirmed says more than that the resource exists.
-    let status = match (resource.phase, resource.verified_state) {
-        (Phase::Ready, Some(verified)) => wire_name(&verified),
-        (phase, _) => wire_name(&phase),
-    };
-    let ending = [ui::status(&status).to_string(), ui::ago(resource.created_at)];
+    let ending = [ui::status(&resource.status()).to_string(), ui::ago(resource.created_at)];
     [ui::line(&resource.id)].into_iter().chain(own).chain(ending).collect()
 }
 

@@ -88,7 +88,8 @@ pub fn status(name: &str) -> StyledObject<String> {
     let text = style(line(name));
     match name {
         "ready" | "enabled" | "active" | "passed" | "succeeded" => text.green(),
-        "failed" | "create_failed" | "delete_failed" | "undo_failed" | "suspended" => text.red(),
+        "failed" | "create_failed" | "delete_failed" | "undo_failed" | "suspended" | "install_failed"
+        | "timed_out" | "abandoned" => text.red(),
         "disabled" | "deleted" | "unpublished" | "not_applicable" | "cancelled" | "undone" => text.dim(),
         _ => text.yellow(),
     }

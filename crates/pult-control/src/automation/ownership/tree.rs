@@ -5,6 +5,7 @@ use std::collections::{HashMap, HashSet};
 use axum::Json;
 use axum::response::{IntoResponse as _, Response};
 use pult_api::automation::tree::{Tree, TreeNode};
+use pult_api::resource::own_status;
 use pult_store::{Reader, Record};
 
 use super::RUN_LABEL;
@@ -73,6 +74,7 @@ async fn node(reader: &mut Reader, caller: &Caller, record: &Record, depth: usiz
         depth,
         phase: record.shown_phase(),
         verified_state: record.verified_state,
+        own_status: own_status(&record.state).map(String::from),
         run: record.labels.get(RUN_LABEL).cloned(),
         delete_at: record.deletion.at,
         delete_error: record.deletion.error.clone(),

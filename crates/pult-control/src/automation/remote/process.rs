@@ -59,12 +59,7 @@ impl Kind for Process {
         immutable: &["machineId"],
         confidential: &["environment"],
         refers: &[("machineId", &["machines"])],
-        columns: &[
-            ("MACHINE", "/machineId"),
-            ("STATE", "/state/status"),
-            ("RESTARTS", "/state/restarts"),
-            ("COMMAND", "/command"),
-        ],
+        columns: &[("MACHINE", "/machineId"), ("RESTARTS", "/state/restarts"), ("COMMAND", "/command")],
         ..About::new("Process", "processes", "process", Scope::Namespace)
     };
 

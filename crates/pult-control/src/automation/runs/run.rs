@@ -108,12 +108,7 @@ impl Kind for Run {
         confidential: &["input"],
         names: &["/pipelineId"],
         refers: &[("pipelineId", &["pipelines"])],
-        columns: &[
-            ("PIPELINE", "/pipelineId"),
-            ("MODE", "/mode"),
-            ("OUTCOME", "/state/status"),
-            ("STARTED BY", "/state/startedBy"),
-        ],
+        columns: &[("PIPELINE", "/pipelineId"), ("MODE", "/mode"), ("STARTED BY", "/state/startedBy")],
         ..About::new("Run", "runs", "run", Scope::Namespace)
     };
 

@@ -49,7 +49,7 @@ impl Kind for Job {
             ("playbookArtifactId", &["artifacts"]),
             ("collectionArtifactIds", &["artifacts"]),
         ],
-        columns: &[("OUTCOME", "/state/status"), ("MACHINES", "/state/summary"), ("COMMAND", "/command")],
+        columns: &[("MACHINES", "/state/summary"), ("COMMAND", "/command")],
         ..About::new("Job", "jobs", "job", Scope::Installation)
     };
     const BRIEFS_WHILE_DISABLED: bool = true;

@@ -124,7 +124,6 @@ impl Kind for Machine {
         names: &["/name", "/role"],
         refers: &[("column", &["columns"])],
         columns: &[
-            ("NODE", "/state/status"),
             ("CONFIG", "/state/config/status"),
             ("ROLE", "/role"),
             ("COLUMN", "/column"),

@@ -69,11 +69,7 @@ impl Kind for ClusterProfile {
         converges: true,
         confidential: &["manifests"],
         refers: &[("serviceConfigIds", &["service-configs"])],
-        columns: &[
-            ("SERVICES", "/serviceConfigIds"),
-            ("STATE", "/state/status"),
-            ("REASON", "/state/reason"),
-        ],
+        columns: &[("SERVICES", "/serviceConfigIds"), ("REASON", "/state/reason")],
         ..About::new("ClusterProfile", "cluster-profiles", "profile", Scope::Installation)
     };
     const BRIEFS_WHILE_DISABLED: bool = true;
