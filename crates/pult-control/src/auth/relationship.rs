@@ -126,9 +126,12 @@ impl RelationshipSpec {
     /// An agent has one owner, whoever that is.
     fn claim(&self, namespace: &str) -> Claim {
         let Self { resource, relation, subject } = self;
-        let (field, subject) =
-            if *relation == Relation::Owner { ("relation", "") } else { ("subject", &**subject) };
-        Claim::new(field, "relationship", format!("{namespace}/{resource}#{}@{subject}", wire_name(relation)))
+        let (field, subject, advice) = match relation {
+            Relation::Owner => ("relation", "", Some("an agent has one owner, whom transfer-owner replaces")),
+            _ => ("subject", &**subject, None),
+        };
+        let value = format!("{namespace}/{resource}#{}@{subject}", wire_name(relation));
+        Claim { advice, ..Claim::new(field, "relationship", value) }
     }
 }
 

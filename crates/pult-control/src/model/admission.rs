@@ -120,9 +120,10 @@ pub async fn admit(
             } else {
                 "another namespace".into()
             };
+            let advice = claim.advice.map(|advice| format!("; {advice}")).unwrap_or_default();
             return Err(Error::conflict(
                 "already_exists",
-                format!("this {} is taken by {holder}", claim.field),
+                format!("this {} is taken by {holder}{advice}", claim.field),
             ));
         }
     }

@@ -327,11 +327,13 @@ impl Reference {
 pub struct Claim {
     pub field: &'static str,
     pub value: String,
+    /// What to do instead when another has it.
+    pub advice: Option<&'static str>,
 }
 
 impl Claim {
     pub fn new(field: &'static str, space: &str, value: impl std::fmt::Display) -> Self {
-        Self { field, value: format!("{space}:{value}") }
+        Self { field, value: format!("{space}:{value}"), advice: None }
     }
 
     pub fn of_secret<K: Kind>(hash: Sha256) -> Self {
