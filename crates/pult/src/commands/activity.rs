@@ -34,7 +34,7 @@ pub struct Args {
 }
 
 pub async fn run(session: &Session, args: Args) -> anyhow::Result<()> {
-    let link = (args.filters.narrow(session.link("activity")))
+    let link = (args.filters.narrow(session, session.link("activity")).await?)
         .with("requestId", args.request_id.as_deref())
         .with("type", args.call_type.as_deref())
         .with("outcome", args.outcome.as_deref())

@@ -9,8 +9,8 @@ use pult_api::resource::resource_name;
 use pult_client::Link;
 use reqwest::Method;
 
-use super::get;
 use super::session::Session;
+use super::{get, key};
 use crate::failure::Failure;
 use crate::ui;
 
@@ -64,7 +64,10 @@ pub async fn run(session: &Session, Args { command, filters }: Args) -> anyhow::
     verify(session, head).await
 }
 
-pub async fn list(session: &Session, filters: Filters) -> anyhow::Result<()> {
+pub async fn list(session: &Session, mut filters: Filters) -> anyhow::Result<()> {
+    if let Some(key) = filters.resource.as_deref().and_then(|resource| resource.strip_prefix("keys/")) {
+        filters.resource = Some(format!("keys/{}", key::id_in_reports(session, key).await?));
+    }
     let link = session
         .link("audit")
         .with("actor", filters.actor.as_deref())

@@ -141,10 +141,7 @@ fn title(key: &Resource) -> String {
 
 /// The key with this id, or else the only one with this name. Keys that no longer work give way.
 pub async fn resolve(session: &Session, wanted: &str) -> anyhow::Result<Resource> {
-    if wanted.starts_with(KEY_PREFIX) || wanted.starts_with(TOKEN_PREFIX) {
-        let failure = Failure::new("this is a secret, where a key's id or name is expected");
-        return Err(failure.hint("find the key that it belongs to with `pult key lookup`").into());
-    }
+    refuse_secret(wanted)?;
     let keys = session.link("keys");
     if let Some(key) = session.client.find(&keys.join(wanted)).await? {
         return Ok(key);
@@ -152,15 +149,35 @@ pub async fn resolve(session: &Session, wanted: &str) -> anyhow::Result<Resource
     let (withdrawn, working): (Vec<_>, Vec<_>) = (session.client.list::<Resource>(&keys).await?.into_iter())
         .filter(|key| name(key) == Some(wanted))
         .partition(|key| key.verified_state == Some(VerifiedState::Disabled));
-    match if working.is_empty() { &withdrawn[..] } else { &working[..] } {
-        [] => Err(kinds::not_found("keys", wanted).into()),
-        [only] => Ok(only.clone()),
-        several => {
-            let owner = |key: &Resource| key.fields.get("owner").map(ui::cell).unwrap_or_default();
-            let choices =
-                several.iter().map(|key| format!("{}  {}  {}", key.id, owner(key), ui::ago(key.created_at)));
-            let failure = Failure::new(format!("{} keys are named {wanted}", several.len()));
-            Err(failure.details(choices).hint("name one of them by its id").into())
-        }
+    let only = at_most_one(if working.is_empty() { withdrawn } else { working }, wanted)?;
+    Ok(only.ok_or_else(|| kinds::not_found("keys", wanted))?)
+}
+
+/// The id of the key with this name, for a report's filter. Any other text stays as it is, since
+/// reports also cover keys that are deleted, or that their reader may not see.
+pub async fn id_in_reports(session: &Session, wanted: &str) -> anyhow::Result<String> {
+    refuse_secret(wanted)?;
+    let search = session.link("keys").with("search", wanted);
+    let mut found: Vec<Resource> = session.client.list(&search).await.unwrap_or_default();
+    let is_id = found.iter().any(|key| key.id == wanted);
+    found.retain(|key| !is_id && name(key) == Some(wanted));
+    Ok(at_most_one(found, wanted)?.map_or_else(|| wanted.into(), |key| key.id))
+}
+
+fn refuse_secret(wanted: &str) -> Result<(), Failure> {
+    if wanted.starts_with(KEY_PREFIX) || wanted.starts_with(TOKEN_PREFIX) {
+        let failure = Failure::new("this is a secret, where a key's id or name is expected");
+        return Err(failure.hint("find the key that it belongs to with `pult key lookup`"));
     }
+    Ok(())
+}
+
+fn at_most_one(mut keys: Vec<Resource>, name: &str) -> Result<Option<Resource>, Failure> {
+    if keys.len() < 2 {
+        return Ok(keys.pop());
+    }
+    let owner = |key: &Resource| key.fields.get("owner").map(ui::cell).unwrap_or_default();
+    let choices = keys.iter().map(|key| format!("{}  {}  {}", key.id, owner(key), ui::ago(key.created_at)));
+    let failure = Failure::new(format!("{} keys are named {name}", keys.len()));
+    Err(failure.details(choices).hint("name one of them by its id"))
 }

@@ -3,6 +3,7 @@
 use pult_api::usage::{Group, UsageItem, UsageReport};
 use pult_client::Link;
 
+use super::key::id_in_reports;
 use super::session::Session;
 use crate::ui::{self, Table};
 
@@ -32,11 +33,11 @@ pub struct Filters {
     /// The end, which is not included [default: now]
     #[arg(long, value_name = "TIME")]
     to: Option<String>,
-    /// Only this key, or token:ID
+    /// Only the key with this id or name, or token:ID
     #[arg(long, value_name = "ID")]
     key: Option<String>,
     /// Only this owner, such as human:ada
-    #[arg(long, value_name = "TYPE:ID")]
+    #[arg(long, value_name = "TYPE:ID", value_parser = parse_owner)]
     owner: Option<String>,
     /// Only this model
     #[arg(long, value_name = "ID")]
@@ -47,11 +48,24 @@ pub struct Filters {
 }
 
 impl Filters {
-    pub fn narrow(&self, link: Link) -> Link {
+    pub async fn narrow(&self, session: &Session, link: Link) -> anyhow::Result<Link> {
         let Self { from, to, key, owner, model, agent } = self;
+        let key = &match key {
+            Some(key) => Some(id_in_reports(session, key).await?),
+            None => None,
+        };
         let filters =
             [("from", from), ("to", to), ("key", key), ("owner", owner), ("model", model), ("agent", agent)];
-        filters.into_iter().fold(link, |link, (name, value)| link.with(name, value.as_deref()))
+        Ok(filters.into_iter().fold(link, |link, (name, value)| link.with(name, value.as_deref())))
+    }
+}
+
+/// Without its type it would match nothing, and the report would look empty.
+fn parse_owner(text: &str) -> Result<String, &'static str> {
+    if text.contains(':') {
+        Ok(text.into())
+    } else {
+        Err("expected TYPE:ID, such as group:search or human:ada")
     }
 }
 
@@ -65,7 +79,8 @@ pub async fn run(session: &Session, args: Args) -> anyhow::Result<()> {
         true => link.with("allNamespaces", "true"),
         false => link.with("namespace", session.namespace.as_deref()),
     };
-    let link = args.filters.narrow(link).with("groupBy", by).with("labels", args.labels.as_deref());
+    let link = args.filters.narrow(session, link).await?;
+    let link = link.with("groupBy", by).with("labels", args.labels.as_deref());
     let report: UsageReport = session.client.get(&link).await?;
     let groups = Group::list(by)?;
     if session.wants_csv {

@@ -1,4 +1,5 @@
 use super::shell::Platform;
+use crate::harness::{Api, wait_until};
 
 pub const CREATE: [&str; 9] =
     ["key", "create", "search", "--owner", "service:search", "--tier", "standard", "--model", "chat"];
@@ -32,6 +33,24 @@ fn a_name_must_mean_one_working_key() {
     it.pult(&["key", "revoke", "search"]).exits(1).says("2 keys are named search");
     it.pult(&["key", "revoke", "one"]).ok();
     assert_eq!(it.json(&["key", "revoke", "search"])["id"], "two");
+}
+
+#[test]
+fn reports_take_a_name_that_means_one_key_and_the_id_of_a_deleted_one() {
+    let it = Platform::example();
+    let secret = it.pult(&[&CREATE[..], &["--id", "one"]].concat()).ok();
+    Api::new(it.url(), secret.trim(), None).chat("chat").is(200);
+    let count = |report: &[&str]| it.json(report)["items"].as_array().unwrap().len();
+    wait_until("the call is filed", || count(&["usage", "--key", "search"]) == 1);
+    wait_until("the call is listed", || count(&["activity", "--key", "search"]) == 1);
+    it.pult(&["audit", "--resource", "keys/search"]).exits(0).prints("keys/one");
+    it.pult(&["usage", "--key", secret.trim()]).exits(1).says("this is a secret");
+    it.pult(&["usage", "--owner", "search"]).exits(2).says("TYPE:ID");
+
+    it.pult(&[&CREATE[..], &["--id", "two"]].concat()).ok();
+    it.pult(&["usage", "--key", "search"]).exits(1).says("2 keys are named search");
+    it.pult(&["delete", "key", "one"]).ok();
+    assert_eq!((count(&["usage", "--key", "one"]), count(&["usage", "--key", "search"])), (1, 0));
 }
 
 #[test]
