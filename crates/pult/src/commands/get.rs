@@ -12,7 +12,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::session::Session;
-use super::{audit, kinds, operation, parse_id, usage};
+use super::{audit, health, kinds, operation, parse_id, usage};
 use crate::ui::{self, Table};
 
 /// How much of a log is shown unless more is asked for.
@@ -20,7 +20,7 @@ pub const RECENT: usize = 50;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Such as tiers, keys, agents, operations, audit or usage; leave it out to list them all
+    /// Such as tiers, keys, agents, operations, audit, usage or health; leave it out to list them all
     collection: Option<String>,
     /// Show only this one, with every field
     #[arg(value_parser = parse_id)]
@@ -45,7 +45,8 @@ pub struct Args {
 pub async fn run(session: &Session, args: Args) -> anyhow::Result<()> {
     let Some(name) = &args.collection else { return list_kinds(session).await };
     let limit = args.limit.map(NonZeroUsize::get);
-    let report = ["operations", "audit", "usage"].into_iter().find(|report| kinds::names(name, report));
+    let report =
+        ["operations", "audit", "usage", "health"].into_iter().find(|report| kinds::names(name, report));
     ensure!(args.by.is_none() || report == Some("usage"), "only usage can be grouped with --by");
     ensure!(args.labels.is_empty() || report.is_none(), "only resources have labels");
     ensure!(args.search.is_none() || report.is_none(), "only resources can be searched");
@@ -59,6 +60,7 @@ pub async fn run(session: &Session, args: Args) -> anyhow::Result<()> {
         (Some("usage"), None, false) => {
             usage::run(session, usage::Args { by: args.by.clone(), ..usage::Args::default() }).await
         }
+        (Some("health"), None, false) => health::show(session).await,
         (Some(report), Some(_), _) => bail!("{report} takes no id"),
         (Some(_), None, _) => bail!("only resources, or one operation, can be watched"),
     }
@@ -74,7 +76,7 @@ async fn list_kinds(session: &Session) -> anyhow::Result<()> {
         }
         table
     })?;
-    ui::hint("`pult get` also shows operations, audit and usage");
+    ui::hint("`pult get` also shows operations, audit, usage and health");
     Ok(())
 }
 
@@ -105,7 +107,11 @@ pub async fn list<T: DeserializeOwned + serde::Serialize>(
 ) -> anyhow::Result<()> {
     let page = session.client.list_at_most::<T>(link, limit).await?;
     if page.items.is_empty() && session.format.is_none() {
-        ui::note(format!("No {} found.", ui::line(link.last_segment())));
+        let name = link.last_segment();
+        ui::note(format!(
+            "No {} found.",
+            if name == "audit" { "audit entries".into() } else { ui::line(name) }
+        ));
         return Ok(());
     }
     session.print(&page.items, || {

@@ -14,6 +14,7 @@ mod delete;
 mod diff;
 mod doctor;
 mod get;
+mod health;
 mod import;
 mod job;
 mod key;
@@ -60,7 +61,7 @@ pub enum Command {
     Apply(Connected<apply::Args>),
     /// Show what `apply` would change
     Diff(Connected<diff::Args>),
-    /// List, show or watch resources, operations, the audit log or usage
+    /// List, show or watch resources, operations, the audit log, usage or health
     Get(Connected<get::Args>),
     /// Delete a resource
     Delete(Connected<delete::Args>),

@@ -3,7 +3,9 @@ use std::process::Stdio;
 
 use serde_json::{Value, json};
 
-use super::shell::Platform;
+use super::keys::CREATE;
+use super::shell::{PLATFORM, Platform};
+use crate::harness::{Server, wait_until};
 
 fn tier(id: &str, name: &str) -> Value {
     json!({"kind": "Tier", "id": id, "displayName": name, "requestsPerMinute": 1, "tokensPerMinute": 1})
@@ -24,6 +26,17 @@ fn a_table_is_found_by_any_name_of_its_kind_and_by_labels() {
     it.pult(&["get", "modles"]).exits(1).says("tiers").says("models");
     it.pult(&["get", "models", "a/b?c"]).exits(1).says("there is no models/a/b?c");
     it.pult(&["get", "models", ".."]).exits(2);
+}
+
+#[test]
+fn health_lists_what_has_failed() {
+    let failure = "key.create/confirming_secret/before=hang";
+    let it = Platform::around(Server::with_settings(&["--verification-timeout", "300ms"], failure));
+    it.pult(&["apply", "-f", PLATFORM]).ok();
+    assert_eq!(it.pult(&["get", "health"]).says("nothing is degraded").ok(), "");
+    it.pult(&[&CREATE[..], &["--id", "k"]].concat()).exits(1);
+    wait_until("it is listed", || it.pult(&["get", "health"]).ok().contains("keys/k"));
+    assert_eq!(it.json(&["get", "health"])["concerns"][0]["name"], "k");
 }
 
 #[test]
