@@ -91,7 +91,8 @@ impl File {
     fn flags(&self, root: &Command, open: &[&Arg]) -> Result<Vec<OsString>, Failure> {
         let table = DeTable::parse(&self.text).map_err(|error| {
             let failure = self.failure(error.span().unwrap_or_default(), error.message());
-            failure.hint(r#"the file is TOML, with text in quotes, as in listen = "127.0.0.1:7400""#)
+            let form = r#"the file is TOML, with text in quotes, as in listen = "127.0.0.1:7400""#;
+            failure.hint(text::no_break_space_hint(&self.text).unwrap_or_else(|| form.into()))
         })?;
         let known = setting_names(root);
         let (mut flags, mut seen) = (Vec::new(), Vec::new());

@@ -32,6 +32,12 @@ pub fn name(path: &Path) -> String {
     if is_stdin(path) { "<stdin>".into() } else { path.display().to_string() }
 }
 
+/// For a syntax error in text that was copied from a web page, whose cause no editor shows.
+pub fn no_break_space_hint(text: &str) -> Option<String> {
+    let line = text.lines().position(|line| line.contains('\u{a0}'))? + 1;
+    Some(format!("line {line} has a no-break space (U+00A0), which does not count as a space"))
+}
+
 pub fn is_stdin(path: &Path) -> bool {
     path.as_os_str() == "-"
 }

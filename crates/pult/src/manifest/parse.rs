@@ -29,7 +29,7 @@ pub fn documents(file: &str, text: &str) -> Result<Vec<Document>, Failure> {
     };
     let roots: Vec<Spanned<Node>> =
         serde_saphyr::from_str_multiple_with_options::<Spanned<Node>, _>(text, options)
-            .map_err(|error| syntax_error(file, &error))?;
+            .map_err(|error| syntax_error(file, text, &error))?;
     let nodes = roots.into_iter().flat_map(|root| match root.value {
         Node::List(items) => items,
         _ => vec![root],
@@ -48,8 +48,8 @@ pub fn foreign_yaml(file: &str, text: &str) -> Result<(Value, Origin), Failure> 
         duplicate_keys: serde_saphyr::DuplicateKeyPolicy::LastWins,
         budget: serde_saphyr::budget! { enforce_alias_anchor_ratio: false },
     };
-    let root: Spanned<Node> =
-        serde_saphyr::from_str_with_options(text, options).map_err(|error| syntax_error(file, &error))?;
+    let root: Spanned<Node> = serde_saphyr::from_str_with_options(text, options)
+        .map_err(|error| syntax_error(file, text, &error))?;
     let mut origin = Origin { file: file.into(), lines: HashMap::new() };
     Ok((root.value.into_value("", &mut origin.lines), origin))
 }
@@ -67,13 +67,15 @@ fn document(file: &str, node: Spanned<Node>) -> Result<Document, Failure> {
     }
 }
 
-fn syntax_error(file: &str, error: &serde_saphyr::Error) -> Failure {
+fn syntax_error(file: &str, text: &str, error: &serde_saphyr::Error) -> Failure {
     use serde_saphyr::MessageFormatter as _;
     let place = error.location().map(|at| format!(":{}:{}", at.line(), at.column())).unwrap_or_default();
     let message = UserMessageFormatter.format_message(error);
     let failure = Failure::new(format!("{file}{place}: {message}"));
     if message.contains("reference to unknown") {
         failure.hint("put a text that starts with * in quotes")
+    } else if let Some(hint) = crate::text::no_break_space_hint(text) {
+        failure.hint(hint)
     } else {
         failure
     }

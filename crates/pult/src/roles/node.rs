@@ -11,6 +11,7 @@ use pult_node::link::{Dialer, LinkSettings, MeshSettings};
 use tokio::sync::Semaphore;
 use url::Url;
 
+use super::data_folder::has_served;
 use super::mesh::NodeMeshArgs;
 use super::process::{Process, TelemetryOptions, runtime};
 use crate::failure::Failure;
@@ -48,6 +49,11 @@ pub fn node(args: NodeArgs) -> anyhow::Result<()> {
     let token = token.trim_start_matches('\u{feff}').trim();
     if token.is_empty() {
         return Err(Failure::new("a node needs a token").hint(TOKEN_HINT).into());
+    }
+    // Both keep a `blobs` folder, and a node empties its own as it sees fit.
+    if has_served(&args.data) {
+        let failure = Failure::new(format!("{} is the data folder of a server", args.data.display()));
+        return Err(failure.hint("give the node a folder of its own with --data").into());
     }
     let runtime = runtime(Some(1))?;
     let ended = runtime.block_on(async {

@@ -62,3 +62,21 @@ fn wrong_usage_exits_with_2() {
         shell.pult(&words.split_whitespace().collect::<Vec<_>>()).exits(2);
     }
 }
+
+#[test]
+fn a_no_break_space_is_named_as_the_cause() {
+    let it = Platform::empty();
+    it.write("tier.yaml", "# copied\nkind:\u{a0}Tier\nid: a\n");
+    it.pult(&["diff", "-f", "tier.yaml"]).exits(1).says("line 2 has a no-break space");
+    it.write("pult.toml", "output =\u{a0}\"json\"\n");
+    it.pult(&["get", "tiers"]).exits(1).says("line 1 has a no-break space");
+}
+
+#[test]
+fn a_node_does_not_move_into_the_folder_that_the_variable_names_for_a_server() {
+    let it = Platform::empty();
+    let token = it.pult(&["machine", "add", "lab"]).ok();
+    let mut node = it.command(&["node", "--control-plane", it.url()]);
+    Run::of(node.env("PULT_TOKEN", token), "").exits(1).says("is the data folder of a server");
+    assert!(!it.data().join("units").exists());
+}
