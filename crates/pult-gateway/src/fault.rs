@@ -72,7 +72,7 @@ impl Fault {
     }
 
     pub fn bad_key() -> Self {
-        let message = "the key is unknown, expired or revoked; keys start with cpk_";
+        let message = "the key is unknown, expired or revoked; those that pult issues start with cpk_";
         Self::new(StatusCode::UNAUTHORIZED, "invalid_api_key", message)
     }
 

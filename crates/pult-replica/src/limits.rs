@@ -71,7 +71,12 @@ impl std::fmt::Display for Refusal {
             }
             Limit::Budget => write!(formatter, "the budget of this period"),
         }?;
-        write!(formatter, " is reached; try again in {} s", self.retry_after())
+        let (count, unit) = match self.retry_after() {
+            seconds @ ..7_200 => (seconds, "s"),
+            seconds @ ..172_800 => (seconds.div_ceil(3_600), "hours"),
+            seconds => (seconds.div_ceil(86_400), "days"),
+        };
+        write!(formatter, " is reached; try again in {count} {unit}")
     }
 }
 
@@ -218,6 +223,16 @@ mod tests {
         let (held, _) = spending.open(&tier, 60, 0).unwrap();
         call(&mut spending, &tier, 40, 5 * MINUTE_MS).unwrap();
         assert_eq!(spending.close(&tier, held, 0, 5 * MINUTE_MS).tokens.remaining, 60);
+    }
+
+    #[test]
+    fn a_long_wait_is_said_in_hours_or_days_and_never_too_short() {
+        let gauge = Bucket::default().gauge(1);
+        let standing = Standing { requests: gauge, tokens: gauge };
+        for (seconds, said) in [(90, "90 s"), (54_129, "16 hours"), (172_801, "3 days")] {
+            let refusal = Refusal { limit: Limit::Budget, wait: Duration::from_secs(seconds), standing };
+            assert!(refusal.to_string().ends_with(&format!("try again in {said}")), "{refusal}");
+        }
     }
 
     #[test]

@@ -61,7 +61,12 @@ fn explain(message: &str) -> String {
         return format!("needs the field {}", name.trim_matches('`'));
     }
     let Some((complaint, expected)) = message.rsplit_once(", expected ") else { return message.into() };
+    let quoted = complaint.strip_prefix("invalid type: string ").unwrap_or_default();
+    let is_quoted_number = quoted.trim_matches('"').parse::<u64>().is_ok();
     let expected = match expected {
+        "u16" | "u32" | "u64" if is_quoted_number => "a whole number, without quotes",
+        "u16" | "u32" | "u64" if complaint.ends_with(".0`") => "a whole number, without a decimal point",
+        "u16" => "a whole number from 0 to 65535",
         "u32" | "u64" => "a whole number that is neither negative nor huge",
         "a sequence" => "a list",
         "a map" => "an object",
@@ -90,6 +95,18 @@ mod tests {
         owner: Option<Subject>,
         #[serde(default)]
         names: Vec<String>,
+    }
+
+    #[test]
+    fn a_number_in_another_form_is_told_what_to_leave_out() {
+        for (limit, fix) in [(json!("600"), "quotes"), (json!(600.0), "a decimal point")] {
+            let sent = json!({"tierId": "a", "limit": limit}).as_object().unwrap().clone();
+            let error = parse::<Example>(sent, Findings::default()).unwrap_err();
+            assert_eq!(
+                error.0.errors[0].to_string(),
+                format!("limit: expected a whole number, without {fix}")
+            );
+        }
     }
 
     #[test]
