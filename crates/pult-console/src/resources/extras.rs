@@ -25,6 +25,8 @@ pub struct Extra {
     pub card: Option<fn(&Visit, &Resource) -> Markup>,
     /// Lists in its state, and the collection that each names.
     pub lists: &'static [(&'static str, &'static str)],
+    /// The paths of members that are bookkeeping, and show only in its JSON.
+    pub unshown: &'static [&'static str],
     /// Each is an action, its title, and the field that it takes.
     pub bulk: &'static [(&'static str, &'static str, Option<&'static str>)],
 }
@@ -38,6 +40,7 @@ pub fn of(kind: &KindInfo) -> Extra {
             card: Some(|visit, provider| credential(visit, &provider.id, None)),
             ..none
         },
+        "machines" => Extra { unshown: &["config.driftSince", "config.files.sha256"], ..none },
         "models" => {
             Extra { bulk: &[("set_model_state", "Enable or disable them", Some("desiredState"))], ..none }
         }

@@ -5,6 +5,7 @@ use pult_api::kind::KindInfo;
 use pult_api::resource::{Phase, Resource, VerifiedState};
 use serde_json::{Number, Value};
 
+use super::extras;
 use super::shape::referred;
 use crate::ui;
 use crate::visit::Visit;
@@ -36,7 +37,7 @@ pub fn field(visit: &Visit, kind: &KindInfo, path: &str, value: &Value) -> Marku
         }
         (Value::Object(fields), _) if !fields.is_empty() && !fields.contains_key("type") => html! {
             span.chips {
-                @for (name, item) in fields.iter().filter(|(_, item)| !item.is_null()) {
+                @for (name, item) in fields.iter().filter(|(name, item)| !item.is_null() && is_shown(kind, path, name)) {
                     span.chip {
                         span.muted { (if path == "labels" { name.clone() } else { label(name) }) " " }
                         (field(visit, kind, &format!("{path}.{name}"), item))
@@ -46,6 +47,10 @@ pub fn field(visit: &Visit, kind: &KindInfo, path: &str, value: &Value) -> Marku
         },
         _ => ui::value(value),
     }
+}
+
+fn is_shown(kind: &KindInfo, path: &str, member: &str) -> bool {
+    !extras::of(kind).unshown.contains(&format!("{path}.{member}").as_str())
 }
 
 /// `keys/search`, as a link if the visitor may follow it.

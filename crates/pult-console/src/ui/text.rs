@@ -33,7 +33,8 @@ pub fn words(name: &str) -> String {
             _ => spaced.push(character),
         }
     }
-    let spell = |word: &str| if ["api", "url"].contains(&word) { word.to_uppercase() } else { word.into() };
+    let acronyms = ["api", "cidr", "guid", "mac", "mtu", "sasl", "ssh", "tls", "url", "vlan"];
+    let spell = |word: &str| if acronyms.contains(&word) { word.to_uppercase() } else { word.into() };
     capitalized(&spaced.split_whitespace().map(spell).collect::<Vec<_>>().join(" "))
 }
 
