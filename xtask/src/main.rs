@@ -5,6 +5,8 @@ mod dist;
 mod e2e;
 mod faults;
 mod fuzz;
+#[cfg(test)]
+mod manual;
 mod services;
 mod soak;
 mod stock;

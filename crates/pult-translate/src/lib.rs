@@ -1,7 +1,7 @@
 //! Translates between OpenAI's chat completions and Anthropic's messages.
 //!
 //! The crate does no I/O and reads no clock. Upstream errors, usage records and the decision that a
-//! stream has ended belong to the gateway. `docs/translation.md` lists what becomes of each field.
+//! stream has ended belong to the gateway. `docs/models/translation.md` lists what becomes of each field.
 
 mod call_id;
 mod chat_caller;

@@ -135,7 +135,7 @@ impl<'a> Fields<'a> {
         self.take(name).map(|node| node.object(read)).transpose()
     }
 
-    /// Leaves out members that have no effect on the answer. Each is listed in `docs/translation.md`.
+    /// Leaves out members that have no effect on the answer. Each is listed in `docs/models/translation.md`.
     pub fn hints(&mut self, names: &[&str]) {
         for name in names {
             self.members.remove(*name);

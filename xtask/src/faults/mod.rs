@@ -1,5 +1,5 @@
 //! Clients against a whole installation while its parts fail, and a check of what they saw.
-//! `docs/fault-test.md` has the method.
+//! `docs/reference/fault-test.md` has the method.
 
 mod check;
 mod clients;

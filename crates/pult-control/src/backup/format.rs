@@ -1,4 +1,4 @@
-//! The backup file, without I/O. `docs/backup.md` describes it. Every later release reads this format.
+//! The backup file, without I/O. `docs/operating/backup.md` describes it. Every later release reads this format.
 
 use std::io::{Read as _, Write as _};
 

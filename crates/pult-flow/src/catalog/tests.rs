@@ -31,7 +31,7 @@ fn the_list_classifies_each_stock_component_once() {
 
 #[test]
 fn the_manual_names_every_component() {
-    let manual = include_str!("../../../../docs/flow-checks.md");
+    let manual = include_str!("../../../../docs/agents/flow-checks.md");
     for (name, _) in rows() {
         assert!(manual.contains(&format!("`{name}`")), "{name}");
     }

@@ -1,4 +1,4 @@
-//! Limits and budgets that hold across replicas, through Valkey. `docs/shared-limits.md` has the bounds.
+//! Limits and budgets that hold across replicas, through Valkey. `docs/operating/shared-limits.md` has the bounds.
 //!
 //! Only callers and payers that were active lately have a [`Pool`] here.
 

@@ -216,12 +216,19 @@ fn tell_next_steps(args: &Args, folder: &Path, database: &Database) {
     let mut flags = format!("--data {}", folder.display());
     flags.extend(args.database.as_ref().map(|_| " --database URL"));
     let blobs = args.blobs.blobs.as_ref().map(|place| format!(" --blobs {place}")).unwrap_or_default();
+    let replicas = match folder.join("gateway").exists() {
+        true => String::new(),
+        false => format!(
+            " If its gateway/ and registry/ folders have survived, move them into {}.",
+            folder.display()
+        ),
+    };
     ui::note("next:");
     for step in [
-        format!("1. Stop the old server for good. If its gateway/ and registry/ folders have survived, move them into {}.", folder.display()),
+        format!("1. Stop the old server for good.{replicas}"),
         format!("2. Start `pult serve {flags}{blobs}` where the replicas look for it. Earlier tokens still work."),
         "3. Once the replicas are back, run `pult replica confirm`. Until then no revocation is reported done.".into(),
-        "4. Do again what was done after the backup; docs/after-restore.md says what replicas bring back.".into(),
+        "4. Do again what was done after the backup; docs/operating/backup.md says what replicas bring back.".into(),
     ] {
         ui::note(format!("  {}", ui::line(&step)));
     }

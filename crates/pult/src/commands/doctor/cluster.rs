@@ -59,7 +59,7 @@ async fn rights(cluster: &Cluster, agents_namespace: Option<&str>) -> Result<Vec
         findings.push(if lacking.is_empty() {
             Finding::ok(format!("pult may run agents in the namespace {namespace}"))
         } else {
-            let fix = "grant the rights that docs/agents-on-kubernetes.md lists";
+            let fix = "grant the rights that docs/kubernetes/agents.md lists";
             Finding::failed(format!("pult may not {}", lacking.join(", ")), fix)
         });
     }

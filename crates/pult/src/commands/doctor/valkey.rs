@@ -30,7 +30,7 @@ const fn fix(error: &ValkeyError) -> &'static str {
         }
         ValkeyError::Tls => "name its authority with --valkey-ca, and use a host that its certificate names",
         ValkeyError::Password => "put it in --valkey, percent-encoded: redis://USER:PASSWORD@HOST:PORT",
-        ValkeyError::Forbidden => "give the user the rights that docs/shared-limits.md lists",
+        ValkeyError::Forbidden => "give the user the rights that docs/operating/shared-limits.md lists",
         ValkeyError::ReadOnly => "let --valkey name the primary",
         ValkeyError::Full => "raise its maxmemory",
         ValkeyError::Unexpected(_) => {
