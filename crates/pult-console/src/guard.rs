@@ -1,5 +1,8 @@
 //! What holds for every request to the console, whoever sends it.
 
+use std::time::Duration;
+
+use axum::body::Body;
 use axum::extract::Request;
 use axum::http::{HeaderMap, HeaderValue, StatusCode, header};
 use axum::middleware::Next;
@@ -8,10 +11,12 @@ use axum::response::{IntoResponse as _, Response};
 /// A sign-in leaves for the identity provider by a link, so no form needs another origin.
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; \
                       form-action 'self'; frame-ancestors 'none'; base-uri 'none'";
+/// As for the API.
+const BODY_TIMEOUT: Duration = Duration::from_secs(120);
 
 pub async fn protect(request: Request, next: Next) -> Response {
     let mut response = if request.method().is_safe() || is_from_here(request.headers()) {
-        next.run(request).await
+        next.run(request.map(|body| Body::new(pult_net::Due::within(BODY_TIMEOUT, body)))).await
     } else {
         (StatusCode::FORBIDDEN, "The console takes no commands from other sites.").into_response()
     };

@@ -61,7 +61,11 @@ impl Uploads {
             if whole.is_empty() && body.is_end_stream() {
                 return Ok(piece);
             }
-            whole.reserve(announced.saturating_sub(whole.len()));
+            // Room follows what has arrived, since announcing a length costs a caller nothing.
+            let needed = whole.len() + piece.len();
+            if needed > whole.capacity() && needed <= announced {
+                whole.reserve_exact(announced.min(STEP.max(4 * needed)) - whole.len());
+            }
             whole.extend_from_slice(&piece);
             if body.is_end_stream() {
                 return Ok(whole.into());

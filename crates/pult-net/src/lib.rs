@@ -1,13 +1,17 @@
 //! Listening, draining and TLS, shared by every role.
 
+mod accept;
 mod discard;
+mod due;
 mod eager;
 mod joined;
 mod listen;
 mod mutual;
 mod tls;
 
+pub use accept::{accept, most_descriptors};
 pub use discard::discard_body;
+pub use due::Due;
 pub use joined::Joined;
 pub use listen::{ListenError, Listener};
 pub use mutual::{Authority, ClientCertificate, Identity, MutualError};

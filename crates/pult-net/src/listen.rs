@@ -20,6 +20,7 @@ use tokio::task::JoinSet;
 use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 
+use crate::accept::{accept, most_descriptors, warn_seldom};
 use crate::eager::eagerly;
 use crate::{ClientCertificate, Joined};
 
@@ -29,8 +30,6 @@ const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 const HEAD_TIMEOUT: Duration = Duration::from_secs(75);
 /// The kernel drops a peer that takes no data for this long, which frees all that its call holds.
 const WRITE_STALL_MILLIS: u32 = 60_000;
-/// Accepting fails when descriptors run out, and would spin if it were tried again at once.
-const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
 #[derive(Debug, thiserror::Error)]
 pub enum ListenError {
@@ -138,19 +137,17 @@ impl Listener {
     ) -> io::Result<()> {
         let socket = tokio::net::TcpListener::from_std(self.socket)?;
         let mut connections = JoinSet::new();
+        // The rest is for the database, the snapshot and the control plane, without which no key can be revoked.
+        let most = most_descriptors() / 4 * 3;
         loop {
-            let accepted = tokio::select! {
-                accepted = socket.accept() => accepted,
+            let has_room = connections.len() < most;
+            if !has_room {
+                warn_seldom(format_args!("{most} are open, and more need a higher limit of open files"));
+            }
+            let (stream, _) = tokio::select! {
+                accepted = accept(&socket), if has_room => accepted,
                 Some(_) = connections.join_next() => continue,
                 () = stop.cancelled() => break,
-            };
-            let stream = match accepted {
-                Ok((stream, _)) => stream,
-                Err(error) => {
-                    tracing::warn!("cannot accept a connection: {error}");
-                    tokio::time::sleep(ACCEPT_PAUSE).await;
-                    continue;
-                }
             };
             // It fails only on a connection that is already dead, which the first read reports.
             let _ = stream.set_nodelay(true);

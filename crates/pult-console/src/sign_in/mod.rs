@@ -3,7 +3,7 @@
 mod links;
 
 use axum::body::Bytes;
-use axum::extract::{RawQuery, State};
+use axum::extract::{DefaultBodyLimit, RawQuery, State};
 use axum::http::request::Parts;
 use axum::http::{HeaderMap, header};
 use axum::response::{AppendHeaders, IntoResponse as _, Redirect, Response};
@@ -25,10 +25,15 @@ use crate::{Console, ROOT, Routes, layout, ui};
 const SESSION: &str = "pult_session";
 /// Ties the identity provider's answer to the browser that asked for it.
 const PENDING: &str = "pult_sign_in";
+/// Anybody can make the server hold this much.
+const MOST_FORM_BYTES: usize = 64 << 10;
 
 pub fn routes() -> Routes {
     Routes::new()
-        .route(&format!("{ROOT}/sign-in"), get(show).post(by_token))
+        .route(
+            &format!("{ROOT}/sign-in"),
+            get(show).post(by_token).layer(DefaultBodyLimit::max(MOST_FORM_BYTES)),
+        )
         .route(&format!("{ROOT}/sign-in/link"), get(by_link))
         .route(&format!("{ROOT}/sign-in/start"), get(leave_for_provider))
         .route(&format!("{ROOT}/sign-in/callback"), get(return_from_provider))

@@ -7,7 +7,7 @@ use bytes::Bytes;
 use futures_util::{TryStreamExt as _, stream};
 use pult_api::secret::Sha256;
 use pult_api::time::Time;
-use tokio::sync::mpsc;
+use tokio::sync::{Mutex, mpsc};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::format::{Encoder, Header, Part};
@@ -61,6 +61,9 @@ async fn write_contents(plane: &Plane, output: &mut Output) -> Result<()> {
 
 /// Gives the blobs that these tables list.
 async fn write_tables(plane: &Plane, output: &mut Output) -> Result<Vec<Digest>> {
+    // Otherwise a few stalled downloads would take every connection that reports and the audit log use.
+    static TURN: Mutex<()> = Mutex::const_new(());
+    let _turn = TURN.lock().await;
     let mut reader = plane.store.read_at_length().await?;
     let header = Header {
         taken_at: Time::now(),

@@ -4,7 +4,6 @@ use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
 
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 
@@ -33,10 +32,6 @@ impl Hop {
         edges: Arc<Edges>,
         stop: CancellationToken,
     ) -> Result<(), SetupError> {
-        // Each circuit takes two descriptors, and the usual soft limit is 1,024.
-        let limit = getrlimit(Resource::Nofile);
-        let _ = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });
-
         let circuits = Arc::new(Semaphore::new(MOST_CIRCUITS));
         let hop = Arc::new(Self { greeter, edges, tickets: Tickets::default(), circuits, stop });
         if let Some(address) = settings.listen {

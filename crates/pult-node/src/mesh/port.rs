@@ -23,8 +23,6 @@ const MOST_HANDSHAKES: usize = 1024;
 const BACKLOG: u32 = 4096;
 /// The kernel drops a peer that takes no data for this long.
 const WRITE_STALL_MILLIS: u32 = 60_000;
-/// Accepting fails when descriptors run out, and would spin if it were tried again at once.
-const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
 static WRAPPING: LazyLock<Result<(TlsConnector, TlsAcceptor), rustls::Error>> = LazyLock::new(|| {
     let identity = Identity::of(&random_secret(""))?;
@@ -76,16 +74,9 @@ impl Port {
 
     /// Hands each connection to `take`, which must not block. It never returns.
     pub async fn serve(self, take: impl Fn(Stream, SocketAddr) + Clone + Send + 'static) {
-        let handshakes = Arc::new(Semaphore::new(MOST_HANDSHAKES));
+        let handshakes = Arc::new(Semaphore::new(MOST_HANDSHAKES.min(pult_net::most_descriptors() / 8)));
         while let Ok(slot) = Arc::clone(&handshakes).acquire_owned().await {
-            let (socket, from) = match self.0.accept().await {
-                Ok(accepted) => accepted,
-                Err(error) => {
-                    tracing::warn!("cannot accept a connection on the mesh port: {error}");
-                    tokio::time::sleep(ACCEPT_PAUSE).await;
-                    continue;
-                }
-            };
+            let (socket, from) = pult_net::accept(&self.0).await;
             let take = take.clone();
             tokio::spawn(async move {
                 let handshake = async { wrapping()?.1.accept(tuned(socket)?).await };

@@ -15,7 +15,7 @@ use tokio::io::{
 };
 use tokio::net::{TcpListener, TcpStream, lookup_host};
 use tokio::task::JoinSet;
-use tokio::time::{sleep, timeout};
+use tokio::time::timeout;
 use url::{Host, Position, Url};
 
 use crate::outside::Guard;
@@ -79,11 +79,8 @@ impl Proxy {
     pub async fn serve(self) {
         let mut connections = JoinSet::new();
         loop {
-            match self.listener.accept().await {
-                Ok((client, _)) => drop(connections.spawn(relay(client, Arc::clone(&self.rules)))),
-                // Out of file descriptors, most likely.
-                Err(_) => sleep(Duration::from_millis(100)).await,
-            }
+            let (client, _) = pult_net::accept(&self.listener).await;
+            connections.spawn(relay(client, Arc::clone(&self.rules)));
             while connections.try_join_next().is_some() {}
         }
     }
