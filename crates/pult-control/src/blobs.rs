@@ -50,11 +50,12 @@ pub fn endpoints() -> Vec<Endpoint> {
 
 pub fn unavailable(error: StorageError) -> Error {
     tracing::error!("the blob store failed: {error}");
-    Error::new(
-        503,
-        "blob_store_unavailable",
-        "the blob store cannot be used right now; the server's log has the cause",
-    )
+    let detail = if error.is_disk_full() {
+        "the blob store's disk is full; make room there, and try again"
+    } else {
+        "the blob store cannot be used right now; the server's log has the cause"
+    };
+    Error::new(503, "blob_store_unavailable", detail)
 }
 
 async fn upload(request: Request, body: &mut Body) -> Result<Response> {

@@ -81,11 +81,12 @@ impl From<pult_store::Error> for Error {
             return Self::new(400, "invalid_request", format!("the request {error}"));
         }
         tracing::error!("{error}");
-        Self::new(
-            503,
-            "store_unavailable",
-            "the database cannot be used right now; the server's log has the cause",
-        )
+        let detail = if error.is_disk_full() {
+            "the database's disk is full; make room there, and try again"
+        } else {
+            "the database cannot be used right now; the server's log has the cause"
+        };
+        Self::new(503, "store_unavailable", detail)
     }
 }
 

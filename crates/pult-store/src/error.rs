@@ -35,6 +35,12 @@ pub enum Error {
 }
 
 impl Error {
+    pub fn is_disk_full(&self) -> bool {
+        let Self::Database(sqlx::Error::Database(cause)) = self else { return false };
+        // SQLITE_FULL, and PostgreSQL's disk_full.
+        matches!(cause.code().as_deref(), Some("13" | "53100"))
+    }
+
     /// What an operator can do about it.
     pub fn advice(&self) -> Option<&'static str> {
         let cause = match self {

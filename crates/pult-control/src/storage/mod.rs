@@ -18,11 +18,18 @@ use tokio::task::{JoinHandle, spawn_blocking};
 const CHUNK: usize = 256 << 10;
 /// A large draft goes to the disk as it grows, so that little is left to wait for at its end.
 const SYNC_EVERY: usize = 32 << 20;
+const DISK_FULL: &str = "its disk is full";
 
 /// It never holds the address of S3.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 pub struct StorageError(pub String);
+
+impl StorageError {
+    pub fn is_disk_full(&self) -> bool {
+        self.0.ends_with(DISK_FULL)
+    }
+}
 
 type Result<T, E = StorageError> = std::result::Result<T, E>;
 
@@ -238,6 +245,7 @@ fn chunks(file: File, folder: PathBuf) -> Chunks {
 }
 
 fn failure(verb: &str, folder: &Path, cause: &io::Error) -> StorageError {
+    let cause = if cause.kind() == io::ErrorKind::StorageFull { DISK_FULL.into() } else { cause.to_string() };
     StorageError(format!("cannot {verb} the folder {}: {cause}", folder.display()))
 }
 

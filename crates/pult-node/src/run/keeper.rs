@@ -20,7 +20,8 @@ use crate::Work;
 
 /// The lock is its standard input, which the command does not get. `exec` keeps the shell's own
 /// commands from standing in for a program, and the trap lets it outlast a signal to the whole group.
-const SCRIPT: &str = r#"code=$1; shift; trap : HUP INT TERM; (exec "$@") </dev/null; echo $? >"$code""#;
+const SCRIPT: &str =
+    r#"code=$1; shift; trap : HUP INT TERM; (exec "$@") </dev/null; s=$?; echo $s >"$code"; exit $s"#;
 const LOCK: &str = "keeper.lock";
 const GROUP: &str = "keeper.group";
 const EXIT_CODE: &str = "exit-code";
@@ -32,6 +33,8 @@ pub struct Keeper {
     output: File,
     /// Only the daemon that started it has it.
     child: Option<Child>,
+    /// The shell exits with the command's code, which a full disk cannot lose.
+    seen_code: Option<i32>,
 }
 
 impl Keeper {
@@ -69,7 +72,7 @@ impl Keeper {
     pub fn find(work: &Work) -> io::Result<Self> {
         work.folder.join(LOCK).metadata()?;
         let output = File::options().create(true).append(true).open(work.output_file())?;
-        Ok(Self { folder: std::path::absolute(&work.folder)?, output, child: None })
+        Ok(Self { folder: std::path::absolute(&work.folder)?, output, child: None, seen_code: None })
     }
 
     pub fn age(&self) -> Duration {
@@ -89,7 +92,8 @@ impl Keeper {
             self.free_unwanted_output();
             match &mut self.child {
                 Some(child) => {
-                    if tokio::time::timeout(PACE, child.wait()).await.is_ok() {
+                    if let Ok(status) = tokio::time::timeout(PACE, child.wait()).await {
+                        self.seen_code = status.ok().and_then(|status| status.code());
                         return;
                     }
                 }
@@ -114,7 +118,7 @@ impl Keeper {
     }
 
     pub fn exit_code(&self) -> Option<i32> {
-        self.read(EXIT_CODE)?.trim().parse().ok()
+        self.read(EXIT_CODE).and_then(|code| code.trim().parse().ok()).or(self.seen_code)
     }
 
     /// The job's process group, unless its number may have gone to another since.
