@@ -29,6 +29,14 @@ struct Term {
     until: Time,
 }
 
+impl Term {
+    /// One that ends too far ahead is from before the clock was set back, and its holder may be dead.
+    fn holds(&self) -> bool {
+        let now = Time::now();
+        now < self.until && self.until <= now + 2 * TERM
+    }
+}
+
 impl Leadership {
     /// A server that has its database to itself always leads.
     pub fn new(store: &Store) -> Self {
@@ -88,12 +96,12 @@ pub async fn is_still_leading(plane: &Plane, reader: &mut Reader) -> Result<bool
 
 /// Whether some worker has renewed its term lately.
 pub async fn is_anybody_leading(reader: &mut Reader) -> Result<bool> {
-    Ok(term(reader).await?.until > Time::now())
+    Ok(term(reader).await?.holds())
 }
 
 async fn claim(plane: &Plane) -> Result<bool> {
     let holder = plane.leadership.own_name.clone();
-    let is_taken = |term: Term| term.holder != holder && term.until > Time::now();
+    let is_taken = |term: Term| term.holder != holder && term.holds();
     if is_taken(term(&mut plane.store.read().await?).await?) {
         return Ok(false);
     }

@@ -12,6 +12,7 @@ mod automation;
 pub mod backup;
 mod blobs;
 mod bulk;
+mod clock;
 mod custody;
 mod error;
 mod fleet;

@@ -47,7 +47,7 @@ pub async fn keep_pruning(plane: &Plane) {
 }
 
 async fn prune_snapshot_past(plane: &Plane) -> Result<()> {
-    let (before, mut after) = (Time::now() - SNAPSHOT_PAST, 0);
+    let (before, mut after) = (crate::clock::settled() - SNAPSHOT_PAST, 0);
     loop {
         let (mut tx, began) = (plane.store.write().await?, Instant::now());
         let Some(reached) = tx.forget_past_before(before, after, ROWS_A_TRANSACTION / 8).await? else {
@@ -60,7 +60,7 @@ async fn prune_snapshot_past(plane: &Plane) -> Result<()> {
 }
 
 fn horizon(kept: Option<Duration>) -> Option<Time> {
-    kept.map(|kept| Time::now() - kept)
+    kept.map(|kept| crate::clock::settled() - kept)
 }
 
 /// Leaves the store to others for as long as a transaction had it.

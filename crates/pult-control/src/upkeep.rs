@@ -56,9 +56,9 @@ async fn expire(plane: &Arc<Plane>) -> Result<()> {
 async fn forget(plane: &Plane) -> Result<()> {
     const ROWS: usize = 2_000;
     loop {
-        let mut tx = plane.store.write().await?;
-        let has_more = tx.forget_answers_before(Time::now() - ANSWERS_KEPT, ROWS).await?
-            | tx.forget_changes_before(Time::now() - CHANGES_KEPT, ROWS).await?;
+        let (mut tx, now) = (plane.store.write().await?, crate::clock::settled());
+        let has_more = tx.forget_answers_before(now - ANSWERS_KEPT, ROWS).await?
+            | tx.forget_changes_before(now - CHANGES_KEPT, ROWS).await?;
         if !has_more {
             crate::replicas::Replica::forget_gone_internal(&mut tx).await?;
             return Ok(tx.commit().await?);

@@ -16,10 +16,33 @@ use pult_api::snapshot::SpendEntry;
 use pult_api::time::Time;
 
 const SHARDS: usize = 64;
+/// A reading of the clock may be this much behind one that came before it.
+const SKEW: Duration = Duration::from_secs(5);
 
-struct Meter {
+#[derive(Clone)]
+struct Tally {
     window: Range<Time>,
     spent: Amount,
+}
+
+struct Meter {
+    current: Tally,
+    /// The window that the clock last left, or one that the control plane has reached first.
+    other: Tally,
+}
+
+impl Meter {
+    /// A clock that jumps and returns finds its count again, and one that is only set back forgives nothing.
+    fn turn_to(&mut self, period: Period, now: Time) {
+        let is_set_back = now + SKEW < self.current.window.start;
+        if is_set_back || now >= self.current.window.end {
+            if !self.other.window.contains(&now) {
+                let spent = if is_set_back { self.current.spent } else { Amount::default() };
+                self.other = Tally { window: period.window(now), spent };
+            }
+            std::mem::swap(&mut self.current, &mut self.other);
+        }
+    }
 }
 
 /// Aligned so that two shards never share a cache line.
@@ -54,23 +77,30 @@ impl Meters {
 
     pub fn learn(&self, entry: &SpendEntry) {
         for total in &entry.windows {
-            self.with(entry.payer, total.period, total.since, |meter| {
-                if meter.window.start == total.since {
-                    meter.spent = meter.spent.max(total.amount);
+            self.meter(entry.payer, total.period, total.since, |Meter { current, other }| {
+                let tally = if current.window.start == total.since { current } else { other };
+                if tally.window.start != total.since {
+                    *tally = Tally { window: total.period.window(total.since), spent: Amount::default() };
                 }
+                tally.spent = tally.spent.max(total.amount);
             });
         }
     }
 
-    /// A meter only ever moves on to a later window, so a clock that is set back forgives nothing.
-    fn with<T>(&self, payer: Payer, period: Period, now: Time, visit: impl FnOnce(&mut Meter) -> T) -> T {
-        let fresh = || Meter { window: period.window(now), spent: Amount::default() };
+    fn with<T>(&self, payer: Payer, period: Period, now: Time, visit: impl FnOnce(&mut Tally) -> T) -> T {
+        self.meter(payer, period, now, |meter| {
+            meter.turn_to(period, now);
+            visit(&mut meter.current)
+        })
+    }
+
+    fn meter<T>(&self, payer: Payer, period: Period, now: Time, visit: impl FnOnce(&mut Meter) -> T) -> T {
+        let fresh = || {
+            let current = Tally { window: period.window(now), spent: Amount::default() };
+            Meter { other: current.clone(), current }
+        };
         let mut shard = self.0[FixedState::default().hash_one(payer) as usize % SHARDS].0.lock();
-        let meter = shard.entry((payer, period)).or_insert_with(fresh);
-        if now >= meter.window.end {
-            *meter = fresh();
-        }
-        visit(meter)
+        visit(shard.entry((payer, period)).or_insert_with(fresh))
     }
 }
 
@@ -102,5 +132,7 @@ mod tests {
         assert_eq!(wait(60_001), None);
         learn(60_000, "1");
         assert_eq!(wait(59_000), Some(61_000));
+        assert_eq!((wait(6_000_000), wait(70_000)), (None, Some(50_000)), "a jump, and its correction");
+        assert_eq!((wait(-30_000), wait(0)), (Some(30_000), None), "a step back holds for its own window");
     }
 }

@@ -92,10 +92,11 @@ impl Reader {
         Ok(rows(query.bind(resource.path()).fetch_all(self.sql()).await?))
     }
 
-    /// The ids of operations whose turn it is and that no worker holds.
+    /// The ids of operations whose turn it is and that no worker holds. No lease is granted for an
+    /// hour, so one that ends later is from before the clock was set back.
     pub async fn ready_operations(&mut self, now: Time, limit: usize) -> Result<Vec<String>> {
         let query = sqlx::query_scalar(concat!(
-            "SELECT id FROM operations o WHERE lease_until <= $1 AND ",
+            "SELECT id FROM operations o WHERE (lease_until <= $1 OR lease_until > $1 + 3600000) AND ",
             in_turn!(),
             " ORDER BY sequence LIMIT $2"
         ));

@@ -203,6 +203,8 @@ async fn operations_on_a_resource_take_turns_unless_they_skip_the_queue() {
     let until = now + Duration::from_secs(5);
     assert_eq!(tx.lease_operation("first", "w", until).await.unwrap(), 1);
     assert_eq!(tx.ready_operations(now, 9).await.unwrap(), ["urgent"]);
+    let set_back = now - Duration::from_secs(7200);
+    assert_eq!(tx.ready_operations(set_back, 9).await.unwrap(), ["first", "urgent"]);
     tx.move_leases("another", Time::NEVER).await.unwrap();
     assert_eq!(tx.ready_operations(until, 9).await.unwrap(), ["first", "urgent"]);
     tx.update_operation("first", "", true).await.unwrap();

@@ -36,7 +36,7 @@ pub type Troubles = BTreeMap<EntryId, Health>;
 pub async fn reflect(plane: &Plane, shown: &mut Option<Troubles>) -> Result<()> {
     let mut troubles = Troubles::new();
     for replica in Replica::all(&mut plane.store.read().await?).await? {
-        let is_fresh = Time::now().since(replica.private.contact.last_contact_at) < STALE;
+        let is_fresh = replica.private.contact.silence(Time::now()) < STALE;
         for trouble in replica.private.troubles.into_iter().filter(|_| is_fresh) {
             let health = troubles.entry(trouble.id).or_default();
             health.reason.get_or_insert(format!("the provider {}", trouble.reason));

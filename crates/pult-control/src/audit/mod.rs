@@ -57,6 +57,6 @@ pub async fn keep_recording(plane: &Arc<Plane>) {
 /// Applies the retention.
 pub async fn keep(plane: &Arc<Plane>) {
     let Some(retention) = plane.settings.audit_retention else { return };
-    let round = || prune::before(&plane.store, &plane.vault, pult_api::time::Time::now() - retention);
+    let round = || prune::before(&plane.store, &plane.vault, crate::clock::settled() - retention);
     crate::schedules::PRUNING_AUDIT.repeat(plane, round).await;
 }

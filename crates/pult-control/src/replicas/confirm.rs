@@ -61,8 +61,8 @@ fn roll_call(
         let is_held_back = contact.applied_snapshot.is_none()
             && matches!(replica.private.since_restore.state, ReportState::Reporting | ReportState::TooOld);
         table.reaches(replica.spec.role)
-            && contact.lease_expires_at.is_some_and(|end| end > now)
-            && (!is_grant || now.since(contact.last_contact_at) <= SILENCE && !is_held_back)
+            && contact.lease_end().is_some_and(|end| end > now)
+            && (!is_grant || contact.silence(now) <= SILENCE && !is_held_back)
     });
     let answer = |replica: &Typed<Replica>| ReplicaConfirmation {
         name: replica.spec.name.clone(),

@@ -45,7 +45,7 @@ impl ReplicaHealth {
         let applied = contact.applied_snapshot.filter(|&applied| head.includes(applied));
         let state = if private.offered.is_none() {
             ReplicaState::Left
-        } else if now.since(contact.last_contact_at) > PATIENCE {
+        } else if contact.silence(now) > PATIENCE {
             ReplicaState::Silent
         } else if private.behind_since.is_some_and(|since| now.since(since) > PATIENCE) {
             ReplicaState::Behind
@@ -59,7 +59,7 @@ impl ReplicaHealth {
             state,
             changes_behind: head.sequence - applied.map_or(0, |applied| applied.sequence),
             last_contact_at: contact.last_contact_at,
-            lease_expires_at: contact.lease_expires_at,
+            lease_expires_at: contact.lease_end(),
         }
     }
 

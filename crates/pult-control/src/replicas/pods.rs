@@ -125,10 +125,10 @@ async fn look(
 ) -> Result<()> {
     let (now, contact) = (Time::now(), &replica.private.contact);
     let (seen, is_silent) =
-        (seen.as_ref().filter(|seen| seen.epoch == epoch), now.since(contact.last_contact_at) > SILENCE);
+        (seen.as_ref().filter(|seen| seen.epoch == epoch), contact.silence(now) > SILENCE);
     if !(is_silent && seen.is_some()) {
         vigil.heartbeats = None;
-        if now.since(vigil.looked_at) < REST {
+        if (vigil.looked_at..vigil.looked_at + REST).contains(&now) {
             return Ok(());
         }
     }
@@ -149,7 +149,7 @@ async fn look(
         (_, Some(_)) if !is_silent && was_gone => note(plane, replica, None).await,
         (_, Some(_)) if !is_silent => Ok(()),
         (Fate::Absent, Some(Sighting { node, node_has_lease, .. }))
-            if contact.lease_expires_at.is_some_and(|end| end > now) =>
+            if contact.lease_end().is_some_and(|end| end > now) =>
         {
             let lease = cluster.get(&lease_of(node)).await.map_err(failure)?;
             if vigil.hear(lease.as_ref(), *node_has_lease) {

@@ -10,6 +10,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::pods::Lodging;
+use crate::clock;
 use crate::error::Result;
 use crate::http::Endpoint;
 use crate::model::{About, Creation, Kind, Nothing, Scope, Typed, all};
@@ -35,6 +36,27 @@ pub struct Contact {
     pub last_contact_at: Time,
     /// Until then it may serve, and withdrawals wait for it. Null once it has left.
     pub lease_expires_at: Option<Time>,
+}
+
+impl Contact {
+    /// The replica counts its lease in time that has really passed, whatever our clock does.
+    pub fn lease_end(&self) -> Option<Time> {
+        let skipped = clock::skipped_since(self.last_contact_at);
+        self.lease_expires_at.map(|end| end + skipped)
+    }
+
+    /// A contact that lies in the future is from before the clock was set back.
+    pub fn silence(&self, now: Time) -> Duration {
+        now.since(self.last_contact_at).max(self.last_contact_at.since(now))
+    }
+
+    /// Carries the lease over to the clock as it is now, with no less left than it had.
+    pub fn note(&mut self, now: Time) {
+        let set_back = self.last_contact_at.since(now);
+        self.lease_expires_at =
+            self.lease_end().map(|end| if end == Time::NEVER { end } else { end - set_back });
+        self.last_contact_at = now;
+    }
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -82,7 +104,7 @@ impl Replica {
         for replica in Self::all(tx).await? {
             let contact = &replica.private.contact;
             if replica.spec.name.starts_with(INTERNAL_REPLICA_PREFIX)
-                && contact.lease_expires_at.unwrap_or(contact.last_contact_at).max(contact.last_contact_at)
+                && contact.lease_end().unwrap_or(contact.last_contact_at).max(contact.last_contact_at)
                     < long_ago
             {
                 tx.remove(&replica.address).await?;

@@ -89,12 +89,13 @@ async fn check_in(plane: &Plane, call: &SyncRequest) -> Result<bool> {
         None => Ok(()),
     };
     let contact = &mut replica.private.contact;
+    contact.note(now);
     if is_current || brings_lease {
         let start = if plane.store.is_shared() { now + CLOCK_MARGIN } else { now };
         contact.lease_expires_at =
             contact.lease_expires_at.max(Some(lease_end(start, call.max_staleness_ms)));
     }
-    (contact.applied_snapshot, contact.last_contact_at) = (applied, now);
+    contact.applied_snapshot = applied;
     (replica.spec, replica.private.offered) = (spec, Some(head));
     replica.private.behind_since = (!is_current).then(|| replica.private.behind_since.unwrap_or(now));
     replica.private.note_incarnation(&call.incarnation);

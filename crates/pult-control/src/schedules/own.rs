@@ -123,7 +123,13 @@ impl Own<'_> {
             due_at = calendar::next(self.cron, UTC, now).unwrap_or(Time::NEVER);
             // An error has been logged where it arose.
             let _ = self.note(plane, run, due_at).await;
-            sleep(due_at.since(Time::now())).await;
+            // Whichever clock gets there first, since the wall clock may jump either way.
+            let on_the_wall = async {
+                while Time::now() < due_at {
+                    sleep(Duration::from_secs(1)).await;
+                }
+            };
+            let _ = tokio::time::timeout(due_at.since(Time::now()), on_the_wall).await;
         }
     }
 

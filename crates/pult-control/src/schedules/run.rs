@@ -4,6 +4,7 @@
 //! once, however many processes try and wherever one of them dies.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use pult_api::audit::{AuditEntry, Outcome as Audited};
 use pult_api::operation::OperationState;
@@ -19,6 +20,9 @@ use crate::after_restore::unconfirmed_since;
 use crate::error::{Error, Result};
 use crate::model::{Kind as _, Typed, Writer, find, save, typed, untyped};
 use crate::plane::Plane;
+
+/// As in Vixie cron, a smaller step back repeats no run, and a larger one is a correction.
+const CORRECTION: Duration = Duration::from_secs(3 * 3600);
 
 pub async fn keep_running(plane: &Arc<Plane>) {
     loop {
@@ -47,6 +51,10 @@ async fn tend(plane: &Arc<Plane>, seen: &Typed<Schedule>) -> Result<()> {
     if !settle_last_run(plane, seen).await? {
         return Ok(());
     }
+    let last_start = seen.state.last_run.as_ref().map(|run| run.started_at);
+    if seen.updated_at.max(last_start.unwrap_or_default()) > Time::now() + CORRECTION {
+        bring_back(plane, seen).await?;
+    }
     let Some(due_at) = seen.state.next_run_at.filter(|&due_at| due_at <= Time::now()) else { return Ok(()) };
     // A replica may yet report that the editor was revoked, and an admin must first look the schedules over.
     if !own::is_own(seen) && unconfirmed_since(&mut plane.store.read().await?).await?.is_some() {
@@ -57,6 +65,20 @@ async fn tend(plane: &Arc<Plane>, seen: &Typed<Schedule>) -> Result<()> {
         Err(error) if !is_passing(&error) => note_refusal(plane, seen, due_at, error).await,
         fired => fired,
     }
+}
+
+/// For one whose next time was worked out by a clock that has since been set back.
+async fn bring_back(plane: &Plane, seen: &Typed<Schedule>) -> Result<()> {
+    let next = Some(next_time(seen, Time::now())?);
+    if seen.state.next_run_at <= next {
+        return Ok(());
+    }
+    let mut tx = plane.store.write().await?;
+    if let Some(mut schedule) = still_due(&mut tx, seen).await? {
+        schedule.state.next_run_at = next;
+        save::<Schedule>(&mut tx, &schedule).await?;
+    }
+    Ok(tx.commit().await?)
 }
 
 fn is_passing(error: &Error) -> bool {

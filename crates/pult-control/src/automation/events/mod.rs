@@ -28,7 +28,6 @@ use futures_util::FutureExt as _;
 use futures_util::future::join_all;
 pub use intake::{LARGEST_EVENT, NewEvent, accept};
 pub use platform::{emit, emit_once};
-use pult_api::time::Time;
 use pult_store::{Filter, Record, Wake};
 pub use rule::Rule;
 pub use source::{EventSource, SourceType, guard_secret};
@@ -89,10 +88,11 @@ async fn is_held(plane: &Plane) -> Result<bool> {
 }
 
 async fn prune(plane: &Plane) -> Result<()> {
-    let firings = plane.settings.retention.operations.map(|kept| Time::now() - kept).unwrap_or_default();
+    let now = crate::clock::settled();
+    let firings = plane.settings.retention.operations.map(|kept| now - kept).unwrap_or_default();
     loop {
         let (mut tx, began) = (plane.store.write().await?, Instant::now());
-        if !tx.forget_events_before(Time::now() - EVENTS_KEPT, firings, 128).await? {
+        if !tx.forget_events_before(now - EVENTS_KEPT, firings, 128).await? {
             return Ok(());
         }
         tx.commit().await?;

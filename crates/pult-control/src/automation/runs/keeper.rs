@@ -11,6 +11,7 @@ use tokio::time::sleep;
 use super::lease::LEASE;
 use super::run::unended_runs;
 use super::{Run, end, ending};
+use crate::clock;
 use crate::error::Result;
 use crate::model::{Kind as _, Typed, Writer, find, typed};
 use crate::plane::Plane;
@@ -54,10 +55,11 @@ async fn fate(reader: &mut Reader, run: &Typed<Run>, since: Time) -> Result<Opti
     if let Some(reason) = loss(reader, run).await? {
         return Ok(Some((RunStatus::Failed, reason.into())));
     }
-    if let Some(limit) = run.spec.timeout_seconds.filter(|&limit| run.created_at + seconds(limit) <= now) {
+    let began = clock::adjusted(run.created_at);
+    if let Some(limit) = run.spec.timeout_seconds.filter(|&limit| began + seconds(limit) <= now) {
         return Ok(Some((RunStatus::TimedOut, format!("it took more than {limit} s"))));
     }
-    let heard_at = run.private.heard_at.unwrap_or(run.created_at).max(since);
+    let heard_at = clock::adjusted(run.private.heard_at.unwrap_or(run.created_at).max(since));
     let lapsed_at = if run.private.token.is_some() { heard_at + LEASE } else { heard_at };
     if let Some(limit) = run.spec.leader_timeout_seconds.filter(|&limit| lapsed_at + seconds(limit) <= now) {
         return Ok(Some((RunStatus::Abandoned, format!("it had no leader for {limit} s"))));
@@ -100,7 +102,7 @@ async fn end_if_overdue(plane: &Arc<Plane>, seen: &Typed<Run>, since: Time) -> R
 /// A run is kept for as long as operations are.
 async fn prune(plane: &Plane) -> Result<()> {
     let Some(kept) = plane.settings.retention.operations else { return Ok(()) };
-    let (all, horizon) = (Filter::collection(Run::ABOUT.collection), Time::now() - kept);
+    let (all, horizon) = (Filter::collection(Run::ABOUT.collection), clock::settled() - kept);
     let is_old = |run: &Typed<Run>| run.state.ended_at.is_some_and(|at| at < horizon);
     let mut after: Option<Address> = None;
     loop {

@@ -14,6 +14,7 @@ use tokio::time::{Instant, sleep};
 use super::progress::{self, Move, Presence, Rules, Sight};
 use super::{Job, unit_id};
 use crate::automation::events;
+use crate::clock::adjusted;
 use crate::error::Result;
 use crate::fleet::machines::{self, Machine};
 use crate::fleet::units::{self, NewUnit};
@@ -128,7 +129,11 @@ impl<'a> Driver<'a> {
         let rules = rules(&job, reader.snapshot_head().await?.epoch)?;
         let stored = job.state.clone();
         job.state = self.state.clone().unwrap_or(job.state);
-        let units = units::of_holder(&attempt.app, reader, attempt.operation_id()).await?;
+        let mut units = units::of_holder(&attempt.app, reader, attempt.operation_id()).await?;
+        // A jump of the clock must not make a node look late.
+        for unit in units.iter_mut().filter(|unit| unit.outcome.is_none()) {
+            unit.started_at = unit.started_at.map(adjusted);
+        }
         // The first look takes in every machine, so that refusals are known before anything runs.
         let mut wanted = if units.is_empty() { usize::MAX } else { rules.parallelism.min(rules.batch) };
         let units: HashMap<_, _> = units.iter().map(|unit| (unit.machine.as_str(), unit)).collect();
@@ -144,8 +149,10 @@ impl<'a> Driver<'a> {
                     sight.refusal = machines::refusal(&machine, &job.spec.needs);
                     let is_connected = machines::is_connected(&machine);
                     sight.presence = match (self.presences.get(&index), is_connected) {
-                        (Some(&known @ Presence::AwaySince(_)), false) => known,
-                        (Some(&known @ Presence::ConnectedSince(_)), true) if unit.is_some() => known,
+                        (Some(&Presence::AwaySince(since)), false) => Presence::AwaySince(adjusted(since)),
+                        (Some(&Presence::ConnectedSince(since)), true) if unit.is_some() => {
+                            Presence::ConnectedSince(adjusted(since))
+                        }
                         (_, true) => Presence::ConnectedSince(now),
                         (_, false) => Presence::AwaySince(now),
                     };

@@ -3,7 +3,6 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use pult_api::time::Time;
 use pult_engine::Journal;
 use pult_store::{Transaction, Wake};
 use tokio::time::{Instant, sleep};
@@ -43,7 +42,7 @@ async fn prune_when_shortened(plane: &Plane) {
 }
 
 async fn prune(plane: &Plane) -> Result<()> {
-    let (mut after, now) = (0, Time::now());
+    let (mut after, now) = (0, crate::clock::settled());
     loop {
         let (mut tx, began) = (plane.store.write().await?, Instant::now());
         // Asked each time, so that a mistaken retention can be taken back while this runs.
