@@ -31,6 +31,9 @@ pub struct KindInfo {
     /// The fields that hold the ids of other resources.
     #[serde(default)]
     pub references: Vec<ReferenceInfo>,
+    /// The read-only fields that lie beside those of its spec.
+    #[serde(default)]
+    pub derived_fields: Vec<String>,
     /// What a table of this kind shows after the id.
     pub columns: Vec<Column>,
 }

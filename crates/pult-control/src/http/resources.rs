@@ -82,7 +82,7 @@ pub fn kinds_endpoint() -> Endpoint {
                 if about.is_namespaced() { Place::Namespace(&request.namespace) } else { Place::Anywhere };
             request.caller.has(right, place)
         };
-        let info = |about: &About| KindInfo {
+        let info = |about: &About, derived_fields| KindInfo {
             kind: about.kind.into(),
             collection: about.collection.into(),
             namespaced: about.is_namespaced(),
@@ -102,13 +102,14 @@ pub fn kinds_endpoint() -> Endpoint {
                     collections: collections.iter().map(ToString::to_string).collect(),
                 })
                 .collect(),
+            derived_fields,
             columns: about
                 .columns
                 .iter()
                 .map(|&(title, pointer)| Column { title: title.into(), pointer: pointer.into() })
                 .collect(),
         };
-        let items = crate::kinds::ALL.iter().map(|kind| info(kind.about())).collect();
+        let items = crate::kinds::ALL.iter().map(|kind| info(kind.about(), kind.derived_fields())).collect();
         Box::pin(std::future::ready(Ok(Json(Page { items, next_cursor: None }).into_response()))) as _
     };
     Endpoint::query("GET /kinds", Right::SignedIn, describe)

@@ -13,6 +13,7 @@ mod configure;
 mod delete;
 mod diff;
 mod doctor;
+mod export;
 mod get;
 mod health;
 mod import;
@@ -61,6 +62,8 @@ pub enum Command {
     Apply(Connected<apply::Args>),
     /// Show what `apply` would change
     Diff(Connected<diff::Args>),
+    /// Print what is declared on the server, as documents for `apply`
+    Export(Connected<export::Args>),
     /// List, show or watch resources, operations, the audit log, usage or health
     Get(Connected<get::Args>),
     /// Delete a resource
@@ -160,6 +163,7 @@ pub fn run(command: Command) -> anyhow::Result<ExitCode> {
         match command {
             Command::Apply(it) => apply::run(&Session::open(it.options)?, it.args).await?,
             Command::Diff(it) => return diff::run(&Session::open(it.options)?, it.args).await,
+            Command::Export(it) => export::run(&Session::open(it.options)?, it.args).await?,
             Command::Get(it) => get::run(&Session::open(it.options)?, it.args).await?,
             Command::Delete(it) => delete::run(&Session::open(it.options)?, it.args).await?,
             Command::Key(it) => key::run(&Session::open(it.options)?, it.command).await?,

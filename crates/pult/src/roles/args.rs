@@ -186,7 +186,7 @@ pub struct GatewayOptions {
     #[arg(long, env = "PULT_MAX_GATEWAY_BODY", value_name = "BYTES", default_value_t = 64 << 20, help_heading = "Limits", value_parser = size())]
     max_gateway_body: usize,
     /// How deep JSON may nest
-    #[arg(long, env = "PULT_MAX_JSON_DEPTH", value_name = "N", default_value_t = 128, help_heading = "Limits", value_parser = between(8, 512))]
+    #[arg(long, env = "PULT_MAX_JSON_DEPTH", value_name = "N", default_value_t = 128, help_heading = "Limits", value_parser = between(8, pult_api::json::DEEPEST_DOCUMENT as u64))]
     pub max_json_depth: usize,
 }
 

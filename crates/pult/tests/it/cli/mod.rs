@@ -3,6 +3,7 @@
 mod agents;
 mod apply;
 mod describe;
+mod export;
 mod get;
 mod import;
 mod keys;

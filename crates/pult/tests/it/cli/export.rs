@@ -1,0 +1,64 @@
+use serde_json::{Value, json};
+
+use super::keys::CREATE;
+use super::shell::Platform;
+
+const DOCUMENTS: &str = r#"
+- {kind: Namespace, id: team, labels: {made: here}}
+- {kind: Agent, id: helper, namespace: team, owner: {type: human, id: ada}}
+- {kind: Relationship, id: bob, namespace: team, resource: "agent:helper", relation: invoker, subject: "human:bob"}
+- {kind: Pipeline, id: nightly}
+- {kind: Machine, id: gpu, column: rack, settings: {answer: "no"}}
+- {kind: Nic, id: gpu.eth0, machineId: gpu}
+- {kind: ConfigRule, id: motd, selector: {labels: {a: b}}, path: /etc/motd, template: "  {{ machine.id }}\n\n"}
+- {kind: ServiceConfig, id: search, chart: "oci://charts.example/search", customvalues: {unwanted: null}}
+- {kind: Schedule, id: tidy, cron: "0 3 * * *", action: {method: POST, path: "/machines/gpu:configure"}}
+- {kind: EventSource, id: own, type: platform}
+"#;
+
+fn names(documents: &Value) -> Vec<String> {
+    let name =
+        |it: &Value| format!("{}/{}", it["kind"].as_str().unwrap(), it["id"].as_str().unwrap_or_default());
+    documents.as_array().unwrap().iter().map(name).collect()
+}
+
+#[test]
+fn an_export_changes_nothing_here_and_makes_the_same_elsewhere() {
+    let it = Platform::example();
+    it.pult_reading(&["apply", "-f", "-"], DOCUMENTS).ok();
+    it.pult(&CREATE).ok();
+    let passing = "[{kind: Column, id: lent}, {kind: Column, id: part, parent: columns/lent}]";
+    it.pult_reading(&["apply", "-f", "-"], passing).ok();
+    it.pult(&["transfer", "columns", "lent", "--to", "machines/gpu", "--ttl", "1h"]).ok();
+
+    let exported = it.pult(&["export"]).says("Left out 2").ok();
+    for absent in
+        ["kind: Key\n", "kind: Token", "id: part", "createdAt", "guid", "pult.dev/", "relation: owner"]
+    {
+        assert!(!exported.contains(absent), "{absent}: {exported}");
+    }
+    it.pult_reading(&["diff", "-f", "-", "--exit-code"], &exported).ok();
+
+    let other = Platform::empty();
+    other.pult_reading(&["apply", "-f", "-"], &exported).ok();
+    assert_eq!(other.pult(&["export"]).ok(), exported);
+    assert_eq!(other.json(&["get", "config-rules", "motd"])["template"], "  {{ machine.id }}\n\n");
+    assert_eq!(other.json(&["get", "service-configs", "search"])["customvalues"], json!({"unwanted": null}));
+
+    let of_team = ["Agent/helper", "Relationship/bob"];
+    assert_eq!(names(&it.json(&["export", "-n", "team"])), of_team);
+    let token = it.pult(&["token", "create", "--role", "admin", "-n", "team"]).ok();
+    assert_eq!(names(&it.json(&["export", "--token", token.trim()])), of_team);
+    assert_eq!(names(&it.json(&["export", "-l", "made=here"])), ["Namespace/team"]);
+    assert_eq!(names(&it.json(&["export", "model", "tiers"])), ["Tier/standard", "Model/chat"]);
+    it.pult(&["export", "keys"]).exits(1).says("pult get keys");
+}
+
+#[test]
+fn a_secret_is_exported_without_its_value() {
+    let it = Platform::empty();
+    it.pult_reading(&["apply", "-f", "-"], "{kind: Secret, id: crm, value: planted}").ok();
+    let exported = it.pult(&["export", "secrets"]).says("valueFrom").ok();
+    assert!(exported.contains("id: crm") && !exported.contains("planted"), "{exported}");
+    it.pult_reading(&["apply", "-f", "-"], &exported).exits(0).prints("unchanged");
+}
