@@ -4,6 +4,8 @@ use std::io::{self, IsTerminal as _};
 use std::path::Path;
 use std::time::Duration;
 
+use clap::error::ErrorKind;
+use clap::{ArgMatches, FromArgMatches};
 use console::Term;
 use pult_api::resource::{Resource, VerifiedState};
 use pult_api::secret::{KEY_PREFIX, TOKEN_PREFIX};
@@ -21,7 +23,8 @@ use crate::{text, ui};
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// Create a key, and print its secret once; without --owner it is your own, within the key issuance policy
-    Create(NewKey),
+    #[command(override_usage = "pult key create [OPTIONS] <NAME>")]
+    Create(Named),
     /// Give a key a new secret, and withdraw the old one
     Rotate {
         /// The key's id or name
@@ -49,7 +52,7 @@ pub enum Command {
 #[command(group = clap::ArgGroup::new("grants").multiple(true))]
 pub struct NewKey {
     /// What the key is for
-    name: String,
+    name: Option<String>,
     /// Whom it belongs to: service:ID, human:ID or group:ID
     #[arg(long, value_name = "TYPE:ID", requires_all = ["tier_id", "grants"])]
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -59,11 +62,11 @@ pub struct NewKey {
     #[serde(skip_serializing_if = "Option::is_none")]
     tier_id: Option<String>,
     /// The models that it may use
-    #[arg(long = "model", value_name = "ID", num_args = 1.., value_delimiter = ',', group = "grants")]
+    #[arg(long = "model", value_name = "ID", num_args = 1.., group = "grants")]
     #[serde(skip_serializing_if = "Vec::is_empty")]
     model_ids: Vec<String>,
     /// The agents that it may call
-    #[arg(long = "agent", value_name = "ID", num_args = 1.., value_delimiter = ',', group = "grants", requires = "owner")]
+    #[arg(long = "agent", value_name = "ID", num_args = 1.., group = "grants", requires = "owner")]
     #[serde(skip_serializing_if = "Vec::is_empty")]
     agent_ids: Vec<String>,
     #[command(flatten)]
@@ -71,10 +74,48 @@ pub struct NewKey {
     issue: Issue,
 }
 
+/// `--model` and `--agent` take all the words that follow them, so a name there has to be taken back.
+pub struct Named(NewKey);
+
+impl FromArgMatches for Named {
+    fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
+        let mut key = NewKey::from_arg_matches(matches)?;
+        let [mut models, mut agents]: [Vec<Vec<&String>>; 2] = ["model_ids", "agent_ids"].map(|id| {
+            matches.get_occurrences::<String>(id).into_iter().flatten().map(Vec::from_iter).collect()
+        });
+        if key.name.is_none() {
+            let mut longer = models.iter_mut().chain(&mut agents).filter(|words| words.len() > 1);
+            let (Some(words), None) = (longer.next(), longer.next()) else {
+                let message = "the key needs a NAME; put it before --model and --agent";
+                return Err(clap::Error::raw(ErrorKind::MissingRequiredArgument, message));
+            };
+            key.name = words.pop().cloned();
+        }
+        [key.model_ids, key.agent_ids] = [models, agents].map(|flags| {
+            flags.into_iter().flatten().flat_map(|word| word.split(',')).map(String::from).collect()
+        });
+        Ok(Self(key))
+    }
+
+    fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
+        Self::from_arg_matches(matches).map(|new| *self = new)
+    }
+}
+
+impl clap::Args for Named {
+    fn augment_args(command: clap::Command) -> clap::Command {
+        NewKey::augment_args(command)
+    }
+
+    fn augment_args_for_update(command: clap::Command) -> clap::Command {
+        NewKey::augment_args_for_update(command)
+    }
+}
+
 pub async fn run(session: &Session, command: Command) -> anyhow::Result<()> {
     let keys = session.link("keys");
     match command {
-        Command::Create(key) => {
+        Command::Create(Named(key)) => {
             let keys = if key.owner.is_some() { keys } else { session.link("me").join("keys") };
             let created = confirm(session, keys, &serde_json::to_value(key)?).await?;
             hand_over(session, &created, &format!("{} is created and confirmed", title(&created.resource)))

@@ -25,6 +25,29 @@ fn a_key_from_creation_to_revocation() {
 }
 
 #[test]
+fn the_name_may_follow_the_models() {
+    let it = Platform::example();
+    it.pult_reading(&["apply", "-f", "-"], "{kind: Model, id: b, gatewayName: b, providerId: local}").ok();
+    let create = |words: &'static str| {
+        let start = ["key", "create", "--owner", "service:search", "--tier", "standard"];
+        Vec::from_iter(start.into_iter().chain(words.split(' ')))
+    };
+    for words in
+        ["--model b chat app", "--model b,chat app", "--model b app --model chat", "app --model b chat"]
+    {
+        let key = it.json(&create(words));
+        assert_eq!(
+            (&key["name"], &key["modelIds"]),
+            (&"app".into(), &serde_json::json!(["b", "chat"])),
+            "{words}"
+        );
+    }
+    for words in ["--model b,chat", "--model b --model chat", "--model b chat --agent a app"] {
+        it.pult(&create(words)).exits(2).says("NAME");
+    }
+}
+
+#[test]
 fn a_name_must_mean_one_working_key() {
     let it = Platform::example();
     for id in ["one", "two"] {
