@@ -57,6 +57,23 @@ fn outcomes(firings: &[Value]) -> Vec<&str> {
 }
 
 #[test]
+fn a_sender_needs_the_namespace_only_where_id_and_secret_fit_several_sources() {
+    let server = Server::start();
+    for (namespace, secret) in [("a", "only-of-a"), ("b", "of-b-and-c"), ("c", "of-b-and-c")] {
+        server.create("namespaces", json!({"id": namespace}));
+        server.create(&format!("secrets?namespace={namespace}"), json!({"id": "hook", "value": secret}));
+        let source = json!({"id": "hook", "type": "webhook", "secretId": "hook"});
+        server.create(&format!("event-sources?namespace={namespace}"), source);
+    }
+    server.with("only-of-a").post(EVENTS, json!({})).is(202);
+    server.with("only-of-a").post(&format!("{EVENTS}?namespace=b"), json!({})).is(401);
+    server.with("only-of-a").post("event-sources/ook/events", json!({})).is(401);
+    server.with("of-b-and-c").post(EVENTS, json!({})).problem(409, "ambiguous");
+    server.with("of-b-and-c").post(&format!("{EVENTS}?namespace=c"), json!({})).is(202);
+    assert_eq!(["a", "b", "c"].map(|it| server.items(&format!("{EVENTS}?namespace={it}")).len()), [1, 0, 1]);
+}
+
+#[test]
 fn a_webhook_rule_revokes_a_leaked_key_whose_secret_is_kept_nowhere() {
     let server = Server::start();
     server.set_up_models();

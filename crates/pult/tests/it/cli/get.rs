@@ -40,6 +40,36 @@ fn health_lists_what_has_failed() {
 }
 
 #[test]
+fn a_status_is_the_kinds_own_word_where_it_has_one() {
+    let it = Platform::empty();
+    it.pult_reading(&["apply", "-f", "-"], "[{kind: Machine, id: m}, {kind: Agent, id: a}]").ok();
+    for (command, status) in [
+        (&["get", "machines"][..], "waiting"),
+        (&["tree", "machines", "m"], "waiting"),
+        (&["get", "agents"], "unpublished"),
+    ] {
+        let shown = it.pult(command).ok();
+        assert!(shown.contains(status) && !shown.contains("creating") && !shown.contains("ready"), "{shown}");
+    }
+}
+
+#[test]
+fn the_deepest_document_that_is_allowed_can_be_read_back() {
+    let it = Platform::around(crate::harness::Server::with_settings(&["--max-json-depth", "512"], ""));
+    let token = std::fs::read_to_string(it.data().join("admin.token")).unwrap();
+    let values = format!("{}1{}", r#"{"a":"#.repeat(511), "}".repeat(511));
+    let answer = reqwest::blocking::Client::new()
+        .post(format!("{}{}/service-configs", it.url(), pult_api::API_ROOT))
+        .bearer_auth(token.trim())
+        .header("idempotency-key", "the-deepest-document")
+        .body(format!(r#"{{"id": "deep", "chart": "oci://charts.example/c", "customvalues": {values}}}"#));
+    assert_eq!(answer.send().unwrap().status(), 202);
+    it.pult(&["get", "service-configs", "--search", "deep"]).exits(0).prints("deep");
+    it.pult(&["audit"]).exits(0).prints("service-configs/deep");
+    it.pult(&["delete", "service-configs", "deep"]).ok();
+}
+
+#[test]
 fn operations_and_the_audit_log_show_what_was_done() {
     let it = Platform::example();
     it.pult(&["delete", "provider", "local"]).exits(1).says("chat");
