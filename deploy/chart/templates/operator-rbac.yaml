@@ -45,7 +45,7 @@ rules:
     verbs: [get]
   - apiGroups: [""]
     resources: [events]
-    verbs: [list]
+    verbs: [list, create]
   - apiGroups: [apps]
     resources: [replicasets]
     verbs: [list]

@@ -4,6 +4,7 @@
 //! that it read changes, and in any case after [`Settings::resync`]. It keeps nothing in memory.
 
 mod crd;
+mod event;
 mod pass;
 mod queue;
 mod run;

@@ -15,7 +15,7 @@ use tokio::time::Instant;
 use super::pass::MANAGED_BY;
 use super::queue::{Next, Queue};
 use super::verdict::Outlook;
-use super::{API_VERSION, Controller, NotReady, Pass, Settings, Verdict, status};
+use super::{API_VERSION, Controller, NotReady, Pass, Settings, Verdict, event, status};
 
 const FINALIZER: &str = "pult.dev/clean-up";
 const PASSES_AT_ONCE: usize = 8;
@@ -232,5 +232,10 @@ async fn report(pass: &mut Pass, verdict: &Verdict) -> Result<(), NotReady> {
             Err(it) => tracing::warn!("{}: {}", pass.id, it.message),
         }
     }
-    pass.save_status().await
+    let news = event::of(pass, verdict, &now);
+    pass.save_status().await?;
+    if let Some(news) = news {
+        event::publish(pass, &news).await;
+    }
+    Ok(())
 }
