@@ -15,5 +15,5 @@ pub use due::Due;
 pub use joined::Joined;
 pub use listen::{ListenError, Listener};
 pub use mutual::{Authority, ClientCertificate, Identity, MutualError};
-pub use rustls::ServerConfig;
+pub use rustls::{ClientConfig, ServerConfig};
 pub use tls::{TlsError, client_tls, http_client, local_http_client, mutual_client_tls, server_tls};

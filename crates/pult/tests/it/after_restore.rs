@@ -24,7 +24,7 @@ fn start() -> Server {
 /// Returns the file.
 fn back_up(server: &Server) -> String {
     let file = server.data().with_file_name(random_id("backup")).display().to_string();
-    cli(server, &["backup", &file]).exits(0);
+    server.run(&["backup", &file]).exits(0);
     file
 }
 
@@ -35,7 +35,7 @@ fn restore(server: &mut Server, backup: &str, survivors: &[&str]) {
         fs::remove_dir_all(server.data().join(name)).unwrap();
     }
     let key = server.data().join("master.key");
-    cli(server, &["restore", backup, "--master-key", key.to_str().unwrap()]).exits(0);
+    server.run(&["restore", backup, "--master-key", key.to_str().unwrap()]).exits(0);
     server.restart("");
 }
 
@@ -50,12 +50,8 @@ fn returned(server: &Server, name: &str) -> Value {
     })
 }
 
-fn cli(server: &Server, args: &[&str]) -> Run {
-    Run::of(&mut server.cli(args), "")
-}
-
 fn confirm(server: &Server) -> Run {
-    cli(server, &["replica", "confirm", "--delete-absent"]).exits(0).says("confirmed the list")
+    server.run(&["replica", "confirm", "--delete-absent"]).exits(0).says("confirmed the list")
 }
 
 fn revoke(server: &Server, id: &str) {
@@ -148,8 +144,8 @@ fn no_withdrawal_is_confirmed_until_the_list_of_replicas_is() {
     let unknown = server.items("keys/k/confirmations").pop().unwrap();
     assert_eq!((text(&unknown["name"]), &unknown["confirmed"]), (UNKNOWN_REPLICAS, &json!(false)));
     assert_eq!(server.read("health")["concerns"][0]["state"], "unconfirmed");
-    cli(&server, &["doctor"]).exits(1).prints("start or delete returner");
-    cli(&server, &["replica", "confirm"]).exits(1).says("have not called since the restore: returner");
+    server.run(&["doctor"]).exits(1).prints("start or delete returner");
+    server.run(&["replica", "confirm"]).exits(1).says("have not called since the restore: returner");
     let confirm_as = |ids: Vec<String>| server.post("restore/confirmation", json!({"replicaIds": ids}));
     confirm_as(server.ids("replicas")).problem(409, "replicas_awaited");
 
@@ -305,7 +301,7 @@ fn a_withdrawal_that_has_to_be_refused_is_shown_until_it_is_repeated() {
         [missed, server.read("restore")["misses"].as_array().unwrap().len()]
     };
     assert_eq!((shown(), server.items("audit?action=restore.miss").len()), ([1, 1], 1));
-    cli(&server, &["doctor"]).exits(1).prints("is in force again");
+    server.run(&["doctor"]).exits(1).prints("is in force again");
     server.create("agents/a:transfer-owner", to_bob);
     assert_eq!(shown(), [0, 0]);
 }

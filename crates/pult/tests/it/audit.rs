@@ -7,12 +7,8 @@ use serde_json::{Value, json};
 use crate::cli::shell::Run;
 use crate::harness::{Server, text, wait_until};
 
-fn pult(server: &Server, args: &[&str]) -> Run {
-    Run::of(&mut server.cli(args), "")
-}
-
 fn verify(server: &Server) -> Run {
-    pult(server, &["audit", "verify"])
+    server.run(&["audit", "verify"])
 }
 
 fn add_tier(server: &Server, id: &str) {
@@ -73,7 +69,8 @@ fn it_says_who_changed_what_and_is_filtered() {
         cursor = page["nextCursor"].as_str().map(String::from);
     }
     assert_eq!(paged, server.items("audit"));
-    pult(&server, &["audit", "--actor", "human:ada"])
+    server
+        .run(&["audit", "--actor", "human:ada"])
         .exits(0)
         .prints("price.input: 0.1 -> 5")
         .prints("refused: 400");
@@ -205,7 +202,7 @@ fn an_anchor_catches_a_rollback_of_the_whole_file() {
     server.sql(&format!("VACUUM INTO '{}'", copy.display()));
     add_tier(&server, "b");
     let late = verify(&server).ok();
-    let against = |server: &Server, head: &str| pult(server, &["audit", "verify", "--head", head.trim()]);
+    let against = |server: &Server, head: &str| server.run(&["audit", "verify", "--head", head.trim()]);
     against(&server, &early).ok();
     server.process.kill();
     for suffix in ["-wal", "-shm"] {
@@ -243,11 +240,11 @@ fn a_long_log_of_the_schema_before_is_chained_once_filtered_and_exported() {
     server.restart("");
     let chained =
         verify(&server).says("10500 entries were chained only at").says("10500 entries are intact").ok();
-    pult(&server, &["audit", "verify", "--head", head.trim()]).exits(1).says("chained anew");
+    server.run(&["audit", "verify", "--head", head.trim()]).exits(1).says("chained anew");
     let entry = server.items("audit?resource=keys/k&action=key.update&outcome=accepted&limit=1").remove(0);
     assert_eq!(entry["changes"], json!([{"field": "tierId", "from": "a", "to": "b"}]));
 
-    let export = pult(&server, &["audit", "-o", "csv"]).ok();
+    let export = server.run(&["audit", "-o", "csv"]).ok();
     let rows: Vec<_> = export.lines().skip(1).collect();
     assert!(
         export.starts_with("sequence,at,namespace,actor,") && rows[0].contains(",'=human:ada,"),
@@ -257,11 +254,11 @@ fn a_long_log_of_the_schema_before_is_chained_once_filtered_and_exported() {
     assert!(
         rows.iter().map(|row| row.split(',').next().unwrap().parse::<i32>().unwrap()).eq((1..=10_500).rev())
     );
-    assert_eq!(pult(&server, &["audit", "-o", "csv", "--limit", "600"]).ok().lines().count(), 601);
+    assert_eq!(server.run(&["audit", "-o", "csv", "--limit", "600"]).ok().lines().count(), 601);
 
     server.sql("UPDATE audit SET actor = 'human:bob' WHERE sequence = 10400");
     server.restart("");
-    pult(&server, &["audit", "verify", "--head", chained.trim()]).exits(1).says("entry 10400 was altered");
+    server.run(&["audit", "verify", "--head", chained.trim()]).exits(1).says("entry 10400 was altered");
 }
 
 #[test]
@@ -275,7 +272,7 @@ fn retention_leaves_a_log_that_verifies() {
         server.items("audit").is_empty()
     });
     add_tier(&server, "later");
-    pult(&server, &["audit", "verify", "--head", head.trim()]).exits(0).says("retention has removed");
+    server.run(&["audit", "verify", "--head", head.trim()]).exits(0).says("retention has removed");
     server.sql("DELETE FROM audit");
     verify(&server).exits(1).says("is missing");
 }

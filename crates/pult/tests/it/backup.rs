@@ -17,10 +17,6 @@ fn path(path: &Path) -> &str {
     path.to_str().unwrap()
 }
 
-fn run(server: &Server, args: &[&str]) -> Run {
-    Run::of(&mut server.cli(args), "")
-}
-
 fn names(folder: &Path) -> Vec<String> {
     let entries = fs::read_dir(folder).into_iter().flatten();
     let mut names: Vec<_> = entries.map(|entry| entry.unwrap().file_name().into_string().unwrap()).collect();
@@ -30,7 +26,7 @@ fn names(folder: &Path) -> Vec<String> {
 
 fn back_up(server: &Server, folder: &TempDir) -> PathBuf {
     let file = folder.path().join("saved");
-    run(server, &["backup", path(&file)]).exits(0).says("verified");
+    server.run(&["backup", path(&file)]).exits(0).says("verified");
     file
 }
 
@@ -99,9 +95,9 @@ fn a_restored_installation_has_all_that_the_old_one_had_and_goes_on_with_it() {
             assert!(download(&new, text(digest)).unwrap() == *bytes);
         }
         new.key("fresh", json!({})).chat("chat").is(200);
-        run(&new, &["replica", "confirm", "--delete-absent"]).exits(0);
+        new.run(&["replica", "confirm", "--delete-absent"]).exits(0);
         new.post("keys/k:revoke", json!({})).is(200);
-        run(&new, &["audit", "verify"]).exits(0);
+        new.run(&["audit", "verify"]).exits(0);
         for action in ["backup.download", "backup.restore"] {
             assert_eq!(new.items(&format!("audit?action={action}")).len(), 1);
         }
@@ -138,7 +134,7 @@ fn a_backup_taken_during_writes_is_of_one_moment() {
         operations.iter().filter(|operation| operation["type"] == "tier.create").count(),
     ];
     assert_eq!(counts, [new.items("tiers?limit=1000").len(); 2]);
-    run(&new, &["audit", "verify"]).exits(0);
+    new.run(&["audit", "verify"]).exits(0);
 }
 
 #[test]
@@ -164,7 +160,7 @@ fn a_restore_refuses_what_is_wrong_overwrites_nothing_and_can_be_tried_again() {
         fs::write(&bad, bytes).unwrap();
         restore(&bad, &data, &key, to.as_slice()).exits(1).says(cause);
     }
-    fs::write(&bad, run(&old, &["master-key", "generate"]).ok()).unwrap();
+    fs::write(&bad, old.run(&["master-key", "generate"]).ok()).unwrap();
     restore(&file, &data, &bad, to.as_slice()).exits(1).says("master key is not the one");
     restore(&file, &data, &key, &["--verify-only"]).exits(0).says("blobs: 1");
     assert!(!data.exists());
@@ -172,8 +168,8 @@ fn a_restore_refuses_what_is_wrong_overwrites_nothing_and_can_be_tried_again() {
     let in_use = format!("--database={}", old.database_url());
     restore(&file, old.data(), &key, &[&in_use]).exits(1).says("holds an installation");
     restore(&file, &data, &key, &[&in_use]).exits(1).says("holds an installation");
-    run(&old, &["backup", path(&key)]).exits(1).says("is not a backup");
-    run(&old, &["backup", path(folder.path())]).exits(1).says("is a folder");
+    old.run(&["backup", path(&key)]).exits(1).says("is not a backup");
+    old.run(&["backup", path(folder.path())]).exits(1).says("is a folder");
 
     // It fails in the middle of loading, after the tables.
     let no_folder = format!("--blobs={}", bad.display());
@@ -194,7 +190,7 @@ fn a_backup_needs_the_master_key_of_its_time() {
     fs::copy(&key, &former_key).unwrap();
     let verify = |file: &Path, key: &Path| restore(file, Path::new("unused"), key, &["--verify-only"]);
     let file = back_up(&old, &folder);
-    run(&old, &["master-key", "rotate"]).exits(0);
+    old.run(&["master-key", "rotate"]).exits(0);
     verify(&file, &former_key).exits(0);
     verify(&file, &key).exits(1).says("rotated");
     back_up(&old, &folder);
@@ -219,7 +215,7 @@ fn the_server_keeps_its_latest_backups_and_touches_no_others() {
     let newest = folder.path().join(files[2]);
     assert_eq!(backups[2]["state"]["contents"]["size"], newest.metadata().unwrap().len());
     assert_eq!(backup_concerns(&server), [""; 0]);
-    run(&server, &["doctor", "--backup-to", path(folder.path())]).exits(0).prints("the newest backup");
+    server.run(&["doctor", "--backup-to", path(folder.path())]).exits(0).prints("the newest backup");
 
     // The backup holds its own operation, which resumes. A restored copy must leave the original's backups alone.
     let (before, bytes) = (names(folder.path()), fs::read(&newest).unwrap());
@@ -242,7 +238,7 @@ fn a_destination_comes_with_a_schedule() {
     let mut server = Server::with_settings(&["--backup-to", path(folder.path())], "");
     let schedule = server.read("schedules/pult.backup");
     assert_eq!([&schedule["cron"], &schedule["enabled"]], [&json!("*/5 * * * *"), &json!(true)]);
-    run(&server, &["doctor", "--backup-schedule=5m"]).exits(2).says("minute, hour, day");
+    server.run(&["doctor", "--backup-schedule=5m"]).exits(2).says("minute, hour, day");
 
     server.add_arguments(&["--backup-schedule=* * * * * *"]);
     server.restart("");
@@ -274,14 +270,14 @@ fn a_backup_that_is_overdue_fails_or_lacks_a_blob_needs_attention() {
     assert!(
         matches!(&backup_concerns(&server)[..], [only] if only.starts_with("failed") && only.contains("truncated"))
     );
-    let doctor = |server: &Server| run(server, &["doctor", "--backup-to", path(folder.path())]);
+    let doctor = |server: &Server| server.run(&["doctor", "--backup-to", path(folder.path())]);
     doctor(&server).exits(1).prints("the last backup failed");
 
     let digest = upload(&server, "abc").is(201)["digest"].take();
     let complete = write_one(&server)["state"]["file"].take();
     fs::remove_dir_all(server.data().join("blobs")).unwrap();
     write_one(&server);
-    run(&server, &["backup"]).exits(0).says("lacks 1 of the blobs");
+    server.run(&["backup"]).exits(0).says("lacks 1 of the blobs");
     assert!(matches!(&backup_concerns(&server)[..], [only] if only.starts_with("incomplete")));
     assert!(matches!(&names(folder.path())[..], [first, _] if first == text(&complete)));
     doctor(&server).exits(1).prints(text(&digest));
@@ -297,7 +293,7 @@ fn a_backup_that_is_overdue_fails_or_lacks_a_blob_needs_attention() {
 #[test]
 fn a_move_needs_a_stopped_server_and_postgres() {
     let mut server = Server::on_sqlite();
-    let move_to = |server: &Server, url| run(server, &["migrate", "--to", url]).exits(1);
+    let move_to = |server: &Server, url| server.run(&["migrate", "--to", url]).exits(1);
     move_to(&server, "sqlite:other.db").says("a server is using");
     // Neither the folder nor the file's name shows whose it is.
     let elsewhere = TempDir::new().unwrap();
@@ -309,5 +305,5 @@ fn a_move_needs_a_stopped_server_and_postgres() {
     }
     server.process.terminate();
     move_to(&server, "sqlite:other.db").says("PostgreSQL");
-    run(&server, &["migrate", "--undo-move"]).exits(1).says("not moved");
+    server.run(&["migrate", "--undo-move"]).exits(1).says("not moved");
 }

@@ -7,10 +7,6 @@ use serde_json::json;
 use crate::cli::shell::Run;
 use crate::harness::Server;
 
-fn run(server: &Server, args: &[&str]) -> Run {
-    Run::of(&mut server.cli(args), "")
-}
-
 fn file(server: &Server, name: &str) -> String {
     fs::read_to_string(server.data().join(name)).unwrap().trim().into()
 }
@@ -51,18 +47,19 @@ fn audited(server: &crate::harness::Api, action: &str) -> usize {
 fn a_token_is_recovered_with_the_master_key_whether_or_not_the_server_runs() {
     let mut server = Server::start();
     let wrong = server.data().join("wrong.key");
-    fs::write(&wrong, run(&server, &["master-key", "generate"]).ok()).unwrap();
-    run(&server, &["token", "recover", "--master-key-file", wrong.to_str().unwrap()])
+    fs::write(&wrong, server.run(&["master-key", "generate"]).ok()).unwrap();
+    server
+        .run(&["token", "recover", "--master-key-file", wrong.to_str().unwrap()])
         .exits(1)
         .says("is not the one");
-    run(&server, &["token", "recover", "--revoke", "absent"]).exits(1).says("does not exist");
+    server.run(&["token", "recover", "--revoke", "absent"]).exits(1).says("does not exist");
     assert_eq!(server.ids("tokens"), ["admin"]);
 
-    run(&server, &["token", "recover", "--revoke", "admin"]).exits(0).says("token admin is revoked");
+    server.run(&["token", "recover", "--revoke", "admin"]).exits(0).says("token admin is revoked");
     server.get("tiers").is(401);
     server.with(&file(&server, "admin.token")).read("tiers");
     server.process.kill();
-    run(&server, &["token", "recover"]).ok();
+    server.run(&["token", "recover"]).ok();
     server.restart("");
     assert_eq!(audited(&server.with(&file(&server, "admin.token")), "token.recover"), 2);
 }
@@ -75,7 +72,7 @@ fn a_rotation_leaves_no_way_in_for_the_old_key() {
     server.done(server.publish("1.0.0"));
     let (old, wrapped) = (file(&server, "master.key"), wrapped_key(&server));
     assert!(opens(&server, &old) && lingers(&server, &wrapped));
-    run(&server, &["master-key", "rotate"]).ok();
+    server.run(&["master-key", "rotate"]).ok();
     assert!(!lingers(&server, &wrapped) && !opens(&server, &old));
     server.key("k", json!({})).chat("chat").is(200);
     assert_eq!(audited(&server, "master_key.rotate"), 1);
@@ -102,20 +99,20 @@ fn after_a_crash_at_any_point_the_key_file_opens_the_data() {
 #[test]
 fn a_key_that_pult_cannot_write_is_prepared_and_then_finished() {
     let server = Server::start();
-    let (old, new) = (file(&server, "master.key"), run(&server, &["master-key", "generate"]).ok());
+    let (old, new) = (file(&server, "master.key"), server.run(&["master-key", "generate"]).ok());
     let prepare =
         |key: &str| Run::of(&mut server.cli(&["master-key", "prepare", "--new-key-file", "-"]), key);
     prepare("nonsense").exits(1).says("holds no master key");
     prepare(&old).exits(1).says("holds already");
     prepare(&new).ok();
-    run(&server, &["master-key", "cancel"]).ok();
+    server.run(&["master-key", "cancel"]).ok();
     assert!(!opens(&server, &new));
 
     prepare(&new).ok();
     assert!(opens(&server, &old) && opens(&server, &new));
-    run(&server, &["master-key", "finish"]).exits(1).says("still holds the old key");
+    server.run(&["master-key", "finish"]).exits(1).says("still holds the old key");
     let mounted = server.data().join("mounted.key");
     fs::write(&mounted, &new).unwrap();
-    run(&server, &["master-key", "finish", "--master-key-file", mounted.to_str().unwrap()]).ok();
+    server.run(&["master-key", "finish", "--master-key-file", mounted.to_str().unwrap()]).ok();
     assert!(!opens(&server, &old) && opens(&server, &new));
 }

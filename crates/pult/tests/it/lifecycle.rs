@@ -94,7 +94,7 @@ impl Callers {
                 api.assert_agent_answers();
                 count.fetch_add(1, Ordering::Relaxed);
                 // Only a pace, which leaves the processor to the server.
-                std::thread::sleep(Duration::from_millis(5));
+                std::thread::sleep(Duration::from_millis(25));
             }
         });
         Self { stop, answered, thread }

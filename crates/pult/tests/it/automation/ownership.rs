@@ -31,12 +31,6 @@ fn chain(server: &Server, parent: &str) -> Api {
     server.key("own", json!({"modelIds": ["own"], "parent": parent}))
 }
 
-fn cli(server: &Server, args: &[&str]) -> String {
-    let output = server.cli(args).output().unwrap();
-    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-    String::from_utf8(output.stdout).unwrap()
-}
-
 #[test]
 fn a_transfer_moves_a_subtree_and_only_the_giver_makes_it() {
     let server = Server::start();
@@ -47,7 +41,7 @@ fn a_transfer_moves_a_subtree_and_only_the_giver_makes_it() {
     }
     let key = server.key("k", json!({"parent": "secrets/a1", "owner": {"type": "human", "id": "ada"}}));
     assert_eq!(
-        cli(&server, &["tree", "secrets", "a"]),
+        server.run(&["tree", "secrets", "a"]).ok(),
         "secrets/a  ready\n├─ secrets/a1  ready\n│  └─ keys/k  enabled\n└─ secrets/a2  ready\n"
     );
 
@@ -65,11 +59,13 @@ fn a_transfer_moves_a_subtree_and_only_the_giver_makes_it() {
     }
     assert_eq!(server.patch("secrets/a1", json!({"parent": "secrets/b"})).refused_fields(), ["parent"]);
 
-    cli(&server, &["transfer", "secret", "a1", "--to", "secret/b", "--ttl", "2h"]);
+    server.run(&["transfer", "secret", "a1", "--to", "secret/b", "--ttl", "2h"]).ok();
     let moved = server.read("secrets/a1");
     assert_eq!((&moved["parent"], &moved["revision"]), (&json!("secrets/b"), &json!(2)));
     assert!(
-        cli(&server, &["tree", "secrets/a1"])
+        server
+            .run(&["tree", "secrets/a1"])
+            .ok()
             .starts_with("owned by secrets/b\nsecrets/a1  ready  TTL ends in")
     );
     let entry = server.items("audit?action=secret.transfer").remove(0);
@@ -112,7 +108,7 @@ fn a_transfer_moves_a_subtree_and_only_the_giver_makes_it() {
     }
 
     server.create("secrets?namespace=team", json!({"id": "b", "value": "v"}));
-    cli(&server, &["transfer", "machines", "m", "--to", "secrets/b", "--namespace", "team"]);
+    server.run(&["transfer", "machines", "m", "--to", "secrets/b", "--namespace", "team"]).ok();
     assert_eq!(server.read("machines/m")["parent"], "secrets/b?namespace=team");
     server.done(server.patch("machines/m", json!({"name": "still the team's"})));
     server.done(server.delete("secrets/b?namespace=team"));
@@ -193,7 +189,7 @@ fn a_ttl_revokes_what_it_can_and_shows_what_holds_the_rest() {
     });
     assert_eq!(tree["nodes"][1]["usedBy"], json!(["/control-plane/api/v1/keys/outsider"]));
     assert_eq!(tree["nodes"][2]["deleteError"], "providers/own is used by models/own");
-    assert!(cli(&server, &["tree", "models", "own"]).contains("outside its subtree (keys/outsider)"));
+    assert!(server.run(&["tree", "models", "own"]).ok().contains("outside its subtree (keys/outsider)"));
     outsider.at(&gateway.url).chat("own").is(200);
     let late = Api::key_body("late", json!({"modelIds": ["own"]}));
     assert_eq!(server.post("keys", late).refused_fields(), ["modelIds[0]"]);

@@ -12,7 +12,6 @@ use std::sync::atomic::{AtomicU16, Ordering};
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Value, json};
 
-use crate::cli::shell::Run;
 use crate::fleet::harness::{Fleet, Node};
 use crate::harness::{Answer, Api, text, wait_for, wait_until};
 
@@ -48,10 +47,6 @@ fn running(node: &Node) -> Vec<bool> {
     starts(node).iter().map(|id| is_running(id)).collect()
 }
 
-fn cli(fleet: &Fleet, args: &[&str]) -> Run {
-    Run::of(&mut fleet.cli(args), "")
-}
-
 fn failure(fleet: &Fleet, answer: Answer) -> String {
     let operation = fleet.outcome(&answer.is(202));
     assert_eq!(operation["state"], "failed", "{operation}");
@@ -76,7 +71,7 @@ fn a_process_is_supervised_through_crashes_and_changes_and_is_seen_gone() {
         (state(&fleet, "p")["status"].as_str(), node.file("key").as_deref()),
         (Some("ready"), Some(SECRET))
     );
-    assert_eq!(cli(&fleet, &["process", "logs", "p"]).ok(), "$(привет) ***************\n");
+    assert_eq!(fleet.run(&["process", "logs", "p"]).ok(), "$(привет) ***************\n");
 
     node.kill();
     reaches(&fleet, "p", "unknown");
@@ -89,7 +84,7 @@ fn a_process_is_supervised_through_crashes_and_changes_and_is_seen_gone() {
     wait_until("a restart", || state(&fleet, "p")["restarts"] == 1);
     reaches(&fleet, "p", "ready");
     assert_eq!((running(&node), state(&fleet, "p")["exitCode"].as_i64()), (vec![false, true], Some(137)));
-    let log = cli(&fleet, &["process", "logs", "p"]).ok();
+    let log = fleet.run(&["process", "logs", "p"]).ok();
     assert_eq!(log.matches("$(привет) ***************").count(), 2, "{log}");
 
     fleet.done(fleet.patch("processes/p", json!({"labels": {"only": "a-label"}})));
@@ -152,9 +147,9 @@ fn a_process_is_ready_only_by_its_own_probe_and_a_failure_says_why() {
 
     fleet.post("processes", process("chatty", "seq 1500000", json!({"restart": "on_failure"}))).is(202);
     reaches(&fleet, "chatty", "exited");
-    let log = cli(&fleet, &["process", "logs", "chatty", "--follow"]).ok();
+    let log = fleet.run(&["process", "logs", "chatty", "--follow"]).ok();
     assert!(log.starts_with("[pult: ") && log.ends_with("\n1499999\n1500000\n") && log.len() < 2 << 20);
-    assert_eq!(cli(&fleet, &["process", "logs", "chatty", "--tail", "12"]).ok(), "1500000\n");
+    assert_eq!(fleet.run(&["process", "logs", "chatty", "--tail", "12"]).ok(), "1500000\n");
     reaches(&fleet, "p", "unready");
     fleet.done(fleet.delete("processes/p"));
 }
@@ -186,7 +181,7 @@ fn a_process_needs_the_right_to_its_machine_and_is_not_called_gone_unseen() {
         fleet.read(text(&deletion["operationLink"])).to_string().contains("is not connected")
     });
     local.post("processes/p:abandon", json!({})).problem(403, "forbidden");
-    cli(&fleet, &["process", "abandon", "p"]).ok();
+    fleet.run(&["process", "abandon", "p"]).ok();
     assert_eq!((fleet.get("processes/p").status, running(&node)), (404, vec![true]));
     node.restart();
     wait_until("the node to obey the stop", || running(&node) == [false]);

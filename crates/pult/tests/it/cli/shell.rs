@@ -103,6 +103,13 @@ impl Deref for Platform {
     }
 }
 
+impl Server {
+    /// Runs the command line against it, with no input.
+    pub fn run(&self, args: &[&str]) -> Run {
+        Run::of(&mut self.cli(args), "")
+    }
+}
+
 /// A command that has ended.
 #[derive(Debug)]
 pub struct Run {

@@ -41,7 +41,7 @@ fn state(fleet: &Fleet, machine: &str) -> Value {
 }
 
 /// Its exit code, and all that it printed.
-fn cli(fleet: &Fleet, args: &[&str]) -> (i32, String) {
+fn run_configure(fleet: &Fleet, args: &[&str]) -> (i32, String) {
     let output = fleet.cli(&["configure"]).args(args).output().unwrap();
     (output.status.code().unwrap(), String::from_utf8([output.stdout, output.stderr].concat()).unwrap())
 }
@@ -91,7 +91,7 @@ fn files_follow_the_model_and_only_what_changed_is_reloaded() {
     }
     assert_eq!(a.file("/etc/app"), None, "a rule is only a description");
 
-    let (code, output) = cli(&fleet, &["--all"]);
+    let (code, output) = run_configure(&fleet, &["--all"]);
     assert_eq!(code, 0, "{output}");
     assert_has(&output, &["changed /etc/app, /etc/hosts, /etc/peers", "2 changed, 0 unchanged"]);
     assert_files(&a, "east 12 10.0.0.0/24 main hunter2\n", "app\nboth\n");
@@ -116,16 +116,19 @@ fn a_hand_edit_shows_as_drift_and_in_the_diff_and_is_overwritten() {
     let node = fleet.node("a", json!({}));
     rule(&fleet, "app", json!({"reload": RELOAD}));
     rule(&fleet, "old", json!({}));
-    assert_has(&cli(&fleet, &["a", "--diff"]).1, &["+ a /etc/app (rule app)", "+one", "2 to create"]);
+    assert_has(
+        &run_configure(&fleet, &["a", "--diff"]).1,
+        &["+ a /etc/app (rule app)", "+one", "2 to create"],
+    );
     assert_eq!(node.file("/etc/app"), None);
     configure(&fleet);
-    assert_eq!(cli(&fleet, &["a", "--diff", "--exit-code"]).0, 0);
+    assert_eq!(run_configure(&fleet, &["a", "--diff", "--exit-code"]).0, 0);
 
     fs::write(node.path("/etc/app"), "mine\x1b[2J\n").unwrap();
     wait_until("the drift", || state(&fleet, "a")["status"] == "drifted");
     assert_eq!(state(&fleet, "a")["drift"], json!([{"path": "/etc/app", "change": "edited"}]));
     fleet.done(fleet.delete("config-rules/old"));
-    let (code, output) = cli(&fleet, &["a", "--diff", "--exit-code"]);
+    let (code, output) = run_configure(&fleet, &["a", "--diff", "--exit-code"]);
     assert_eq!(code, 1);
     assert_has(&output, &["-mine\\u{1b}[2J\n+one", "? a /etc/old"]);
 
@@ -148,7 +151,7 @@ fn nothing_is_sent_unless_every_machine_renders() {
     assert_eq!(statuses(&fleet, &accepted), ["not_started"; 2]);
     assert_eq!(a.file("/etc/app"), None);
     rule(&fleet, "twin", json!({"path": "/etc/app"}));
-    assert_has(&cli(&fleet, &["a"]).1, &["rules app and twin both write /etc/app"]);
+    assert_has(&run_configure(&fleet, &["a"]).1, &["rules app and twin both write /etc/app"]);
 }
 
 #[test]
@@ -162,7 +165,7 @@ fn a_rollout_stops_at_a_failed_check_or_reload() {
         [("typo", "untouched", "one\n"), ("crash", "restored", "one\ncrash\none\n")]
     {
         retemplate(&fleet, "app", &format!("{{{{ '{word}' if machine.id == 'b' else 'two' }}}}\n"));
-        let (code, output) = cli(&fleet, &["--all", "--batch-size", "1"]);
+        let (code, output) = run_configure(&fleet, &["--all", "--batch-size", "1"]);
         assert_eq!(code, 1);
         assert_has(
             &output,
@@ -234,8 +237,11 @@ fn a_machine_that_is_away_times_out_and_gets_nothing_later() {
     let fleet = Fleet::start();
     let token = fleet.machine("a", json!({}));
     rule(&fleet, "app", json!({}));
-    assert_has(&cli(&fleet, &["a", "--diff"]).1, &["a: its node is not connected"]);
-    assert_has(&cli(&fleet, &["a", "--timeout", "1s"]).1, &["a: its node did not connect within 1 s"]);
+    assert_has(&run_configure(&fleet, &["a", "--diff"]).1, &["a: its node is not connected"]);
+    assert_has(
+        &run_configure(&fleet, &["a", "--timeout", "1s"]).1,
+        &["a: its node did not connect within 1 s"],
+    );
     fleet.done(fleet.delete("config-rules/app"));
     rule(&fleet, "later", json!({}));
     let accepted = start(&fleet);
@@ -258,7 +264,7 @@ fn mistakes_are_refused_at_once() {
     assert_has(&fleet.post("machines/a:configure", json!({})).problem(409, "needs_unmet"), &["cuda"]);
     let no_batch = json!({"machineIds": ["a"], "batchSize": 0});
     assert_eq!(fleet.post("machines:configure", no_batch).refused_fields(), ["batchSize"]);
-    assert_eq!(cli(&fleet, &["-l", ""]).0, 2);
+    assert_eq!(run_configure(&fleet, &["-l", ""]).0, 2);
 }
 
 #[test]

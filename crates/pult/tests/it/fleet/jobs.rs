@@ -6,7 +6,6 @@ use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Value, json};
 
 use super::harness::{Fleet, Node};
-use crate::cli::shell::Run;
 use crate::harness::{text, wait_for, wait_until};
 
 /// It notes each start and its process id, and runs until it is let go or the test's folder is gone.
@@ -44,10 +43,6 @@ fn is_running(id: &str) -> bool {
 
 fn let_go(node: &Node) {
     fs::write(node.path("go"), "").unwrap();
-}
-
-fn cli(fleet: &Fleet, args: &[&str]) -> Run {
-    Run::of(&mut fleet.cli(args), "")
 }
 
 #[test]
@@ -134,7 +129,7 @@ fn a_timeout_a_cancel_and_a_deletion_end_only_once_the_process_is_gone() {
 
     let accepted = start(&fleet, "unwanted", HELD, json!({"parallelism": 1}));
     started(&node);
-    cli(&fleet, &["job", "cancel", "unwanted"]).exits(0).says("2 cancelled");
+    fleet.run(&["job", "cancel", "unwanted"]).exits(0).says("2 cancelled");
     assert_eq!(fleet.outcome(&accepted)["state"], "cancelled");
     assert_eq!(spared.file("starts"), None);
     is_gone();
@@ -153,7 +148,7 @@ fn a_cancel_that_no_node_confirms_fails_and_still_arrives() {
     let accepted = start(&fleet, "j", HELD, json!({"connectTimeoutSeconds": 1}));
     let process = started(&node);
     node.kill();
-    cli(&fleet, &["job", "cancel", "j"]).exits(1).says("could not be seen to stop");
+    fleet.run(&["job", "cancel", "j"]).exits(1).says("could not be seen to stop");
     assert_eq!(fleet.outcome(&accepted)["state"], "failed");
     assert_eq!(statuses(&fleet, "j"), ["lost"]);
     assert!(is_running(&process));
@@ -187,11 +182,11 @@ fn a_restored_job_starts_nothing_again() {
     reaches(&fleet, "j", &["running", "waiting"]);
     let [backup, key] = [fleet.data().with_file_name("backup"), fleet.data().join("master.key")]
         .map(|it| it.display().to_string());
-    cli(&fleet, &["backup", &backup]).exits(0);
+    fleet.run(&["backup", &backup]).exits(0);
     nodes.iter().for_each(let_go);
     assert_eq!(fleet.outcome(&accepted)["state"], "succeeded");
     fleet.lose_database();
-    cli(&fleet, &["restore", &backup, "--master-key", &key]).exits(0);
+    fleet.run(&["restore", &backup, "--master-key", &key]).exits(0);
     fleet.restart("");
     assert_eq!(fleet.outcome(&accepted)["state"], "failed");
     assert_eq!(statuses(&fleet, "j")[1], "lost");
@@ -202,22 +197,23 @@ fn a_restored_job_starts_nothing_again() {
 fn the_cli_prints_every_line_once_and_reruns_what_failed() {
     let fleet = Fleet::start();
     let nodes = ["a", "b"].map(|id| fleet.node(id, json!({})));
-    let long = cli(&fleet, &["job", "run", "-m", "a", "--", "seq", "60000"]).exits(0);
+    let long = fleet.run(&["job", "run", "-m", "a", "--", "seq", "60000"]).exits(0);
     assert!(long.stdout.lines().eq((1..=60000).map(|number| number.to_string())));
 
-    cli(&fleet, &["job", "run", "-l", "", "true"]).exits(2).says("name a label, or use --all");
-    cli(&fleet, &["job", "run", "-m", "a", "-e", "v=1", "true"]).exits(2);
-    cli(&fleet, &["job", "run", "-m", "a", "echo hi | wc"]).exits(1).says("sh -c");
+    fleet.run(&["job", "run", "-l", "", "true"]).exits(2).says("name a label, or use --all");
+    fleet.run(&["job", "run", "-m", "a", "-e", "v=1", "true"]).exits(2);
+    fleet.run(&["job", "run", "-m", "a", "echo hi | wc"]).exits(1).says("sh -c");
 
     let_go(&nodes[0]);
     let script = r#"printf '\033[2Jhi\r\n'; test -e "$PULT_ROOT/go""#;
-    let first = cli(&fleet, &["job", "run", "--all", "--id", "j", "sh", "-c", script])
+    let first = fleet
+        .run(&["job", "run", "--all", "--id", "j", "sh", "-c", script])
         .exits(1)
         .says("1 succeeded, 1 failed");
     assert!(first.stdout.contains("b | \\u{1b}[2Jhi\n"), "{}", first.stdout);
     let_go(&nodes[1]);
     assert_eq!(
-        cli(&fleet, &["job", "rerun", "j", "--failed"]).exits(0).says("1 succeeded").stdout,
+        fleet.run(&["job", "rerun", "j", "--failed"]).exits(0).says("1 succeeded").stdout,
         "\\u{1b}[2Jhi\n"
     );
 }

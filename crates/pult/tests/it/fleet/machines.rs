@@ -16,12 +16,6 @@ fn wait_for_status(fleet: &Fleet, id: &str, status: &str) -> Value {
     })
 }
 
-fn cli(fleet: &Fleet, args: &[&str]) -> String {
-    let output = fleet.cli(args).output().unwrap();
-    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-    String::from_utf8(output.stdout).unwrap()
-}
-
 #[test]
 fn a_machine_is_ready_only_while_its_node_is_connected_and_its_needs_are_met() {
     let fleet = Fleet::start();
@@ -52,8 +46,9 @@ fn a_machine_is_ready_only_while_its_node_is_connected_and_its_needs_are_met() {
 #[test]
 fn facts_rest_apart_from_the_record_and_go_with_it() {
     let fleet = Fleet::start();
-    let token =
-        cli(&fleet, &["machine", "add", "m", "--role", "gpu", "-l", "a=b", "--capability", "gpu,model=t4"]);
+    let token = fleet
+        .run(&["machine", "add", "m", "--role", "gpu", "-l", "a=b", "--capability", "gpu,model=t4"])
+        .ok();
     fleet.get("machines/m/facts").problem(404, "no_facts");
     fleet.get("machines/other/facts").problem(404, "not_found");
 
@@ -68,12 +63,12 @@ fn facts_rest_apart_from_the_record_and_go_with_it() {
     assert_eq!(machine["state"]["factsAt"], facts["reportedAt"]);
     assert!(!machine.to_string().contains(kernel.trim()));
     assert_eq!(machine["capabilities"], json!([{"name": "gpu", "labels": {"model": "t4"}, "ready": true}]));
-    let printed = cli(&fleet, &["machine", "facts", "m"]);
+    let printed = fleet.run(&["machine", "facts", "m"]).ok();
     assert!(
         printed.lines().any(|line| line.starts_with("System") && line.contains(kernel.trim())),
         "{printed}"
     );
-    assert!(cli(&fleet, &["machine", "list", "-l", "a=b"]).contains("ready"));
+    assert!(fleet.run(&["machine", "list", "-l", "a=b"]).ok().contains("ready"));
 
     fleet.done(fleet.delete("machines/m"));
     fleet.create("machines", json!({"id": "m"}));

@@ -55,12 +55,6 @@ fn wait_for_routes(fleet: &Fleet, id: &str, count: usize) {
     });
 }
 
-fn cli(fleet: &Fleet, args: &[&str]) -> String {
-    let output = fleet.cli(args).output().unwrap();
-    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-    String::from_utf8(output.stdout).unwrap()
-}
-
 #[test]
 fn a_node_token_is_bound_to_one_machine_opens_no_route_and_ends_with_it() {
     let fleet = Fleet::start();
@@ -98,7 +92,7 @@ fn a_node_token_is_bound_to_one_machine_opens_no_route_and_ends_with_it() {
 fn a_node_keeps_to_the_installation_that_it_met_first() {
     let (ours, other) = (Fleet::start(), Fleet::start());
     let mut node = ours.node("gpu", json!({}));
-    let key = cli(&ours, &["mesh", "key"]);
+    let key = ours.run(&["mesh", "key"]).ok();
     assert_eq!(std::fs::read_to_string(node.data().join("control-plane.key")).unwrap(), key);
 
     node.token = other.machine("gpu", json!({}));
@@ -119,15 +113,15 @@ fn a_circuit_passes_hops_whichever_side_of_each_edge_dials() {
     let (_dmz, dmz) = hop(&fleet, "dmz", &[]);
     let (_inner, inner) = hop(&fleet, "inner", &[]);
     let _middle = node(&fleet, "middle", &["--hop", "--mesh-peer", &dmz, "--mesh-peer", &inner]);
-    cli(&fleet, &["mesh", "admit", "middle"]);
-    cli(&fleet, &["mesh", "admit", "dmz", "--address", &dmz]);
+    fleet.run(&["mesh", "admit", "middle"]).ok();
+    fleet.run(&["mesh", "admit", "dmz", "--address", &dmz]).ok();
     wait_for_routes(&fleet, "inner", 1);
     let _gpu = node(&fleet, "gpu", &["--mesh-peer", &inner]);
     fleet.machine("spare", json!({}));
     wait_for_way(&fleet, "gpu", &["inner", "middle", "dmz"]);
     wait_for_way(&fleet, "inner", &["middle", "dmz"]);
 
-    let drawn = cli(&fleet, &["mesh"]);
+    let drawn = fleet.run(&["mesh"]).ok();
     let expected = [
         "control plane",
         "└─ dmz  hop, dialled by the control plane;",
@@ -153,16 +147,16 @@ fn only_admitted_hops_relay_and_a_dismissal_or_a_revocation_moves_their_links() 
     let gpu = node(&fleet, "gpu", &["--mesh-peer", &first_address, "--mesh-peer", &second]);
     wait_for_way(&fleet, "gpu", &["second"]);
 
-    cli(&fleet, &["mesh", "admit", "first"]);
+    fleet.run(&["mesh", "admit", "first"]).ok();
     wait_for_routes(&fleet, "first", 1);
-    cli(&fleet, &["mesh", "dismiss", "second"]);
+    fleet.run(&["mesh", "dismiss", "second"]).ok();
     assert_ne!(seen(&fleet, "gpu")["via"], json!(["second"]));
     wait_for_way(&fleet, "gpu", &["first"]);
     wait_for_routes(&fleet, "second", 0);
     wait_for_way(&fleet, "second", &[]);
 
     fleet.issue("tokens", json!({"role": "node", "machineId": "first"}));
-    cli(&fleet, &["token", "revoke", "node-first"]);
+    fleet.run(&["token", "revoke", "node-first"]).ok();
     for id in ["first", "gpu"] {
         assert!(seen(&fleet, id)["connectedSince"].is_null(), "{id}");
     }
@@ -196,8 +190,8 @@ fn a_hop_with_a_second_token_goes_on_relaying_and_its_machine_takes_its_admissio
     let (_hop, address) = hop(&fleet, "edge", &["--control-plane", fleet.url()]);
     let gpu = node(&fleet, "gpu", &["--mesh-peer", &address]);
     wait_for_way(&fleet, "gpu", &["edge"]);
-    cli(&fleet, &["token", "create", "--role", "node", "--machine", "edge", "--id", "unused"]);
-    cli(&fleet, &["token", "revoke", "unused"]);
+    fleet.run(&["token", "create", "--role", "node", "--machine", "edge", "--id", "unused"]).ok();
+    fleet.run(&["token", "revoke", "unused"]).ok();
     assert!(seen(&fleet, "gpu")["via"] == json!(["edge"]) && !gpu.log().contains("the link has ended"));
 
     fleet.done(fleet.delete("machines/edge"));

@@ -1,4 +1,5 @@
 use std::path::Path;
+use std::sync::LazyLock;
 
 use pult_api::API_ROOT;
 use reqwest::blocking::{Client, RequestBuilder};
@@ -65,10 +66,11 @@ impl Answer {
 
 impl Api {
     pub fn new(url: &str, credential: &str, ca: Option<&Path>) -> Self {
-        let http = Client::builder()
-            .tls_backend_preconfigured(pult_net::client_tls(ca).unwrap())
-            .no_proxy()
-            .timeout(PATIENCE);
+        // Reading the system's authorities takes longer than most requests.
+        static USUAL: LazyLock<pult_net::ClientConfig> =
+            LazyLock::new(|| pult_net::client_tls(None).unwrap());
+        let tls = ca.map_or_else(|| USUAL.clone(), |ca| pult_net::client_tls(Some(ca)).unwrap());
+        let http = Client::builder().tls_backend_preconfigured(tls).no_proxy().timeout(PATIENCE);
         Self { http: http.build().unwrap(), url: url.into(), credential: credential.into() }
     }
 

@@ -19,13 +19,16 @@ const PATIENCE: Duration = Duration::from_secs(90);
 
 #[track_caller]
 pub fn wait_for<T>(what: &str, mut attempt: impl FnMut() -> Option<T>) -> T {
-    let deadline = Instant::now() + PATIENCE;
+    let start = Instant::now();
     loop {
         if let Some(found) = attempt() {
             return found;
         }
-        assert!(Instant::now() < deadline, "gave up waiting for {what}");
-        std::thread::sleep(Duration::from_millis(20));
+        assert!(start.elapsed() < PATIENCE, "gave up waiting for {what}");
+        // An attempt costs a debug server several milliseconds, so a long wait asks less and less often.
+        std::thread::sleep(
+            (start.elapsed() / 8).clamp(Duration::from_millis(20), Duration::from_millis(250)),
+        );
     }
 }
 
