@@ -7,6 +7,8 @@ use crate::resource::Labels;
 
 /// Labels under this prefix are written by the system alone.
 pub const SYSTEM_LABEL_PREFIX: &str = "pult.dev/";
+/// Marks what every installation makes for itself.
+pub const OWN_LABEL: &str = "pult.dev/own";
 
 pub const ID_RULE: &str = "must be 1 to 63 of a-z, 0-9, '.', '_' and '-', and not only dots";
 pub const LABEL_NAME_RULE: &str = "a label's name must be 1 to 253 letters, digits, '.', '_', '-' or '/'";

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use pult_api::resource::{DEFAULT_NAMESPACE, Labels, Phase};
+use pult_api::selector::OWN_LABEL;
 use pult_api::time::Time;
 use pult_store::{Address, Reader};
 use tokio::time::sleep;
@@ -17,7 +18,6 @@ use crate::plane::Plane;
 
 pub(super) const PREFIX: &str = "pult.";
 /// Clients cannot write it.
-const LABEL: &str = "pult.dev/own";
 const EACH_MINUTE: &str = "* * * * *";
 
 pub struct Own<'a> {
@@ -70,7 +70,7 @@ pub async fn seed_chores(writer: &mut Writer) -> Result<()> {
 }
 
 pub(super) fn is_own(schedule: &Typed<Schedule>) -> bool {
-    schedule.labels.contains_key(LABEL)
+    schedule.labels.contains_key(OWN_LABEL)
 }
 
 pub(super) fn caller() -> Caller {
@@ -99,7 +99,7 @@ impl Own<'_> {
             None if !enabled => return Ok(()),
             None => Typed::<Schedule> {
                 phase: Phase::Ready,
-                labels: Labels::from([(LABEL.into(), "true".into())]),
+                labels: Labels::from([(OWN_LABEL.into(), "true".into())]),
                 ..blank(self.address(), spec)
             },
             Some(known) if known.spec == spec => return Ok(()),

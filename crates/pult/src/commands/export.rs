@@ -6,16 +6,13 @@ use anyhow::ensure;
 use pult_api::automation::tree::RUN_LABEL;
 use pult_api::kind::KindInfo;
 use pult_api::resource::{DEFAULT_NAMESPACE, Page, Phase, Resource};
-use pult_api::selector::SYSTEM_LABEL_PREFIX;
+use pult_api::selector::{OWN_LABEL, SYSTEM_LABEL_PREFIX};
 use pult_client::Link;
 use serde_json::{Map, Value, json};
 
 use super::kinds;
 use super::session::Session;
 use crate::ui::{self, Format};
-
-/// Marks the schedules that every installation makes for itself.
-const OWN_LABEL: &str = "pult.dev/own";
 
 #[derive(clap::Args)]
 pub struct Args {
