@@ -75,7 +75,11 @@ impl Keeper {
         Ok(Self { folder: std::path::absolute(&work.folder)?, output, child: None, seen_code: None })
     }
 
+    /// How long it had run when this daemon found it. Only that needs the wall clock.
     pub fn age(&self) -> Duration {
+        if self.child.is_some() {
+            return Duration::ZERO;
+        }
         let start = self.folder.join(LOCK).metadata().and_then(|lock| lock.modified());
         start.ok().and_then(|start| start.elapsed().ok()).unwrap_or_default()
     }
