@@ -11,6 +11,24 @@ const OWN_LENGTH: usize = 47;
 /// Keys that were imported keep the secrets that they had.
 const FOREIGN_PREFIX: &str = "sk-";
 const SHORTEST_FOREIGN: usize = 19;
+/// A shorter secret would be found in ordinary text.
+const SHORTEST_REPEATED: usize = 8;
+
+/// Some senders repeat their webhook's secret in the event, whose readers must not learn it.
+pub fn hide_repeats(secret: &str, text: &mut String) {
+    if secret.len() >= SHORTEST_REPEATED && text.contains(secret) {
+        *text = text.replace(secret, HIDDEN);
+    }
+}
+
+pub fn each_text(value: &mut Value, change: &impl Fn(&mut String)) {
+    match value {
+        Value::String(text) => change(text),
+        Value::Array(items) => items.iter_mut().for_each(|item| each_text(item, change)),
+        Value::Object(fields) => fields.values_mut().for_each(|inner| each_text(inner, change)),
+        _ => {}
+    }
+}
 
 pub struct Hider<'a> {
     pub fields: &'a [String],

@@ -59,9 +59,15 @@ async fn receive(
 ) -> Result<Response> {
     let content = read_body(body, LARGEST_EVENT).await?;
     // First without the writers' queue, which a stranger must not be able to fill.
-    authenticate(&plane, &mut plane.store.read().await?, &address, &headers, &content).await?;
+    let mut reader = plane.store.read().await?;
+    let source = authenticate(&plane, &mut reader, &address, &headers, &content).await?;
+    let secret = EventSource::secret(&plane, &mut reader, &source).await?.unwrap_or_default();
+    drop(reader);
     let id = DELIVERY_IDS.iter().find_map(|name| headers.get(*name)).filter(|id| !id.is_empty()).map(text);
-    let event = NewEvent { id, headers: kept(&headers), body: parse(&content)? };
+    let mut event = NewEvent { id, headers: kept(&headers), body: parse(&content)? };
+    let hide = |text: &mut String| hide_repeats(secret.expose_secret().trim(), text);
+    each_text(&mut event.body, &hide);
+    event.headers.values_mut().for_each(hide);
 
     let mut tx = plane.store.write_after_others().await?;
     let source = authenticate(&plane, &mut tx, &address, &headers, &content).await?;
