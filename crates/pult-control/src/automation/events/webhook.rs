@@ -15,6 +15,7 @@ use pult_store::{Address, Reader};
 use secrecy::{ExposeSecret as _, SecretString};
 use serde_json::Value;
 
+use super::hiding::{each_text, hide_repeats};
 use super::{EventSource, LARGEST_EVENT, NewEvent, SourceType, accept};
 use crate::error::{Error, Result};
 use crate::http::{Endpoint, read_body};
