@@ -21,7 +21,9 @@ pub struct WorkloadArgs {
 }
 
 pub fn workload(WorkloadArgs { folder, parcel, revision }: WorkloadArgs) -> anyhow::Result<()> {
-    tracing_subscriber::fmt().with_writer(std::io::stderr).with_ansi(false).with_target(false).init();
+    let log = tracing_subscriber::fmt().with_writer(std::io::stderr).with_ansi(false).with_target(false);
+    // It would report a full disk on that same disk, and panic at the second failure.
+    log.log_internal_errors(false).init();
     let (address, credentials) = match parcel.zip(revision) {
         Some((files, revision)) => {
             tracing::info!("starting revision {revision}");
