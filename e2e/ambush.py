@@ -6,10 +6,10 @@ import queue
 import threading
 from collections import Counter
 from collections.abc import Iterator
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from typing import Any
 
 import httpx
+
+import stand_in
 
 PASSED_HEADERS = {"authorization", "content-type", "idempotency-key", "if-match"}
 Stop = tuple[str, str]
@@ -83,10 +83,10 @@ class Ambush:
 def ambush(server: str, stops: bool = True) -> Iterator[Ambush]:
     state = Ambush(server, stops)
 
-    class Handler(BaseHTTPRequestHandler):
+    class Handler(stand_in.Handler):
         def read_body(self) -> bytes:
             if self.headers.get("transfer-encoding") != "chunked":
-                return self.rfile.read(int(self.headers.get("content-length", 0)))
+                return self.body()
             chunks = []
             while size := int(self.rfile.readline(), 16):
                 chunks.append(self.rfile.read(size + 2)[:-2])
@@ -108,14 +108,9 @@ def ambush(server: str, stops: bool = True) -> Iterator[Ambush]:
 
         do_GET = do_HEAD = do_POST = relay
 
-        def log_message(self, format: str, *args: Any) -> None:
-            pass
-
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as proxy, state.client:
-        state.url = f"http://127.0.0.1:{proxy.server_port}"
-        threading.Thread(target=proxy.serve_forever).start()
+    with state.client, stand_in.listening(Handler) as proxy:
+        state.url = proxy.url
         try:
             yield state
         finally:
             state.gateway_is_open.set()
-            proxy.shutdown()

@@ -1,7 +1,6 @@
 """The real services behind pult: PostgreSQL, Temporal, Valkey and S3, all on loopback."""
 
 import contextlib
-import functools
 import secrets
 import signal
 import socket
@@ -10,15 +9,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from services import ROOT, eventually, free_port
+from services import ROOT, eventually, free_port, installed
 
 SCRIPT = ROOT / "tools/test-service"
 S3_KEY_ID, S3_SECRET = "pult", "pult-test-secret"
 
 
-@functools.cache
 def programs() -> Path:
-    return Path(subprocess.check_output([SCRIPT, "bin"], text=True).strip())
+    return installed("services-env")
 
 
 def tool(name: str, *args: str) -> str:

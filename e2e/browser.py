@@ -4,14 +4,13 @@ import contextlib
 import functools
 import json
 import os
-import subprocess
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Literal
 
 from playwright.sync_api import Browser, ConsoleMessage, Page, Request, expect, sync_playwright
 
-from services import ROOT, Server
+from services import Server, installed
 
 # It runs if it is taken for markup anywhere, and has no space, so that most fields accept it.
 MARKUP = "\"'><img/src=x/onerror=console.error(1)></textarea><b/id=injected>"
@@ -26,17 +25,15 @@ expect.set_options(timeout=30_000)
 
 @contextlib.contextmanager
 def chromium() -> Iterator[Browser]:
-    found = subprocess.run([ROOT / "tools/browser"], stdout=subprocess.PIPE, text=True, check=True)
     with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=found.stdout.strip(), args=OFFLINE)
+        browser = playwright.chromium.launch(executable_path=installed("browser"), args=OFFLINE)
         yield browser
         browser.close()
 
 
 @functools.cache
 def axe() -> str:
-    packages = subprocess.check_output([ROOT / "tools/node-env"], text=True).strip()
-    return Path(packages, "node_modules/axe-core/axe.min.js").read_text()
+    return (installed("node-env") / "node_modules/axe-core/axe.min.js").read_text()
 
 
 class Visitor:

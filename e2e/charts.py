@@ -7,13 +7,12 @@ import json
 import select
 import socket
 import socketserver
-import threading
 from collections.abc import Iterator
 from dataclasses import dataclass
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from typing import Any
 
+import stand_in
 from kube import Kubernetes
 
 LOGIN = "ada:pass:w0rd-of-the-repository"
@@ -136,42 +135,24 @@ def digest(content: bytes) -> str:
 
 
 @contextlib.contextmanager
-def _serving(server: socketserver.TCPServer) -> Iterator[str]:
-    threading.Thread(target=server.serve_forever, daemon=True).start()
-    try:
-        yield f"127.0.0.1:{server.server_address[1]}"
-    finally:
-        server.shutdown()
-        server.server_close()
-
-
-@contextlib.contextmanager
 def shelf(kubernetes: Kubernetes, folder: Path) -> Iterator[Shelf]:
     """It demands LOGIN."""
     files: dict[str, tuple[str, bytes]] = {}
 
-    class Handler(BaseHTTPRequestHandler):
+    class Handler(stand_in.Handler):
         def do_GET(self) -> None:
             status, (media_type, content) = 200, files.get(self.path, ("", b""))
             if self.headers["authorization"] != f"Basic {base64.b64encode(LOGIN.encode()).decode()}":
                 status, content = 401, b""
             elif not content:
                 status = 404
-            self.send_response(status)
-            self.send_header("www-authenticate", 'Basic realm="charts"')
-            self.send_header("content-type", media_type)
-            self.send_header("content-length", str(len(content)))
-            self.send_header("docker-content-digest", digest(content))
-            self.end_headers()
-            self.wfile.write(content if self.command == "GET" else b"")
+            challenge = {"www-authenticate": 'Basic realm="charts"'}
+            self.reply(content, media_type, status, **challenge, **{"docker-content-digest": digest(content)})
 
         do_HEAD = do_GET
 
-        def log_message(self, *_: Any) -> None:
-            pass
-
-    with _serving(ThreadingHTTPServer(("127.0.0.1", 0), Handler)) as host:
-        yield Shelf(kubernetes, folder, host, files)
+    with stand_in.listening(Handler) as server:
+        yield Shelf(kubernetes, folder, server.host, files)
 
 
 @dataclass
@@ -199,9 +180,8 @@ def line_to(kubernetes: Kubernetes, folder: Path) -> Iterator[Line]:
                         line.requests += end is self.request
                         (self.request if end is far else far).sendall(data)
 
-    server = socketserver.ThreadingTCPServer(("127.0.0.1", 0), Relay)
-    server.daemon_threads = True
-    with _serving(server) as line.host:
+    with stand_in.listening(Relay) as relay:
+        line.host = relay.host
         cluster["server"] = f"https://{line.host}"
         line.kubeconfig.write_text(json.dumps(config))
         yield line

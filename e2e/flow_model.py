@@ -6,11 +6,11 @@ given. Otherwise it answers `Reply N: 42` to the Nth request.
 
 import contextlib
 import json
-import threading
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any
+
+import stand_in
 
 # In a container, lfx rewrites 127.0.0.1 to the container's host.
 HOST = "127.0.0.2"
@@ -76,27 +76,15 @@ def serving() -> Iterator[Model]:
     """Any GET is answered with one web page."""
     model = Model()
 
-    class Handler(BaseHTTPRequestHandler):
+    class Handler(stand_in.Handler):
         def do_POST(self) -> None:
-            request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+            request = json.loads(self.body())
             content_type, body = encode(model.answer(request), request.get("stream", False))
-            self.reply(content_type, body.encode())
+            self.reply(body, content_type)
 
         def do_GET(self) -> None:
-            self.reply("text/html", PAGE)
+            self.reply(PAGE, "text/html")
 
-        def reply(self, content_type: str, body: bytes) -> None:
-            self.send_response(200)
-            self.send_header("Content-Type", content_type)
-            self.send_header("Content-Length", str(len(body)))
-            self.end_headers()
-            self.wfile.write(body)
-
-        def log_message(self, *_: Any) -> None:
-            pass
-
-    with ThreadingHTTPServer((HOST, 0), Handler) as server:
-        model.url = f"http://{HOST}:{server.server_port}"
-        threading.Thread(target=server.serve_forever, daemon=True).start()
+    with stand_in.listening(Handler, HOST) as server:
+        model.url = server.url
         yield model
-        server.shutdown()

@@ -11,7 +11,7 @@ from typing import Any
 
 import httpx
 
-from services import ROOT, free_port
+from services import ROOT, free_port, installed
 
 CLIENT_ID = "pult"
 
@@ -62,7 +62,7 @@ class Provider:
 
 @contextlib.contextmanager
 def providing(redirect_uri: str = "http://127.0.0.1/callback", **state: Any) -> Iterator[Provider]:
-    packages = subprocess.check_output([ROOT / "tools/node-env"], text=True).strip()
+    packages = str(installed("node-env"))
     command = ["node", str(ROOT / "e2e/provider.mjs"), packages]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as process:
         try:

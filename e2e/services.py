@@ -1,9 +1,13 @@
 """The processes that the tests start, all on loopback."""
 
 import contextlib
+import functools
+import itertools
 import json
 import os
+import random
 import socket
+import ssl
 import subprocess
 import time
 from collections.abc import Callable, Iterator
@@ -18,24 +22,42 @@ PULT = os.environ["E2E_PULT"]
 FLOWS = Path(os.environ["E2E_SAMPLES"]) / "flows"
 # The developer's own settings must not reach the pult under test.
 ENVIRONMENT = {k: v for k, v in os.environ.items() if not k.startswith("PULT_")}
+# Each `httpx.get` would parse a file of authorities anew, in 30 ms. From a folder, it reads what it needs.
+os.environ.pop("SSL_CERT_FILE", None)
+os.environ.setdefault("SSL_CERT_DIR", ssl.get_default_verify_paths().openssl_capath)
+
+
+@functools.cache
+def installed(script: str) -> Path:
+    """What a script in tools/ installs, if that is missing, and prints."""
+    return Path(subprocess.check_output([ROOT / "tools" / script], env=ENVIRONMENT, text=True).strip())
+
+
+# Each lane has ports of its own, below those that the kernel hands out, so none is taken before its use.
+LANE = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))
+PORT_TURNS = itertools.count(random.randrange(2000))
 
 
 def free_port() -> int:
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return int(probe.getsockname()[1])
+    while True:
+        with socket.socket() as probe, contextlib.suppress(OSError):
+            probe.bind(("127.0.0.1", 10000 + LANE % 5 * 2000 + next(PORT_TURNS) % 2000))
+            return int(probe.getsockname()[1])
 
 
 def eventually(check: Callable[[], None], seconds: float = 30) -> None:
     """Repeat check until its assertions hold, or else raise the last that failed."""
-    deadline = time.monotonic() + seconds
+    start = time.monotonic()
     while True:
+        tried = time.monotonic()
         try:
             return check()
         except (AssertionError, httpx.TransportError):
-            if time.monotonic() > deadline:
+            now = time.monotonic()
+            if now > start + seconds:
                 raise
-            time.sleep(0.05)
+            # A check often starts a process. Asking at a fixed pace would take a core from what it waits for.
+            time.sleep(min(1, max(0.02, 2 * (now - tried), (now - start) / 10)))
 
 
 @contextlib.contextmanager

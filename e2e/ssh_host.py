@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from services import ROOT, eventually, free_port
+from services import eventually, free_port, installed
 
 BARE = "[Unit]\nDefaultDependencies=no\n"
 JOURNAL = "/run/systemd/journal"
@@ -88,7 +88,7 @@ def own_cgroup() -> Iterator[Path]:
 
 @contextlib.contextmanager
 def booted(folder: Path) -> Iterator[Host]:
-    subprocess.run([ROOT / "tools/fleet-tools"], check=True)
+    installed("fleet-tools")
     root, port = folder / "root", free_port()
     sshd = f"ListenAddress 127.0.0.1:{port}\nHostKey /etc/ssh/key\nAuthorizedKeysFile /etc/ssh/authorized\n"
     own = {"etc/ssh/sshd_config": sshd, "etc/ssh/authorized": make_key(folder / "user").read_text()}

@@ -9,7 +9,6 @@ import signal
 import threading
 from collections.abc import AsyncIterator, Callable, Iterator
 from dataclasses import dataclass
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +21,8 @@ from a2a.helpers import get_artifact_text, new_data_part, new_raw_part, new_text
 from a2a.types import TaskState
 from a2a.utils import errors
 
-from services import PULT, ROOT, Server, eventually, free_port, running
+import stand_in
+from services import PULT, ROOT, Server, eventually, free_port, running, serving
 
 PLATFORM = """
 - {{kind: Tier, id: standard, requestsPerMinute: 60000, tokensPerMinute: 20000000}}
@@ -36,9 +36,9 @@ START = "re: "
 MODEL_GOES_ON = threading.Event()
 
 
-class EchoModel(BaseHTTPRequestHandler):
+class EchoModel(stand_in.Handler):
     def do_POST(self) -> None:
-        request = json.loads(self.rfile.read(int(self.headers["content-length"])))
+        request = json.loads(self.body())
         text, streams = request["messages"][-1]["content"], request.get("stream")
         text = text if isinstance(text, str) else json.dumps(text)
         self.send_response(400 if text == "refuse this" else 200)
@@ -56,9 +56,6 @@ class EchoModel(BaseHTTPRequestHandler):
     def say(self, frame: str, **choice: Any) -> None:
         self.wfile.write((frame % json.dumps({"choices": [{"index": 0} | choice]})).encode())
 
-    def log_message(self, format: str, *args: Any) -> None:
-        pass
-
 
 def publish(server: Server, agent: str, version: str, *options: str) -> None:
     flow = json.loads((ROOT / "examples/flows/assistant.json").read_text())
@@ -71,18 +68,10 @@ def publish(server: Server, agent: str, version: str, *options: str) -> None:
 
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):
-    folder, address = tmp_path_factory.mktemp("a2a"), f"127.0.0.1:{free_port()}"
-    command = [PULT, "serve", "--data", folder / "data", "--listen", address]
-    with (
-        ThreadingHTTPServer(("127.0.0.1", 0), EchoModel) as model,
-        running(command, folder, lambda: httpx.get(f"http://{address}/readyz")) as process,
-    ):
-        threading.Thread(target=model.serve_forever, daemon=True).start()
-        server = Server(f"http://{address}", folder / "data", process.pid)
-        server.run("apply", "-f", "-", stdin=PLATFORM.format(url=f"http://127.0.0.1:{model.server_port}"))
+    with stand_in.listening(EchoModel) as model, serving(tmp_path_factory.mktemp("a2a")) as server:
+        server.run("apply", "-f", "-", stdin=PLATFORM.format(url=model.url))
         publish(server, "echo", "1.0.0")
         yield server
-        model.shutdown()
 
 
 @pytest.fixture(scope="module", params=["embedded", "apart"])

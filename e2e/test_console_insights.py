@@ -3,13 +3,12 @@
 import csv
 import json
 import re
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import httpx
 import pytest
 from playwright.sync_api import expect
 
+import stand_in
 from browser import MARKUP
 from services import eventually, serving
 
@@ -80,15 +79,13 @@ def used(tmp_path_factory):
 
 @pytest.fixture
 def broken_provider():
-    class Broken(BaseHTTPRequestHandler):
+    class Broken(stand_in.Handler):
         def do_POST(self):
-            self.rfile.read(int(self.headers["content-length"]))
+            self.body()
             self.send_error(503)
 
-    with ThreadingHTTPServer(("127.0.0.1", 0), Broken) as provider:
-        threading.Thread(target=provider.serve_forever, daemon=True).start()
-        yield f"http://127.0.0.1:{provider.server_port}/v1"
-        provider.shutdown()
+    with stand_in.listening(Broken) as provider:
+        yield f"{provider.url}/v1"
 
 
 def test_the_overview_invites_and_then_shows_a_failing_provider_first(fresh, visit, broken_provider):

@@ -6,13 +6,13 @@ import os
 import signal
 import subprocess
 import sys
-import threading
-from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from http.server import SimpleHTTPRequestHandler
 
 import httpx
 import pytest
 from playwright.sync_api import expect
 
+import stand_in
 from browser import MARKUP, Visitor
 from identity import providing
 from services import PULT, Server, free_port, running, serving
@@ -124,22 +124,19 @@ def test_a_typed_name_stays_text_in_the_page_the_shell_and_python(fresh, visit):
 
 
 def test_a_long_list_is_searched_and_a_taken_name_gets_the_providers(fresh, visit, tmp_path_factory):
-    folder, port = tmp_path_factory.mktemp("provider"), free_port()
+    folder = tmp_path_factory.mktemp("provider")
     names = ["other", *(f"model-{number:03}" for number in range(300))]
     (folder / "v1").mkdir()
     (folder / "v1/models").write_text(json.dumps({"data": [{"id": name} for name in names]}))
-    handler = functools.partial(SimpleHTTPRequestHandler, directory=folder)
-    provider = f"- {{kind: Provider, id: many, adapter: openai, endpoint: 'http://127.0.0.1:{port}'}}"
-    fresh.run("apply", "-f", "-", stdin=ECHO + provider)
     visitor = visit(fresh).sign_in()
-    with ThreadingHTTPServer(("127.0.0.1", port), handler) as listing:
-        threading.Thread(target=listing.serve_forever, daemon=True).start()
+    with stand_in.listening(functools.partial(SimpleHTTPRequestHandler, directory=folder)) as listing:
+        provider = f"- {{kind: Provider, id: many, adapter: openai, endpoint: '{listing.url}'}}"
+        fresh.run("apply", "-f", "-", stdin=ECHO + provider)
         visitor.open("/console/start?provider=many")
         visitor.sees("These are the first 200 of 301.")
         visitor.page.get_by_label("Search 301 models").fill("OTH")
         visitor.press("Search")
         expect(visitor.page.get_by_label("other", exact=True)).to_be_checked()
-        listing.shutdown()
     visitor.press("Add the models")
     visitor.press("Make the key")
     assert '"model":"many/other"' in shown(visitor, "curl")

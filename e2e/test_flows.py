@@ -6,14 +6,13 @@ import json
 import re
 import subprocess
 import uuid
-from pathlib import Path
 
 import httpx
 import pytest
 
 import flow_model
 from flow_edits import Builder, for_lfx, without_urls
-from services import FLOWS, PULT, ROOT, Server, free_port, running
+from services import FLOWS, ROOT, installed, serving
 
 QUESTION = "What is 6 times 7?"
 PIXEL = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mNk+M9QDwADhgGAWjR9awAAAABJRU5ErkJggg=="
@@ -70,17 +69,14 @@ def model(served_model):
 
 @pytest.fixture(scope="module")
 def server(served_model, tmp_path_factory):
-    folder, address = tmp_path_factory.mktemp("flows"), f"127.0.0.1:{free_port()}"
-    command = [PULT, "serve", "--data", folder / "data", "--listen", address]
-    with running(command, folder, lambda: httpx.get(f"http://{address}/readyz")) as process:
-        server = Server(f"http://{address}", folder / "data", process.pid)
+    with serving(tmp_path_factory.mktemp("flows")) as server:
         server.run("apply", "-f", "-", stdin=PLATFORM.format(url=served_model.url, host=flow_model.HOST))
         yield server
 
 
 @pytest.fixture(scope="module")
 def lfx_folder():
-    return Path(subprocess.check_output([ROOT / "tools/lfx-env"], text=True).strip())
+    return installed("lfx-env")
 
 
 @pytest.fixture(scope="module")

@@ -5,10 +5,9 @@ import os
 import subprocess
 from pathlib import Path
 
-import httpx
 import pytest
 
-from services import PULT, free_port, running
+from services import PULT, serving
 
 SAMPLES = Path(os.environ["E2E_SAMPLES"])
 LANTA = {"VLLM_MODEL_ID": "openai/qwen", "VLLM_BASE_URL": "http://127.0.0.1:9/v1"}
@@ -16,10 +15,8 @@ LANTA = {"VLLM_MODEL_ID": "openai/qwen", "VLLM_BASE_URL": "http://127.0.0.1:9/v1
 
 @pytest.fixture(scope="module")
 def data(tmp_path_factory):
-    folder, address = tmp_path_factory.mktemp("import"), f"127.0.0.1:{free_port()}"
-    command = [PULT, "serve", "--data", folder / "data", "--listen", address]
-    with running(command, folder, lambda: httpx.get(f"http://{address}/readyz")):
-        yield folder / "data"
+    with serving(tmp_path_factory.mktemp("import")) as server:
+        yield server.data
 
 
 def pult(*args, stdin=None, **variables):

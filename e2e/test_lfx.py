@@ -16,13 +16,13 @@ import uuid
 import zlib
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import httpx
 import pytest
 
-from services import FLOWS, PULT, ROOT, Server, eventually, free_port, run_pult, running
+import stand_in
+from services import FLOWS, ROOT, Server, eventually, installed, run_pult, serving
 
 RAG = FLOWS / "vector-store-rag.json"
 BRIDGE = ROOT / "crates/pult-flow/src/workload/lfx"
@@ -54,17 +54,10 @@ def vector(text):
 
 
 @contextlib.contextmanager
-def serving():
+def stubbing():
     stub = Stub()
 
-    class Handler(BaseHTTPRequestHandler):
-        def reply(self, text, content_type="application/json", status=200, **headers):
-            self.send_response(status)
-            for name, value in (headers | {"content-type": content_type}).items():
-                self.send_header(name, value)
-            self.end_headers()
-            self.wfile.write(text.encode())
-
+    class Handler(stand_in.Handler):
         def do_GET(self):
             stub.requests.append((self.path, self.headers))
             if self.path.startswith("/to/"):
@@ -74,7 +67,7 @@ def serving():
             self.reply("<p>first part|second part</p>", "text/html")
 
         def do_POST(self):
-            body = json.loads(self.rfile.read(int(self.headers["content-length"])))
+            body = json.loads(self.body())
             stub.requests.append((self.path, body))
             head = {"id": "1", "model": body["model"], "usage": {"prompt_tokens": 1, "total_tokens": 2}}
             if self.path == "/v1/embeddings":
@@ -92,27 +85,20 @@ def serving():
                 return self.reply(f"data: {text}\n\ndata: [DONE]\n\n", "text/event-stream")
             self.reply(text)
 
-        def log_message(self, *_):
-            pass
-
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        stub.url = f"http://127.0.0.1:{server.server_port}"
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        try:
-            yield stub
-        finally:
-            server.shutdown()
+    with stand_in.listening(Handler) as server:
+        stub.url = server.url
+        yield stub
 
 
 @pytest.fixture(scope="module")
 def stub():
-    with serving() as stub:
+    with stubbing() as stub:
         yield stub
 
 
 @pytest.fixture(scope="module")
 def lfx():
-    return Path(subprocess.check_output([ROOT / "tools/lfx-env"], text=True).strip())
+    return installed("lfx-env")
 
 
 def apply(server, *documents):
@@ -127,10 +113,8 @@ def policy(stub, lfx):
 
 @pytest.fixture(scope="module")
 def server(stub, lfx, tmp_path_factory):
-    folder, address = tmp_path_factory.mktemp("lfx"), f"127.0.0.1:{free_port()}"
-    command = [PULT, "serve", "--data", folder / "data", "--listen", address, "--lfx", lfx / "bin/python"]
-    with running(command, folder, lambda: httpx.get(f"http://{address}/readyz")) as process:
-        server = Server(f"http://{address}", folder / "data", process.pid)
+    folder = tmp_path_factory.mktemp("lfx")
+    with serving(folder, "--lfx", lfx / "bin/python") as server:
         model = {"kind": "Model", "providerId": "stub"}
         apply(
             server,
@@ -140,11 +124,7 @@ def server(stub, lfx, tmp_path_factory):
             model | {"id": "vectors", "gatewayName": "embedding", "upstreamModel": "vectors"},
             policy(stub, "enabled"),
         )
-        try:
-            yield server
-        finally:
-            for agent in server.json("get", "agents"):
-                server.attempt("agent", "unpublish", agent["id"])
+        yield server
     for log in folder.rglob("*.log"):
         assert SECRET not in log.read_text() and "cpk_" not in log.read_text()
 
@@ -380,7 +360,7 @@ def test_every_provider_gives_way_to_the_gateway_and_other_hosts_to_the_policy(s
     assert reader.ask(page) == f"re: first part\nre: second part from {page}|{page}"
     assert stub.bodies("/v1/chat/completions")[-1]["messages"][0] == {"role": "system", "content": SECRET}
     assert stub.bodies("/v1/embeddings")[-1]["input"] == [page]
-    with serving() as unlisted:
+    with stubbing() as unlisted:
         for url in f"{unlisted.url}/page", f"{stub.url}/to/{unlisted.url.removeprefix('http://')}":
             failure = reader.failure(url)
             assert "403" in failure and "127.0.0.1" not in failure, failure

@@ -4,9 +4,7 @@ import contextlib
 import json
 import secrets
 import subprocess
-import threading
 from collections.abc import Iterator
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any
 from urllib.parse import quote, urlsplit
 
@@ -14,7 +12,8 @@ import httpx
 import pytest
 
 import mocks
-from services import PULT, ROOT, Server, free_port, running
+import stand_in
+from services import ROOT, Server, free_port, installed, running, serving
 
 # In a container, lfx takes 127.0.0.1 for the container's host.
 HOST = "127.0.0.2"
@@ -44,14 +43,14 @@ ITEM = """<item><title>Tide {0} &amp; more</title><link>https://news.example/{0}
 <pubDate>Mon, 05 Jan 2026</pubDate><description>&lt;a&gt;High&lt;/a&gt; water {0}</description></item>"""
 
 
-class Handler(BaseHTTPRequestHandler):
+class Handler(stand_in.Handler):
     """A site, both search engines, and a model that makes the tool calls which the user lists."""
 
     def do_GET(self) -> None:
         site, path = self.server.url, urlsplit(self.path).path
         self.server.requests.append(self.path)
         if path == "/away":
-            return self.reply(mocks.Reply(b"", status=302), Location=self.path.partition("?")[2])
+            return self.reply(b"", status=302, Location=self.path.partition("?")[2])
         hits = [
             f'<div class="result"><h2><a class="result__a" href="//search.example/l/?uddg={link}">About '
             f'<b>tides</b></a></h2><a class="result__snippet">They rise</a></div>'
@@ -70,10 +69,10 @@ class Handler(BaseHTTPRequestHandler):
             "/no-items": ("text/xml", "<rss/>"),
             "/v1/models": ("application/json", '{"data": [{"id": "theirs"}]}'),
         }[path]
-        self.reply(mocks.Reply(text.encode(), kind))
+        self.reply(text, kind)
 
     def do_POST(self) -> None:
-        body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        body = json.loads(self.body())
         self.server.chats.append(body)
         last = body["messages"][-1]
         delta, reason = {"content": "done"}, "stop"
@@ -84,45 +83,32 @@ class Handler(BaseHTTPRequestHandler):
             ]
             delta, reason = {"tool_calls": calls}, "tool_calls"
         choice = {"index": 0, "delta": {"role": "assistant"} | delta, "finish_reason": reason}
-        self.reply(mocks.events([{"id": "1", "model": "theirs", "choices": [choice]}], "data: [DONE]\n\n"))
-
-    def reply(self, reply: mocks.Reply, **headers: str) -> None:
-        self.send_response_only(reply.status)
-        for header in (
-            {"Content-Type": reply.content_type, "Content-Length": len(reply.body)} | headers
-        ).items():
-            self.send_header(*header)
-        self.end_headers()
-        self.wfile.write(reply.body)
+        answer = mocks.events([{"id": "1", "model": "theirs", "choices": [choice]}], "data: [DONE]\n\n")
+        self.reply(answer.body, answer.content_type)
 
 
 @contextlib.contextmanager
-def serving() -> Iterator[Any]:
-    with ThreadingHTTPServer((HOST, 0), Handler) as site:
-        site.host = f"{HOST}:{site.server_port}"
-        site.url, site.requests, site.chats = f"http://{site.host}", [], []
-        threading.Thread(target=site.serve_forever, daemon=True).start()
-        try:
-            yield site
-        finally:
-            site.shutdown()
+def hosting() -> Iterator[Any]:
+    with stand_in.listening(Handler, HOST) as site:
+        site.requests, site.chats = [], []
+        yield site
 
 
 @pytest.fixture(scope="module")
 def site():
-    with serving() as site:
+    with hosting() as site:
         yield site
 
 
 @pytest.fixture(scope="module")
 def model():
-    with serving() as model:
+    with hosting() as model:
         yield model
 
 
 @pytest.fixture(scope="module")
 def python():
-    return subprocess.check_output([ROOT / "tools/lfx-env"], text=True).strip() + "/bin/python"
+    return installed("lfx-env") / "bin/python"
 
 
 @pytest.fixture(scope="module")
@@ -144,10 +130,8 @@ def mcp(python, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def server(model, mcp, tmp_path_factory):
-    folder, address = tmp_path_factory.mktemp("server"), f"127.0.0.1:{free_port()}"
-    command = [PULT, "serve", "--data", folder / "data", "--listen", address]
-    with running(command, folder, lambda: httpx.get(f"http://{address}/readyz")) as process:
-        server = Server(f"http://{address}", folder / "data", process.pid)
+    folder = tmp_path_factory.mktemp("server")
+    with serving(folder) as server:
         documents = [
             {"kind": "Tier", "id": "standard", "requestsPerMinute": 600, "tokensPerMinute": 2000000},
             {"kind": "Provider", "id": "mock", "adapter": "openai", "endpoint": f"{model.url}/v1"},
@@ -167,8 +151,6 @@ def server(model, mcp, tmp_path_factory):
             ]
         server.run("apply", "-f", "-", stdin=json.dumps(documents))
         yield server
-        for agent in server.json("get", "agents"):
-            server.run("agent", "unpublish", agent["id"])
     assert all(TOKEN not in log.read_text() for log in folder.rglob("*.log"))
     assert TOKEN not in json.dumps(model.chats)
 
@@ -308,7 +290,7 @@ def test_each_runs_as_a_node(server, site, component, field, output, settings, t
 
 
 def test_the_policy_refuses_what_it_does_not_list(server, site, model):
-    with serving() as other:
+    with hosting() as other:
         tools = agent_with(URLComponent={}, UnifiedWebSearch={}, APIRequest={"follow_redirects": True})
         publish(server, "fenced", tools, [site.host], other.url)
         calls = [("perform_search", {"query": "tides"})]

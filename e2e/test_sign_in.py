@@ -14,7 +14,7 @@ import httpx
 import pytest
 
 from identity import CLIENT_ID, Provider, providing
-from services import ENVIRONMENT, PULT, ROOT, Server, eventually, free_port, run_pult, running
+from services import ENVIRONMENT, PULT, ROOT, Server, eventually, run_pult, serving
 
 PLATFORM_ADMINS = """
 kind: Relationship
@@ -59,11 +59,8 @@ def provider():
 
 
 @contextlib.contextmanager
-def serving(folder: Path, provider: Provider, *settings: str) -> Iterator[Server]:
-    address = f"127.0.0.1:{free_port()}"
-    command = [PULT, "serve", "--data", folder / "data", "--listen", address, *provider.settings(), *settings]
-    with running(command, folder, lambda: httpx.get(f"http://{address}/readyz")) as process:
-        server = Server(f"http://{address}", folder / "data", process.pid)
+def trusting(folder: Path, provider: Provider, *settings: str) -> Iterator[Server]:
+    with serving(folder, *provider.settings(), *settings) as server:
         server.run("apply", "-f", "-", stdin=PLATFORM_ADMINS)
         yield server
     assert "eyJ" not in (folder / "output.log").read_text()
@@ -90,7 +87,7 @@ def token_by_code_flow(provider: Provider, name: str) -> str:
 
 def test_a_group_grants_a_right_through_a_key_rotation_and_an_outage(provider, tmp_path):
     provider.change(is_up=False)
-    with serving(tmp_path, provider, "--oidc-key-refresh", "1s") as server:
+    with trusting(tmp_path, provider, "--oidc-key-refresh", "1s") as server:
         provider.change(is_up=True)
         ada = Person("ada", tmp_path)
         ada.log_in(server, provider)
@@ -126,7 +123,7 @@ def test_a_group_grants_a_right_through_a_key_rotation_and_an_outage(provider, t
 
 def test_an_access_token_is_renewed_until_the_logout(provider, tmp_path):
     provider.change(token_seconds=4)
-    with serving(tmp_path, provider, "--oidc-audience", "https://pult.example") as server:
+    with trusting(tmp_path, provider, "--oidc-audience", "https://pult.example") as server:
         ada = Person("ada", tmp_path)
         ada.log_in(server, provider)
         first = ada.saved()["token"]

@@ -10,12 +10,12 @@ import signal
 import socket
 import socketserver
 import ssl
-import threading
 
 import httpx
 import trustme
 
 import backing
+import stand_in
 from services import PULT, eventually, free_port, run_pult, running, serving
 
 CREDENTIAL, ENDPOINT = "sk-" + secrets.token_hex(16), "http://127.0.0.1:9/private-path"
@@ -212,11 +212,8 @@ def behind_tls(temporal, authority):
                         return
                     (far if source is near else near).sendall(data)
 
-    with socketserver.ThreadingTCPServer(("127.0.0.1", 0), Forward) as proxy:
-        proxy.daemon_threads = True
-        threading.Thread(target=proxy.serve_forever, daemon=True).start()
-        yield f"127.0.0.1:{proxy.server_address[1]}"
-        proxy.shutdown()
+    with stand_in.listening(Forward) as proxy:
+        yield proxy.host
 
 
 def test_tls_with_a_client_certificate(temporal, tmp_path):
