@@ -1,5 +1,4 @@
 import contextlib
-import fcntl
 import json
 import secrets
 import ssl
@@ -17,6 +16,8 @@ import mocks
 import platforms
 from services import PULT, ROOT, Upstream, free_port, running, serving
 
+pytest_plugins = ["lanes"]
+
 PLATFORM = """
 - {{kind: Tier, id: standard, requestsPerMinute: 600, tokensPerMinute: 200000}}
 - {{kind: Tier, id: tight, requestsPerMinute: 1, tokensPerMinute: 200000}}
@@ -30,22 +31,6 @@ PLATFORM = """
 - {{kind: Model, id: messages, gatewayName: team/messages, providerId: llama-messages, upstreamModel: smol}}
 - {{kind: AgentPublicationPolicy, desiredState: enabled, tierId: standard, modelIds: [chat]}}
 """
-
-
-@pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(items):
-    """A file's tests share their servers, and the files that need the cluster share that."""
-    on_cluster = {item.path for item in items if "kubernetes" in item.fixturenames}
-    for item in items:
-        item.add_marker(pytest.mark.xdist_group("cluster" if item.path in on_cluster else item.path.stem))
-
-
-@pytest.hookimpl(wrapper=True)
-def pytest_runtest_protocol(item):
-    """A test that is marked `alone` has the cores to itself: the other lane waits between two tests."""
-    with open(__file__) as turn:
-        fcntl.flock(turn, fcntl.LOCK_EX if item.get_closest_marker("alone") else fcntl.LOCK_SH)
-        return (yield)
 
 
 @pytest.fixture(scope="session")
@@ -158,7 +143,7 @@ def fresh(tmp_path):
 
 @pytest.fixture(scope="session")
 def postgres(tmp_path_factory):
-    with backing.started("postgres", tmp_path_factory.mktemp("postgres")) as service:
+    with backing.started("postgres", tmp_path_factory.mktemp("postgres"), "--fsync=off") as service:
         yield service
 
 

@@ -1,6 +1,7 @@
 """A real Kubernetes cluster with running pods, by tools/test-cluster."""
 
 import contextlib
+import fcntl
 import json
 import os
 import secrets
@@ -15,9 +16,11 @@ from services import ENVIRONMENT, PULT, ROOT
 
 SCRIPT = ROOT / "tools/test-cluster"
 USER = "65532:65532"
+# The same in every lane, and new in each run.
+TAG = os.environ.get("PYTEST_XDIST_TESTRUNUID") or secrets.token_hex(4)
 
 
-def run(*command: Any, stdin: str | None = None, status: int = 0, env: dict[str, str] | None = None) -> str:
+def run(*command: Any, stdin: str | None = None, status: int = 0, env: dict[str, str] = ENVIRONMENT) -> str:
     """Its output, or its errors if it is expected to fail."""
     done = subprocess.run(
         command, input=stdin, env=env, capture_output=True, text=True, timeout=600, check=False
@@ -58,12 +61,13 @@ class Kubernetes:
         return [SCRIPT, "exec", *command]
 
     def image(self, name: str, program: Any, *args: str, options: tuple[str, ...] = ()) -> str:
-        """Build an image around a local program and load it, once. Its tag is new in each run."""
+        """Build an image around a local program and load it, once in a run."""
         if name not in self.images:
-            tag = f"localhost/{name}:{secrets.token_hex(4)}"
-            with tempfile.TemporaryDirectory() as folder:
-                run(SCRIPT, "image", *options, tag, f"{folder}/image.tar", program, *args)
-                run(SCRIPT, "load-image", f"{folder}/image.tar")
+            tag = f"localhost/{name}:{TAG}"
+            with _locked(SCRIPT, fcntl.LOCK_EX), tempfile.TemporaryDirectory() as folder:
+                if tag not in run(SCRIPT, "list-images").split():
+                    run(SCRIPT, "image", *options, tag, f"{folder}/image.tar", program, *args)
+                    run(SCRIPT, "load-image", f"{folder}/image.tar")
             self.images[name] = tag
         return self.images[name]
 
@@ -85,12 +89,23 @@ class Kubernetes:
 
 
 @contextlib.contextmanager
+def _locked(path: Any, how: int) -> Iterator[None]:
+    with open(path) as file:
+        fcntl.flock(file, how)
+        yield
+
+
+@contextlib.contextmanager
 def started() -> Iterator[Kubernetes]:
-    run(SCRIPT, "install")
+    """The lanes share one cluster. The first starts it, and the last ends it."""
     try:
-        exports = run(SCRIPT, "up")
-        kubeconfig, path = run("bash", "-c", f'{exports}; echo "$KUBECONFIG"; echo "$PATH"').splitlines()
-        yield Kubernetes(kubeconfig, Path(path.split(":")[0]))
+        with _locked(__file__, fcntl.LOCK_SH):
+            with _locked(SCRIPT, fcntl.LOCK_EX):
+                run(SCRIPT, "install")
+                exports = run(SCRIPT, "up")
+            kubeconfig, path = run("bash", "-c", f'{exports}; echo "$KUBECONFIG"; echo "$PATH"').splitlines()
+            yield Kubernetes(kubeconfig, Path(path.split(":")[0]))
     finally:
         if not os.environ.get("E2E_KEEP_CLUSTER"):
-            run(SCRIPT, "down")
+            with contextlib.suppress(BlockingIOError), _locked(__file__, fcntl.LOCK_EX | fcntl.LOCK_NB):
+                run(SCRIPT, "down")

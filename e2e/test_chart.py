@@ -250,7 +250,6 @@ def test_a_failed_migration_replaces_no_pod(release):
     assert release.pod_ids() == before and release.chat(release.key) == 200
 
 
-@pytest.mark.alone
 def test_an_upgrade_under_load_drops_no_request(release):
     call = {"bearer": release.key["oneTimeSecret"], "expect": "marco"}
     model = call | {"url": f"{release.url('gateway')}/v1/chat/completions"}

@@ -15,8 +15,6 @@ from kube import run
 from platforms import SMALL
 from services import FLOWS, PULT, ROOT, eventually, run_pult, serving
 
-pytestmark = pytest.mark.alone
-
 SET_UP = """
 - {kind: Tier, id: main-job, requestsPerMinute: 100000, tokensPerMinute: 100000000}
 - {kind: Provider, id: main-job, adapter: echo}

@@ -237,12 +237,12 @@ def test_drift_is_healed_and_an_idle_profile_writes_nothing(stage):
     eventually(lambda: is_corrected(object=f"Gadget {stage.home}/one", deleted=True))
 
     def requests():
-        """Reads and other calls, as the API server counts them."""
+        """Reads and other calls for one object, as the API server counts them."""
         counts = {True: 0, False: 0}
         for line in stage.kubectl("get", "--raw", "/metrics").splitlines():
             is_ours = f'group="{group}"' in line or 'resource="podtemplates"' in line
-            if line.startswith("apiserver_request_total{") and is_ours and 'verb="WATCH"' not in line:
-                counts['verb="GET"' in line or 'verb="LIST"' in line] += int(line.split()[-1])
+            if line.startswith("apiserver_request_total{") and is_ours and 'scope="resource"' in line:
+                counts['verb="GET"' in line] += int(line.split()[-1])
         return counts[True], counts[False]
 
     (reads, writes), profile = requests(), stage.server.json("get", "cluster-profiles", "drift")

@@ -1,54 +1,95 @@
 //! Tests pult against the real services, a real model and the official clients. Most tests are in `e2e/`.
 
-use std::env;
+mod build;
+mod clock;
+mod suites;
+
 use std::ffi::OsString;
+use std::num::NonZero;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
+use std::{panic, thread};
 
 use anyhow::{Context as _, ensure};
-use serde_json::Value;
 
-use crate::services::{Kind, Service};
+use self::build::{Build, cargo};
+use self::clock::Clock;
 
-/// One selection for every build here, so that cargo compiles each crate once.
-const WITH_EVERY_FEATURE: [&str; 5] =
-    ["--package=pult", "--package=evaluation", "--package=chain", "--features=pult/full", "--quiet"];
-/// The first three kill the server again and again, and on a shared store each kill costs a lease's 6 s.
-/// The fault test does that on PostgreSQL. The table of rights is decided by code that reads no store.
-const ONLY_ON_SQLITE: [&str; 4] =
-    ["--skip=crashes::", "--skip=chaos::", "--skip=lifecycle::", "--skip=rights::every_route"];
-/// A task's step may last for hours, and holds locks by its lease.
-const TASKS_ON_TEMPORAL: [&str; 3] =
-    ["fleet::jobs::a_timeout_a_cancel", "fleet::config::a_rollout_stops", "fleet::tasks::a_configure_holds"];
+/// The tests' timeouts and ports are made for no more.
+const MOST_LANES: usize = 5;
 
 #[derive(clap::Args)]
 pub struct Args {
     /// The folder whose `flows/` holds Langflow's starter flows [default: ../shared/samples]
     #[arg(long, env = "PULT_SAMPLES", value_name = "DIR")]
     samples: Option<PathBuf>,
+    /// Also run `cargo test --workspace`, beside pytest
+    #[arg(long, conflicts_with = "pytest")]
+    with_cargo_test: bool,
     /// Passed to pytest, which then runs alone, as in `cargo xtask e2e -- -k streamed`
     #[arg(last = true)]
     pytest: Vec<OsString>,
 }
 
 pub fn run(args: &Args) -> anyhow::Result<()> {
-    let (root, samples) = (root()?, samples(args.samples.clone())?);
-    output_of(Command::new(root.join("tools/test-model")).arg("install"))?;
-    output_of(&mut Command::new(root.join("tools/fleet-tools")))?;
-    let pult = build(root)?;
-    let mut pytest = pytest(&pult, &samples)?;
-    if args.pytest.is_empty() {
-        run_suites_on_services(root)?;
-        crate::faults::run_briefly(&pult)?;
-        // Two installs at once would meet at apt's lock.
-        output_of(&mut Command::new(root.join("tools/browser")))?;
-        output_of(Command::new(root.join("tools/test-cluster")).arg("install"))?;
-        // The tests mostly wait, so one process takes the cluster's and the other the rest.
-        pytest.args(["--numprocesses=2", "--dist=loadgroup"]);
+    let (samples, clock) = (samples(args.samples.clone())?, Clock::start());
+    let outcome = run_phases(args, &samples, &clock);
+    clock.print();
+    outcome
+}
+
+fn run_phases(args: &Args, samples: &Path, clock: &Clock) -> anyhow::Result<()> {
+    let is_whole = args.pytest.is_empty();
+    let (build, _) = side_by_side(
+        || clock.time("the build", || Build::with(if is_whole { "--tests" } else { "--test=it" })),
+        || clock.time("installs", || install(is_whole)),
+    )?;
+    let pult = build.pult()?;
+    let mut pytest = pytest(&pult, samples)?;
+    if is_whole {
+        let lanes = MOST_LANES.min(thread::available_parallelism().map_or(1, NonZero::get) + 1);
+        pytest.arg(format!("--numprocesses={lanes}")).args(["--dist=loadgroup", "--no-loadscope-reorder"]);
     }
-    let status = pytest.args(&args.pytest).status().context("cannot start pytest")?;
-    ensure!(status.success(), "the end-to-end tests failed");
+    let in_python = || {
+        let status = pytest.args(&args.pytest).status().context("cannot start pytest")?;
+        ensure!(status.success(), "pytest ended with {status}");
+        Ok(())
+    };
+    let in_rust = || {
+        if args.with_cargo_test {
+            clock.time("cargo test", || suites::pass("cargo test", cargo("test")?.arg("--no-fail-fast")))?;
+        }
+        suites::run(&build, clock)?;
+        clock.time("the fault test", || crate::faults::run_briefly(&pult))
+    };
+    // Most tests mostly wait, so a single one at a time would leave the cores idle.
+    side_by_side(|| clock.time("pytest", in_python), || if is_whole { in_rust() } else { Ok(()) }).map(drop)
+}
+
+/// For a part of the tests, only what they cannot install for themselves.
+fn install(is_whole: bool) -> anyhow::Result<()> {
+    let tool = |name: &str| anyhow::Ok(Command::new(root()?.join("tools").join(name)));
+    if is_whole {
+        output_of(&mut tool("e2e-env")?)?;
+    } else {
+        output_of(tool("test-model")?.arg("install"))?;
+        output_of(&mut tool("fleet-tools")?)?;
+    }
     Ok(())
+}
+
+/// Both run to their ends, and no error is lost.
+fn side_by_side<A, B: Send>(
+    first: impl FnOnce() -> anyhow::Result<A>,
+    second: impl FnOnce() -> anyhow::Result<B> + Send,
+) -> anyhow::Result<(A, B)> {
+    thread::scope(|scope| {
+        let second = scope.spawn(second);
+        match (first(), second.join().unwrap_or_else(|cause| panic::resume_unwind(cause))) {
+            (Err(first), Err(second)) => Err(second.context(format!("{first:#}, and so did another"))),
+            (first, second) => Ok((first?, second?)),
+        }
+    })
 }
 
 pub fn root() -> anyhow::Result<&'static Path> {
@@ -71,50 +112,6 @@ pub fn pytest(pult: &Path, samples: &Path) -> anyhow::Result<Command> {
     let mut command = Command::new(Path::new(python_bin.trim_end()).join("pytest"));
     command.current_dir(root()?.join("e2e")).env("E2E_PULT", pult).env("E2E_SAMPLES", samples);
     Ok(command)
-}
-
-fn cargo(root: &Path, subcommand: &str) -> Command {
-    let mut command = Command::new(env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));
-    command.arg(subcommand).args(WITH_EVERY_FEATURE).current_dir(root);
-    command
-}
-
-/// Builds the debug binary, with the pipelines beside it, and asks cargo where it is.
-fn build(root: &Path) -> anyhow::Result<PathBuf> {
-    output_of(cargo(root, "build").args(["--test=it", "--bins", "--message-format=json-render-diagnostics"]))?
-        .lines()
-        .filter_map(|line| serde_json::from_str::<Value>(line).ok())
-        .filter(|message| message["target"]["name"] == "pult")
-        .find_map(|message| message["executable"].as_str().map(PathBuf::from))
-        .context("cargo built no executable")
-}
-
-/// The suites of `cargo test`, unchanged, on each part's other implementation.
-fn run_suites_on_services(root: &Path) -> anyhow::Result<()> {
-    let postgres = Service::start(Kind::Postgres, &["--fsync=off"])?;
-    let (temporal, valkey) = (Service::start(Kind::Temporal, &[])?, Service::start(Kind::Valkey, &[])?);
-    let on_postgres = ("PULT_TEST_POSTGRES", postgres.url());
-    let (on_temporal, on_valkey) =
-        (("PULT_TEST_TEMPORAL", temporal.url()), ("PULT_TEST_VALKEY", valkey.url()));
-    let spicedb = Service::start(Kind::SpiceDb, &[])?;
-    let on_spicedb = ("PULT_TEST_SPICEDB", spicedb.url());
-    let suites: [(&[_], &[_], &[_]); 6] = [
-        (&[&on_postgres], &["--package=pult-store", "--package=pult-engine", "--lib"], &[]),
-        (&[&on_postgres, &on_temporal], &["--package=pult-engine", "--lib"], &[]),
-        (&[&on_valkey], &["--package=pult-replica", "--lib"], &["limit_tests"]),
-        (&[&on_postgres], &["--test=it"], &ONLY_ON_SQLITE),
-        (&[&on_temporal], &["--test=it"], &TASKS_ON_TEMPORAL),
-        (&[&on_spicedb], &["--test=it"], &["permissions::", "rights::"]),
-    ];
-    for (variables, selection, filters) in suites {
-        let names: Vec<_> = variables.iter().map(|(name, _)| *name).collect();
-        let suite = format!("{} with {}", selection.join(" "), names.join(" and "));
-        println!("{suite}");
-        let mut test = cargo(root, "test");
-        test.args(selection).arg("--").args(filters).envs(variables.iter().map(|(name, url)| (name, url)));
-        ensure!(test.status()?.success(), "the tests failed: {suite}");
-    }
-    Ok(())
 }
 
 pub fn output_of(command: &mut Command) -> anyhow::Result<String> {
