@@ -1,4 +1,7 @@
-"""A machine with a real systemd and a real sshd on loopback, which sees nothing of this one but /usr."""
+"""A machine with a real systemd and a real sshd on loopback, which sees nothing of this one but /usr.
+
+What it changes in /usr stays in its own memory.
+"""
 
 import contextlib
 import secrets
@@ -34,14 +37,16 @@ BOOT = """
 set -e
 mount --bind "$1" "$1" && cd "$1"
 for folder in bin sbin lib lib64; do ln -s usr/$folder $folder; done
-mkdir -p usr proc sys dev run tmp root var/lib etc/systemd/system empty
-mount --bind -o ro /usr usr
+mkdir -p usr proc sys dev run tmp root var/lib var/tmp etc/systemd/system empty changes
+mount -t tmpfs none changes && mkdir changes/usr changes/work
+mount -t overlay -o lowerdir=/usr,upperdir=changes/usr,workdir=changes/work none usr
 mount --bind units usr/lib/systemd/system
 mount --bind empty usr/lib/systemd/system-generators
 mount -t proc proc proc && mount --bind -o ro proc/sys proc/sys
 mount --bind -o ro /sys sys && mount -t cgroup2 none sys/fs/cgroup
 mount -t tmpfs none run && mount -t tmpfs none dev
-for device in null zero random urandom; do touch dev/$device && mount --bind /dev/$device dev/$device; done
+for it in full null random tty urandom zero; do touch dev/$it && mount --bind /dev/$it dev/$it; done
+ln -s pts/ptmx dev/ptmx && chmod 1777 tmp var/tmp
 exec env -i container=other /usr/sbin/chroot . /lib/systemd/systemd --unit=multi-user.target
 """
 
