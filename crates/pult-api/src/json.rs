@@ -24,17 +24,37 @@ pub fn read_within<T: DeserializeOwned>(json: &[u8], most_depth: usize) -> Optio
 }
 
 pub fn depth(json: &[u8]) -> usize {
-    let (mut depth, mut deepest, mut in_string, mut escaped) = (0usize, 0, false, false);
+    let (mut depth, mut deepest) = (0usize, 0);
+    outside_strings(json, |byte| match byte {
+        b'[' | b'{' => {
+            depth += 1;
+            deepest = deepest.max(depth);
+        }
+        b']' | b'}' => depth = depth.saturating_sub(1),
+        _ => {}
+    });
+    deepest
+}
+
+/// Refuses what would take gigabytes as a tree, where a value of two bytes takes over a hundred.
+pub fn check_values(json: &[u8]) -> Result<(), &'static str> {
+    const MOST: usize = 1_000_000;
+    let mut values = 0;
+    if json.len() > 2 * MOST {
+        outside_strings(json, |byte| values += usize::from(matches!(byte, b',' | b'[' | b'{')));
+    }
+    if values > MOST { Err("the JSON holds more than the limit of 1,000,000 values") } else { Ok(()) }
+}
+
+fn outside_strings(json: &[u8], mut visit: impl FnMut(u8)) {
+    let (mut in_string, mut escaped) = (false, false);
     for &byte in json {
         match byte {
             _ if escaped => escaped = false,
             b'\\' => escaped = in_string,
             b'"' => in_string = !in_string,
-            b'[' | b'{' if !in_string => depth += 1,
-            b']' | b'}' if !in_string => depth = depth.saturating_sub(1),
+            _ if !in_string => visit(byte),
             _ => {}
         }
-        deepest = deepest.max(depth);
     }
-    deepest
 }

@@ -27,6 +27,14 @@ impl Outgoing {
     pub fn prepare(request: &Request<'_>, target: &Target) -> Result<Self, Fault> {
         use Operation::{Chat, Completion, Embedding, Message, Response, TokenCount};
         let (json, model) = (request.json(), &target.upstream_model);
+        // Only these build a tree of the body.
+        if let (Chat, Adapter::Anthropic)
+        | (Message, Adapter::Openai | Adapter::AzureOpenai)
+        | (_, Adapter::Echo) = (request.operation, target.adapter)
+        {
+            pult_api::json::check_values(json)
+                .map_err(|rule| Fault::new(StatusCode::PAYLOAD_TOO_LARGE, "request_too_large", rule))?;
+        }
         Ok(match (request.operation, target.adapter) {
             (Message | TokenCount, Adapter::Anthropic) => Self::AsItCame,
             (TokenCount, _) => Self::Estimate,

@@ -29,6 +29,7 @@ pub fn parse(json: &[u8], most_depth: usize) -> Result<Fields> {
     if json.trim_ascii().is_empty() {
         return Ok(Fields::new());
     }
+    pult_api::json::check_values(json).map_err(|rule| Error::new(413, "too_large", rule))?;
     match pult_api::json::read_within(json, most_depth) {
         Some(Ok(Value::Object(fields))) => Ok(fields),
         Some(Ok(_)) => Err(Error::new(400, "malformed_json", "the body must be a JSON object")),
