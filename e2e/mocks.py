@@ -203,7 +203,7 @@ class Mock:
 
 
 @contextlib.contextmanager
-def serving(port: int = 0) -> Iterator[Mock]:
+def serving() -> Iterator[Mock]:
     mock = Mock()
 
     class Handler(stand_in.Handler):
