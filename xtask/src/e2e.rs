@@ -2,6 +2,7 @@
 
 mod build;
 mod clock;
+pub mod record;
 mod suites;
 
 use std::ffi::OsString;

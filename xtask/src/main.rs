@@ -28,6 +28,9 @@ enum Task {
     Soak(soak::Args),
     /// Build the release archive and the Debian package
     Dist(dist::Args),
+    /// Record what later versions must stay compatible with
+    #[command(subcommand)]
+    Record(e2e::record::Subject),
     /// Regenerate the table of stock components from the wheels of each Langflow release
     Stock,
 }
@@ -40,6 +43,7 @@ fn main() -> anyhow::Result<()> {
         Task::Fuzz(args) => fuzz::run(&args),
         Task::Soak(args) => soak::run(&args),
         Task::Dist(args) => dist::run(args),
+        Task::Record(subject) => e2e::record::run(&subject),
         Task::Stock => stock::run(),
     }
 }
