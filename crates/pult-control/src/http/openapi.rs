@@ -83,8 +83,12 @@ fn success(endpoint: &Endpoint, generator: &mut SchemaGenerator) -> Value {
         (None, None) => json!({}),
     };
     let mut content = json!({"application/json": {"schema": schema}});
-    if endpoint.parameters.iter().any(|&(name, _)| name == "watch") {
+    let takes = |parameter| endpoint.parameters.iter().any(|&(name, _)| name == parameter);
+    if takes("watch") {
         content["text/event-stream"] = json!({"schema": generator.subschema_for::<WatchEvent>()});
+    }
+    if takes("format") {
+        content["text/csv"] = json!({"schema": {"type": "string"}});
     }
     content
 }
@@ -94,7 +98,9 @@ fn parameters(endpoint: &Endpoint) -> Vec<Value> {
         let schema = match name {
             "limit" => json!({"type": "integer", "minimum": 1, "maximum": 1000}),
             "wait" => json!({"type": "number", "minimum": 0}),
-            "watch" => json!({"type": "boolean"}),
+            "tail" => json!({"type": "integer", "minimum": 0}),
+            "watch" | "follow" | "unmatched" | "allNamespaces" => json!({"type": "boolean"}),
+            "format" => json!({"type": "string", "enum": ["json", "csv"]}),
             "Idempotency-Key" => json!({"type": "string", "pattern": "^[A-Za-z0-9._~-]{16,128}$"}),
             _ => json!({"type": "string"}),
         };
