@@ -232,6 +232,16 @@ impl Pass<'_> {
             self.memory.settling_until = Some(Instant::now() + self.service.spec().timeout());
             let outcome = release.uninstall(&turn, self.service.spec().timeout()).await;
             self.ledger.is_applying = false;
+            // helm can give up its wait long before the timeout. The leftovers are waited for below.
+            let outcome = match outcome {
+                Err(error)
+                    if is_only_terminating(&error.to_string())
+                        && release.history().await?.latest().is_none() =>
+                {
+                    Ok(())
+                }
+                outcome => outcome,
+            };
             self.note_try(outcome.map_err(|error| Outcome::of_helm("uninstall_failed", &error)))?;
             if release.history().await?.latest().is_some() {
                 return Ok(Outcome::new(Status::Waiting, "release_busy", "the release is there again"));
@@ -315,4 +325,9 @@ pub fn foreign(service: &Service, release: &Release<'_>) -> Outcome {
 pub fn take_turn(release: &Release<'_>) -> Result<Turn, Outcome> {
     let busy = || Outcome::new(Status::Waiting, "release_busy", "a helm that was started earlier still runs");
     release.take_turn().map_err(|error| Outcome::of_helm("", &error))?.ok_or_else(busy)
+}
+
+/// Whether `helm uninstall` has no other complaint than an object that is on its way out.
+fn is_only_terminating(complaint: &str) -> bool {
+    complaint.contains("with 1 error(s): resource ") && complaint.contains("status: Terminating")
 }
