@@ -59,7 +59,13 @@ def start_postgres(kubernetes: Kubernetes, namespace: str, name: str) -> str:
         "image": postgres_image(kubernetes),
         "command": ["/bin/sh", "-c", script],
         "env": [{"name": "PGDATA", "value": "/tmp/data"}],
-        "readinessProbe": {"exec": {"command": ["pg_isready", "-h", "127.0.0.1"]}, "periodSeconds": 2},
+        # A readiness probe would go on starting a process every time.
+        "startupProbe": {
+            "exec": {"command": ["pg_isready", "-h", "127.0.0.1"]},
+            "periodSeconds": 2,
+            "timeoutSeconds": 5,
+            "failureThreshold": 60,
+        },
         "securityContext": {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}},
     }
     user = {"runAsNonRoot": True, "runAsUser": 65532, "seccompProfile": {"type": "RuntimeDefault"}}
