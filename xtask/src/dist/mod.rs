@@ -6,9 +6,9 @@ mod debian;
 mod notices;
 mod tree;
 
+use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::{env, fs};
 
 use anyhow::{Context as _, Result};
 
