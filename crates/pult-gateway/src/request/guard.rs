@@ -18,6 +18,13 @@ pub fn index_of_member(quoted: &[u8], names: &[&str]) -> Result<Option<usize>, F
     index_of(&text(quoted).ok_or_else(invalid)?, names)
 }
 
+/// Whether a quoted name means this one, with or without escapes.
+#[inline]
+pub fn is_named(quoted: &[u8], name: &str) -> bool {
+    &quoted[1..quoted.len() - 1] == name.as_bytes()
+        || (quoted.contains(&b'\\') && text(quoted).is_some_and(|decoded| decoded == name))
+}
+
 /// A near miss that some parser would accept is refused.
 pub fn index_of(name: &str, names: &[&str]) -> Result<Option<usize>, Fault> {
     // Through upper case, so that the long s folds as it does in Go. C parsers stop at a NUL.
@@ -49,6 +56,7 @@ pub fn flag(field: &str, json: Option<&[u8]>) -> Result<bool, Fault> {
 /// Lenient, because those servers take `60.0` and `"60"` too. Below 1 is "no limit" to some, and
 /// nonsense is the provider's to refuse.
 pub fn count(json: &[u8]) -> Option<u64> {
-    let number: f64 = str::from_utf8(json).ok()?.trim_matches('"').parse().ok()?;
+    let written = if json.starts_with(b"\"") { text(json)? } else { str::from_utf8(json).ok()?.into() };
+    let number: f64 = written.trim().parse().ok()?;
     (number >= 1.0).then_some(number as u64)
 }

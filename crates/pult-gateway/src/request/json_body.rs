@@ -55,8 +55,9 @@ impl<'a> Request<'a> {
                     _ => {}
                 }
             } else {
-                if name == br#""prompt""# && first == Some(b'[') {
-                    prompts = count_prompts(scanner)?;
+                if first == Some(b'[') && guard::is_named(name, "prompt") {
+                    // Of two, a provider may take either.
+                    prompts = count_prompts(scanner)?.max(prompts);
                 } else {
                     scanner.value()?;
                 }

@@ -10,7 +10,8 @@ const REASON: &str = "is not supported, since it can run a model that the key wa
 /// For OpenRouter's `models`, and for `fallbacks` of Anthropic and of LiteLLM.
 pub fn refuse_list(field: &str, json: Option<&[u8]>) -> Result<(), Fault> {
     match json {
-        None | Some(b"null" | b"[]") => Ok(()),
+        None | Some(b"null") => Ok(()),
+        Some([b'[', items @ .., b']']) if items.trim_ascii().is_empty() => Ok(()),
         Some(_) => Err(refusal(field)),
     }
 }

@@ -79,6 +79,20 @@ fn the_reservation_is_the_input_and_the_most_output() {
     }
 }
 
+#[test]
+fn escapes_spaces_and_repeats_change_no_value() {
+    for members in [
+        r#""max_tokens": "\u0036\u0030""#,
+        r#""max_tokens": " 30 ", "n": "\u0032""#,
+        r#""max_tokens": 30, "pr\u006fmpt": ["a", "b"]"#,
+        r#""max_tokens": 30, "prompt": ["a", "b"], "prompt": ["c"]"#,
+        r#""max_tokens": 60, "models": [ ], "fallbacks": [  ]"#,
+    ] {
+        let body = format!(r#"{{"model": "m", {members}}}"#);
+        assert_eq!(scan(&body).unwrap().tokens_to_reserve(), 61, "{body}");
+    }
+}
+
 proptest! {
     #![proptest_config(ProptestConfig { rng_seed: prop::test_runner::RngSeed::Fixed(1), ..ProptestConfig::default() })]
 
