@@ -3,7 +3,8 @@
 use std::collections::HashSet;
 use std::time::Duration;
 
-use futures_util::{FutureExt as _, StreamExt as _, stream};
+use futures_util::stream::FuturesUnordered;
+use futures_util::{StreamExt as _, stream};
 use pult_api::time::Time;
 use pult_flow::Engine;
 use pult_store::{Address, Wake};
@@ -45,10 +46,15 @@ pub async fn watch_over(plane: &Plane) {
             let _ = tokio::time::timeout(ROUND, plane.runtime.attention.notified()).await;
         }
     };
-    let tending = stream::poll_fn(|context| queue.poll_recv(context))
-        .for_each_concurrent(AT_ONCE, |(agent, name)| {
-            take_turn(plane, agent, name).map(|name| drop(busy.lock().take(&name)))
-        });
+    let tending = async {
+        let mut open = FuturesUnordered::new();
+        loop {
+            tokio::select! {
+                Some((agent, name)) = queue.recv(), if open.len() < AT_ONCE => open.push(take_turn(plane, agent, name)),
+                Some(name) = open.next() => drop(busy.lock().take(&name)),
+            }
+        }
+    };
     let suspending = async {
         loop {
             // An error has been logged where it arose, and the next round tries again.
