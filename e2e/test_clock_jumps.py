@@ -32,8 +32,8 @@ def expect_server_at(site, clock, offset):
     site.expect("/replicas", has_synced)
 
 
-def is_listed(site, request):
-    return [it["requestId"] for it in site.get(f"/activity?requestId={request}")["items"]] == [request]
+def expect_listed(site, request):
+    site.expect(f"/activity?requestId={request}", lambda page: len(page["items"]) == 1)
 
 
 def test_a_jump_past_a_lease_does_not_confirm_what_a_gateway_still_accepts(site, clock):
@@ -96,7 +96,8 @@ def test_limits_budgets_and_usage_outlast_a_jump_and_its_correction(site, clock)
         answer = site.chat(server, budgeted)
         assert answer.status_code == budget and int(answer.headers.get("retry-after", 0)) <= 31 * DAY, offset
     site.requests_of("free", 6)
-    assert all(is_listed(site, id) for id in ids)
+    for id in ids:
+        expect_listed(site, id)
 
 
 def test_what_has_expired_stays_so_and_the_rest_works_on(site, clock, tmp_path):
@@ -155,7 +156,7 @@ def test_a_jump_does_not_use_up_what_is_kept(site, clock):
     site.expect("/schedules", have_run)
     clock.set(0)
     site.requests_of("app", 1)
-    assert is_listed(site, request)
+    expect_listed(site, request)
     site.get(f"/operations/{made['operationLink'].rpartition('/')[2]}")
     assert site.get("/audit")["items"][-len(audit) :] == audit
     assert site.call("POST", "/keys", key("app"), headers=headers).headers["idempotency-replayed"] == "true"

@@ -98,7 +98,7 @@ def test_every_listener_drops_a_slow_head_and_every_route_a_slow_body(site, hold
     slow_body(server.url, "/console/sign-in")
     slow_body(server.url, "/console/sign-out", cookie=f"pult_session={session}")
     form = {"cookie": f"pult_session={session}", "content_type": "multipart/form-data; boundary=b"}
-    slow_body(server.url, "/console/agents/publish", **form)
+    slow_body(server.url, "/console/publish", **form)
     slow_body(model_api, "/model/machine/", tls=tls)
     for member in server, gateway:
         slow_body(member.url, "/v1/chat/completions", secret)
