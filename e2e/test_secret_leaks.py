@@ -254,6 +254,10 @@ def read_everything(trial):
             assert site.http.get(f"{member.url}/metrics", headers=bearer(site.token)).status_code == 200
 
 
+def an_operation(trial):
+    return re.search(rb'"operationId":"([^"]+)"', trial.said["PUT /providers/good/credential"])[1]
+
+
 def found_beyond(trial, places, expected):
     """Fails if an expected find is missing too, which shows that the search reaches that place."""
     planted = {name: value.encode() for name, value in trial.planted.items()}
@@ -307,9 +311,12 @@ def test_no_secret_is_anywhere_but_where_it_belongs(store, nowhere, tmp_path, re
         ask_an_agent(trial)
         pass_events(trial)
         work_on_a_machine(trial)
-        sign_in(trial)
-        make_mistakes(trial, nowhere)
-        read_everything(trial)
+        site.get("/providers")
+        # What is said does not depend on the store.
+        if store == "embedded":
+            sign_in(trial)
+            make_mistakes(trial, nowhere)
+            read_everything(trial)
         site.run("backup", "backup")
         # It is compressed, so what it holds shows once it is restored.
         site.run("restore", "backup", "--data", "restored", "--master-key", "server/data/master.key")
@@ -337,11 +344,7 @@ def test_no_secret_is_anywhere_but_where_it_belongs(store, nowhere, tmp_path, re
             dump = subprocess.check_output([backing.programs() / "pg_dump", database])
             log = files_in(postgres.folder / "data/pg_wal", postgres.folder)
             histories = b"".join(files_in(temporal.folder, temporal.folder).values())
-            assert site_operation(trial).encode() in histories
+            assert an_operation(trial) in histories
             places |= {"postgres": dump + b"".join(log.values()), "temporal": histories}
             belongs += [("endpoint", "postgres")]
         assert found_beyond(trial, places, belongs) == []
-
-
-def site_operation(trial):
-    return re.search(rb'"operationId":"([^"]+)"', trial.said["PUT /providers/good/credential"])[1].decode()
