@@ -43,7 +43,7 @@ pub fn sample(site: &Site, parts: &Parts, table: &mut Table) -> Result<()> {
     }
     table.add("write-ahead log, MB", LOG, fs::metadata(data.join("pult.db-wal"))?.len() as f64 / 1e6);
     table.add("blobs on disk", Slack::Fixed(12.0), files_in(&data.join("blobs")) as f64);
-    table.add("node: files", COUNT, files_in(&site.folder.join("node")) as f64);
+    table.add("node: files of units", COUNT, files_in(&site.folder.join("node/units")) as f64);
     Ok(())
 }
 
