@@ -55,15 +55,11 @@ fn a_status_is_the_kinds_own_word_where_it_has_one() {
 
 #[test]
 fn the_deepest_document_that_is_allowed_can_be_read_back() {
-    let it = Platform::around(crate::harness::Server::with_settings(&["--max-json-depth", "512"], ""));
-    let token = std::fs::read_to_string(it.data().join("admin.token")).unwrap();
+    let server = Server::with_settings(&["--max-json-depth", "512"], "");
     let values = format!("{}1{}", r#"{"a":"#.repeat(511), "}".repeat(511));
-    let answer = reqwest::blocking::Client::new()
-        .post(format!("{}{}/service-configs", it.url(), pult_api::API_ROOT))
-        .bearer_auth(token.trim())
-        .header("idempotency-key", "the-deepest-document")
-        .body(format!(r#"{{"id": "deep", "chart": "oci://charts.example/c", "customvalues": {values}}}"#));
-    assert_eq!(answer.send().unwrap().status(), 202);
+    let body = format!(r#"{{"id": "deep", "chart": "oci://charts.example/c", "customvalues": {values}}}"#);
+    Answer::of(server.command("POST", "service-configs").body(body)).is(202);
+    let it = Platform::around(server);
     it.pult(&["get", "service-configs", "--search", "deep"]).exits(0).prints("deep");
     it.pult(&["audit"]).exits(0).prints("service-configs/deep");
     it.pult(&["delete", "service-configs", "deep"]).ok();
