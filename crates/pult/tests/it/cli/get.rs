@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use super::keys::CREATE;
 use super::shell::{PLATFORM, Platform};
-use crate::harness::{Server, wait_until};
+use crate::harness::{Answer, Server, wait_until};
 
 fn tier(id: &str, name: &str) -> Value {
     json!({"kind": "Tier", "id": id, "displayName": name, "requestsPerMinute": 1, "tokensPerMinute": 1})
