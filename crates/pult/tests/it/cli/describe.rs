@@ -38,8 +38,8 @@ fn the_description_tells_what_a_script_can_depend_on() {
             "possibleValues": ["table", "json", "yaml", "csv"], "default": "table",
         })
     );
-    let name = find(&create["args"], "id", "name");
-    assert_eq!((&name["index"], &name["required"]), (&json!(1), &json!(true)));
+    let key = find(&command(&command(&root, "key"), "revoke")["args"], "id", "key");
+    assert_eq!((&key["index"], &key["required"]), (&json!(1), &json!(true)));
     assert_eq!(find(&create["args"], "long", "model")["multiple"], true);
     assert_eq!(find(&command(&root, "configure")["args"], "short", "l")["aliases"], json!(["labels"]));
     assert_eq!(command(&root, "workload")["hidden"], true);
