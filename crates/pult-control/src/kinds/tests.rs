@@ -5,12 +5,13 @@ use serde_json::{Value, json};
 use tokio::net::TcpListener;
 
 use super::ALL;
-use crate::{ControlPlane, MasterKey, Settings};
+use crate::{ControlPlane, Limits, MasterKey, Settings};
 
 #[tokio::test]
 async fn one_module_and_one_line_give_a_kind_its_api() {
     let test = TestDatabase::new().await;
-    let settings = Settings { database: test.database.clone(), ..Settings::default() };
+    let limits = Limits { body_bytes: 1024, flow_bytes: 0, json_depth: 8 };
+    let settings = Settings { database: test.database.clone(), limits, ..Settings::default() };
     let control = ControlPlane::open(settings, &MasterKey::generate()).await.unwrap();
     let token = random_secret(TOKEN_PREFIX);
     control.add_admin_token(&token).await.unwrap();
