@@ -65,7 +65,9 @@ def test_resources_come_in_any_order_and_go_in_any_order(platform, create):
     create("Tier", "cr-tier", labels={"team": "search"}, budget={"amount": 10, "period": "month"}, **LIMITS)
     platform.wait("route", "cr-any")
     platform.wait("tier", "cr-tier")
-    events = platform.get("events", "--field-selector", "involvedObject.kind=Model,involvedObject.name=cr-chat")
+    events = platform.get(
+        "events", "--field-selector", "involvedObject.kind=Model,involvedObject.name=cr-chat"
+    )
     assert "ReferenceMissing" in [event["reason"] for event in events["items"]]
     assert platform.api("GET", "/tiers/cr-tier")["labels"] == {"team": "search", OWNER: "cr-tier"}
     key = create_key(platform, "cr-tier", "cr-any")
