@@ -1,3 +1,4 @@
+use pult_api::resource::Page;
 use pult_api::secret::{TOKEN_PREFIX, random_secret};
 use pult_client::{Client, Command, Connection, Link};
 use pult_store::testing::TestDatabase;
@@ -28,7 +29,7 @@ async fn one_module_and_one_line_give_a_kind_its_api() {
     assert_eq!(notices[0]["text"], "hello");
 
     // These two are all that the command line and the console know of a kind.
-    let kinds: Vec<Value> = client.list(&Link::to("kinds")).await.unwrap();
+    let kinds = client.get::<Page<Value>>(&Link::to("kinds")).await.unwrap().items;
     assert!(kinds.iter().any(|kind| kind["collection"] == "notices" && kind["readable"] == true));
     let document: Value = client.get(&Link::to("openapi.json")).await.unwrap();
     assert!(document["paths"]["/notices/{id}"]["patch"].is_object());
