@@ -25,7 +25,8 @@ async fn fill(store: &Store) {
     run(
         store,
         "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < 3000)
-         INSERT INTO resources SELECT 'keys/default/' || i, '', iif(i % 3, NULL, 'it''s \\ ключ'),
+         INSERT INTO resources (path, phase, parent, due_at, change, document)
+         SELECT 'keys/default/' || i, '', iif(i % 3, NULL, 'it''s \\ ключ'),
              iif(i % 2, NULL, -9223372036854775808), 9223372036854775807, hex(randomblob(200)) FROM n;
          INSERT INTO contents VALUES ('empty', x''), ('nul', x'00ff00');
          INSERT INTO usage_inbox VALUES (41, x'01'); DELETE FROM usage_inbox;
@@ -114,7 +115,8 @@ async fn an_older_dump_is_migrated_a_newer_refused_and_an_unfinished_load_leaves
     copy(&old, &target).await.unwrap().commit().await.unwrap();
     assert_eq!(target.schema().await.unwrap(), Schema::Current);
     let (before, after) = (contents(&old).await, contents(&target).await);
-    assert!(after["resources"] == before["resources"]);
+    let with_later_column = |row: &Row| row.iter().cloned().chain([Cell::Null]).collect();
+    assert!(after["resources"] == before["resources"].iter().map(with_later_column).collect());
     assert!(after.contains_key("blobs") && !before.contains_key("blobs"));
 }
 
