@@ -1,44 +1,24 @@
 //! Where an outgoing webhook may go. No message here holds an address.
 
-use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::net::{IpAddr, SocketAddr};
 
+use pult_flow::{Reach, reach};
 use url::{Host, Url};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Reach {
-    Public,
-    Private,
-    /// Link-local addresses, where clouds hand out a machine's credentials, and those of no single host.
-    Never,
-}
-
-fn reach(address: IpAddr) -> Reach {
-    match address.to_canonical() {
-        IpAddr::V4(address) => match address.octets() {
-            [0 | 224.., ..] | [169, 254, ..] => Reach::Never,
-            [10 | 127, ..] | [172, 16..=31, ..] | [192, 168, ..] => Reach::Private,
-            [100, 64..=127, ..] | [192, 0, 0, _] | [198, 18 | 19, ..] => Reach::Private,
-            _ => Reach::Public,
-        },
-        IpAddr::V6(address) => match address.segments() {
-            [0, 0, 0, 0, 0, 0, 0, 0] | [0xfe80..=0xfebf | 0xff00.., ..] => Reach::Never,
-            // NAT64 and 6to4 lead to the IPv4 address that they hold.
-            [0x64, 0xff9b, 0, 0, 0, 0, high, low] | [0x2002, high, low, ..] => {
-                reach(Ipv4Addr::from((u32::from(high) << 16) | u32::from(low)).into())
-            }
-            [0x2000..=0x3fff, ..] => Reach::Public,
-            _ => Reach::Private,
-        },
-    }
-}
-
 fn check(address: IpAddr, allows_private: bool) -> Result<(), &'static str> {
+    let is_reserved = match address.to_canonical() {
+        IpAddr::V4(address) => matches!(address.octets(), [0 | 224.., ..] | [169, 254, ..]),
+        IpAddr::V6(address) => {
+            address.is_unspecified() || address.is_multicast() || address.is_unicast_link_local()
+        }
+    };
     match reach(address) {
-        Reach::Never => Err("leads to a link-local or reserved address, which no webhook may"),
-        Reach::Private if !allows_private => {
+        _ if is_reserved => Err("leads to a link-local or reserved address, which no webhook may"),
+        Reach::Metadata => Err("leads to a cloud's metadata service, which no webhook may"),
+        Reach::Internal if !allows_private => {
             Err("leads to a private address; an admin of the installation can set webhook.allowPrivate")
         }
-        Reach::Public | Reach::Private => Ok(()),
+        Reach::Public | Reach::Internal => Ok(()),
     }
 }
 
@@ -83,10 +63,12 @@ mod tests {
         for url in private.map(|host| format!("http://{host}/")) {
             assert!(parse(&url, false).is_err() && parse(&url, true).is_ok(), "{url}");
         }
-        for host in ["169.254.0.1", "0.0.0.0", "[fe80::1]", "[::]", "user:password@example.com"] {
+        let never =
+            ["169.254.0.1", "0.0.0.0", "[fe80::1]", "[::]", "[fd00:ec2::1]", "user:password@example.com"];
+        for host in never {
             assert!(parse(&format!("http://{host}/"), true).is_err(), "{host}");
         }
-        for host in ["203.0.113.7", "[2001:db8::1]", "example.com"] {
+        for host in ["203.0.114.7", "[2001:db9::1]", "example.com"] {
             assert!(parse(&format!("https://{host}/"), false).is_ok(), "{host}");
         }
     }
