@@ -104,7 +104,8 @@ fn parameters(endpoint: &Endpoint) -> Vec<Value> {
             "Idempotency-Key" => json!({"type": "string", "pattern": "^[A-Za-z0-9._~-]{16,128}$"}),
             _ => json!({"type": "string"}),
         };
-        json!({"name": name, "in": place, "required": place != "query", "description": description, "schema": schema})
+        let is_required = place != "query" || description.starts_with("Required:");
+        json!({"name": name, "in": place, "required": is_required, "description": description, "schema": schema})
     };
     let placeholders = endpoint.path.split('{').skip(1).filter_map(|rest| rest.split_once('}'));
     let mut parameters: Vec<_> = placeholders.map(|(name, _)| parameter(name, "path", "")).collect();
