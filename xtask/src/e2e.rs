@@ -13,7 +13,7 @@ use std::{panic, thread};
 
 use anyhow::{Context as _, ensure};
 
-use self::build::{Build, cargo};
+use self::build::Build;
 use self::clock::Clock;
 
 /// The tests' timeouts and ports are made for no more.
@@ -24,9 +24,6 @@ pub struct Args {
     /// The folder whose `flows/` holds Langflow's starter flows [default: ../shared/samples]
     #[arg(long, env = "PULT_SAMPLES", value_name = "DIR")]
     samples: Option<PathBuf>,
-    /// Also run `cargo test --workspace`, beside pytest
-    #[arg(long, conflicts_with = "pytest")]
-    with_cargo_test: bool,
     /// Passed to pytest, which then runs alone, as in `cargo xtask e2e -- -k streamed`
     #[arg(last = true)]
     pytest: Vec<OsString>,
@@ -57,9 +54,6 @@ fn run_phases(args: &Args, samples: &Path, clock: &Clock) -> anyhow::Result<()> 
         Ok(())
     };
     let in_rust = || {
-        if args.with_cargo_test {
-            clock.time("cargo test", || suites::pass("cargo test", cargo("test")?.arg("--no-fail-fast")))?;
-        }
         suites::run(&build, clock)?;
         clock.time("the fault test", || crate::faults::run_briefly(&pult))
     };

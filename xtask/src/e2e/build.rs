@@ -10,11 +10,12 @@ use serde_json::Value;
 use super::{output_of, root};
 
 /// One selection for every build here, so that cargo compiles each crate once.
-const SELECTION: [&str; 3] = ["--locked", "--workspace", "--features=pult/full"];
+const PACKAGES: [&str; 6] = ["pult", "pult-engine", "pult-replica", "pult-store", "chain", "evaluation"];
 
-pub fn cargo(subcommand: &str) -> Result<Command> {
+fn cargo(subcommand: &str) -> Result<Command> {
     let mut command = Command::new(env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));
-    command.arg(subcommand).args(SELECTION).arg("--quiet").current_dir(root()?);
+    command.args([subcommand, "--locked", "--quiet", "--features=pult/full"]).current_dir(root()?);
+    command.args(PACKAGES.map(|name| format!("--package={name}")));
     Ok(command)
 }
 
@@ -34,7 +35,7 @@ impl Build {
         self.executable("pult", "pult", false)
     }
 
-    /// As cargo would run it. Cargo itself cannot pick one crate's tests from a build of the whole workspace.
+    /// As cargo would run it. Cargo itself cannot pick one crate's tests from a build of several.
     pub fn test(&self, package: &str, target: &str) -> Result<Command> {
         let mut command = Command::new(self.executable(package, target, true)?);
         let folder = root()?.join("crates").join(package);

@@ -70,7 +70,7 @@ pub fn run(build: &Build, clock: &Clock) -> Result<()> {
 }
 
 /// pytest has the terminal, so tests that pass get one line.
-pub fn pass(name: &str, tests: &mut Command) -> Result<()> {
+fn pass(name: &str, tests: &mut Command) -> Result<()> {
     let output = tests.output()?;
     let said = String::from_utf8_lossy(&output.stdout) + String::from_utf8_lossy(&output.stderr);
     let passed: usize = said
