@@ -33,11 +33,26 @@ impl Jump {
     }
 }
 
+/// A jump shows only between two readings, and a worker that stands by makes none of its own.
+pub async fn keep_reading() {
+    loop {
+        CLOCK.lock().read(Time::now(), Instant::now());
+        tokio::time::sleep(Duration::from_secs(1)).await;
+    }
+}
+
 /// How much of the time since `stamp` the clock has only skipped.
 pub fn skipped_since(stamp: Time) -> Duration {
     let mut clock = CLOCK.lock();
     clock.read(Time::now(), Instant::now());
     clock.skipped(|jump| stamp <= jump.from)
+}
+
+/// The same, at most. A stamp within a jump is from a host whose clock has not jumped.
+pub fn most_skipped_since(stamp: Time) -> Duration {
+    let mut clock = CLOCK.lock();
+    clock.read(Time::now(), Instant::now());
+    clock.most_skipped_since(stamp)
 }
 
 /// `stamp` as today's clock would have shown it, for measuring how long something has taken.
@@ -71,6 +86,10 @@ impl Clock {
         }
     }
 
+    fn most_skipped_since(&self, stamp: Time) -> Duration {
+        self.skipped(|jump| stamp < jump.to)
+    }
+
     fn skipped(&self, counts: impl Fn(&Jump) -> bool) -> Duration {
         self.jumps.iter().filter(|jump| counts(jump)).map(Jump::length).sum()
     }
@@ -79,6 +98,16 @@ impl Clock {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_jump_counts_for_what_another_host_stamps_within_it() {
+        let (mut clock, start) = (Clock { last: None, jumps: Vec::new() }, Instant::now());
+        let at = |seconds: i64| Time::from_millis(seconds * 1000);
+        clock.read(at(1000), start);
+        clock.read(at(5001), start + Duration::from_secs(1));
+        let skipped = [1000, 1030, 5002].map(|stamp| clock.most_skipped_since(at(stamp)).as_secs());
+        assert_eq!(skipped, [4000, 4000, 0]);
+    }
 
     #[test]
     fn only_a_jump_forward_counts_and_only_until_it_is_taken_back() {

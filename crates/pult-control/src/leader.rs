@@ -1,8 +1,9 @@
 //! Choosing the one worker that keeps house and runs the agents' processes.
 
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
+use parking_lot::Mutex;
 use pult_api::secret::random_id;
 use pult_api::time::Time;
 use pult_store::{Reader, Store};
@@ -21,6 +22,20 @@ const CAMPAIGN: Duration = Duration::from_millis(500);
 pub struct Leadership {
     own_name: String,
     is_held: AtomicBool,
+    other: Mutex<Sighting>,
+}
+
+/// The end of another's term, and since when it has been the same.
+#[derive(Default)]
+struct Sighting(Option<(Time, Instant)>);
+
+impl Sighting {
+    /// A term that ends far ahead is of a host whose clock is fast, or of a dead one from before the
+    /// clock was set back. Only the first renews it.
+    fn is_renewed(&mut self, until: Time, now: Instant) -> bool {
+        self.0.take_if(|(seen, _)| *seen != until);
+        now.duration_since(self.0.get_or_insert((until, now)).1) < TERM
+    }
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -40,7 +55,7 @@ impl Term {
 impl Leadership {
     /// A server that has its database to itself always leads.
     pub fn new(store: &Store) -> Self {
-        Self { own_name: random_id("leader"), is_held: (!store.is_shared()).into() }
+        Self { own_name: random_id("leader"), is_held: (!store.is_shared()).into(), other: Mutex::default() }
     }
 
     pub fn is_held(&self) -> bool {
@@ -101,7 +116,11 @@ pub async fn is_anybody_leading(reader: &mut Reader) -> Result<bool> {
 
 async fn claim(plane: &Plane) -> Result<bool> {
     let holder = plane.leadership.own_name.clone();
-    let is_taken = |term: Term| term.holder != holder && term.holds();
+    let is_taken = |term: Term| {
+        term.holder != holder
+            && term.until > Time::now()
+            && plane.leadership.other.lock().is_renewed(term.until, Instant::now())
+    };
     if is_taken(term(&mut plane.store.read().await?).await?) {
         return Ok(false);
     }
@@ -124,4 +143,18 @@ pub async fn resign(plane: &Plane) -> Result<()> {
         tx.put_setting(SETTING, &serde_json::to_vec(&Term::default())?).await?;
     }
     Ok(tx.commit().await?)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_term_holds_only_while_its_end_moves() {
+        let (mut sighting, start) = (Sighting::default(), Instant::now());
+        let holds = [(100, 0), (100, 5), (101, 7), (101, 12), (101, 13)].map(|(until, second)| {
+            sighting.is_renewed(Time::from_millis(until), start + Duration::from_secs(second))
+        });
+        assert_eq!(holds, [true, true, true, true, false]);
+    }
 }

@@ -296,6 +296,7 @@ impl ControlPlane {
                     oidc.follow_keys().await;
                 }
             }),
+            stop.run_until_cancelled(crate::clock::keep_reading()),
             stop.run_until_cancelled(crate::audit::keep_recording(plane)),
             stop.run_until_cancelled(fleet::nodes::attend(plane).boxed()),
         );

@@ -41,7 +41,7 @@ pub struct Contact {
 impl Contact {
     /// The replica counts its lease in time that has really passed, whatever our clock does.
     pub fn lease_end(&self) -> Option<Time> {
-        let skipped = clock::skipped_since(self.last_contact_at);
+        let skipped = clock::most_skipped_since(self.last_contact_at);
         self.lease_expires_at.map(|end| end + skipped)
     }
 
@@ -52,9 +52,11 @@ impl Contact {
 
     /// Carries the lease over to the clock as it is now, with no less left than it had.
     pub fn note(&mut self, now: Time) {
-        let set_back = self.last_contact_at.since(now);
+        // Less is the skew between two servers, which would come off the lease at each change of server.
+        let set_back = self.last_contact_at.since(now).saturating_sub(Duration::from_secs(1));
+        let skipped = clock::skipped_since(self.last_contact_at);
         self.lease_expires_at =
-            self.lease_end().map(|end| if end == Time::NEVER { end } else { end - set_back });
+            self.lease_expires_at.map(|end| if end == Time::NEVER { end } else { end + skipped - set_back });
         self.last_contact_at = now;
     }
 }

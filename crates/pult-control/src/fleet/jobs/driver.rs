@@ -148,16 +148,19 @@ impl<'a> Driver<'a> {
                 if let Some(machine) = machine.filter(|machine| !machine.phase.is_leaving()) {
                     sight.refusal = machines::refusal(&machine, &job.spec.needs);
                     let is_connected = machines::is_connected(&machine);
-                    sight.presence = match (self.presences.get(&index), is_connected) {
-                        (Some(&Presence::AwaySince(since)), false) => Presence::AwaySince(adjusted(since)),
-                        (Some(&Presence::ConnectedSince(since)), true) if unit.is_some() => {
-                            Presence::ConnectedSince(adjusted(since))
-                        }
+                    let presence = match (self.presences.get(&index), is_connected) {
+                        (Some(&same @ Presence::AwaySince(_)), false) => same,
+                        (Some(&same @ Presence::ConnectedSince(_)), true) if unit.is_some() => same,
                         (_, true) => Presence::ConnectedSince(now),
                         (_, false) => Presence::AwaySince(now),
                     };
                     wanted -= usize::from(is_connected && unit.is_none() && sight.refusal.is_none());
-                    presences.insert(index, sight.presence);
+                    presences.insert(index, presence);
+                    sight.presence = match presence {
+                        Presence::AwaySince(since) => Presence::AwaySince(adjusted(since)),
+                        Presence::ConnectedSince(since) => Presence::ConnectedSince(adjusted(since)),
+                        other => other,
+                    };
                     machines.insert(index, machine);
                 }
             }
