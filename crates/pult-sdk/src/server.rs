@@ -93,7 +93,7 @@ impl Server {
         let response = self.client.send(request).await?;
         let status = response.status().as_u16();
         let cut = |_| Error::Unreachable { server: server(), cause: "its answer was cut short".into() };
-        serde_json::from_slice(&response.bytes().await.map_err(cut)?)
+        pult_api::json::read(response.bytes().await.map_err(cut)?)
             .map_err(|_| Error::Foreign { server: server(), status })
     }
 

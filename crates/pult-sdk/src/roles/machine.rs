@@ -22,8 +22,7 @@ pub async fn act(pipeline: &Pipeline<'_>) -> Result<()> {
     let (call, result_file) =
         (fs::read(file(CALL_FILE)?).context("cannot read the call")?, file(RESULT_FILE)?);
     // serde's own message could quote a secret.
-    let call =
-        serde_json::from_slice(&call).map_err(|_| anyhow!("the call is not one that this SDK knows"))?;
+    let call = pult_api::json::read(&call).map_err(|_| anyhow!("the call is not one that this SDK knows"))?;
     let result = match attempt(pipeline, call).await {
         Ok(value) => ActivityResult::Completed { value },
         Err(error) => {

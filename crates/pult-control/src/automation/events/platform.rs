@@ -81,7 +81,7 @@ async fn trail_of(reader: &mut Reader, resource: &Address) -> Result<BTreeSet<St
             continue;
         };
         for document in reader.firings_on(&address).await? {
-            let cause: StoredFiring = serde_json::from_str(&document)?;
+            let cause: StoredFiring = pult_api::json::read(&document)?;
             if cause.made_at == Some(record.created_at) || Time::now().since(cause.shown.at) < AFTERMATH {
                 trail.extend(cause.trail);
             }
