@@ -115,7 +115,8 @@ async fn an_older_dump_is_migrated_a_newer_refused_and_an_unfinished_load_leaves
     copy(&old, &target).await.unwrap().commit().await.unwrap();
     assert_eq!(target.schema().await.unwrap(), Schema::Current);
     let (before, after) = (contents(&old).await, contents(&target).await);
-    let with_later_column = |row: &Row| row.iter().cloned().chain([Cell::Null]).collect();
+    // Columns come by name, and `delete_at` is from a later schema.
+    let with_later_column = |row: &Row| [&row[..1], &[Cell::Null], &row[1..]].concat();
     assert!(after["resources"] == before["resources"].iter().map(with_later_column).collect());
     assert!(after.contains_key("blobs") && !before.contains_key("blobs"));
 }
