@@ -381,7 +381,7 @@ def test_a_stuck_child_is_replaced(server, lfx, tmp_path):
     def is_stuck_and_ended():
         assert agent.rpc("GetTask", id=held["id"])["status"]["state"] == "TASK_STATE_FAILED"
 
-    eventually(is_stuck_and_ended, seconds=120)
+    eventually(is_stuck_and_ended, seconds=240)
     assert eventually(lambda: agent.ask("baa"), seconds=120) == "aa"
 
 

@@ -372,6 +372,7 @@ def test_a_restore_in_place_keeps_the_revocations_that_gateways_know(copy, work)
     expect_revocation(copy)
 
 
+@pytest.mark.alone
 def test_growth_becomes_enterprise_with_its_data(copy, work, tmp_path):
     kubernetes, namespace = copy.kubernetes, copy.namespace
     url = platforms.start_postgres(kubernetes, namespace, "external")

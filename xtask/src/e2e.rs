@@ -48,17 +48,18 @@ fn run_phases(args: &Args, samples: &Path, clock: &Clock) -> anyhow::Result<()> 
         let lanes = MOST_LANES.min(thread::available_parallelism().map_or(1, NonZero::get) + 1);
         pytest.arg(format!("--numprocesses={lanes}")).args(["--dist=loadgroup", "--no-loadscope-reorder"]);
     }
-    let in_python = || {
+    let in_python = clock.time("pytest", || {
         let status = pytest.args(&args.pytest).status().context("cannot start pytest")?;
         ensure!(status.success(), "pytest ended with {status}");
         Ok(())
-    };
-    let in_rust = || {
-        suites::run(&build, clock)?;
-        clock.time("the fault test", || crate::faults::run_briefly(&pult))
-    };
-    // Most tests mostly wait, so a single one at a time would leave the cores idle.
-    side_by_side(|| clock.time("pytest", in_python), || if is_whole { in_rust() } else { Ok(()) }).map(drop)
+    });
+    if !is_whole {
+        return in_python;
+    }
+    // pytest's lanes fill the cores, so anything beside them would only make tests time out.
+    let in_rust = suites::run(&build, clock);
+    let faults = clock.time("the fault test", || crate::faults::run_briefly(&pult));
+    in_python.and(in_rust).and(faults)
 }
 
 /// For a part of the tests, only what they cannot install for themselves.
