@@ -1,6 +1,5 @@
 """A pytest plugin: which tests share a process, in what order they start, and how long each file took."""
 
-import fcntl
 from collections import Counter
 
 import pytest
@@ -55,17 +54,6 @@ def pytest_runtest_protocol(item, nextitem):
     if nextitem and group_of(nextitem) != group_of(item) and needs(item) - needs(nextitem):
         return item.ihook.pytest_runtest_protocol(item=item, nextitem=None)
     return None
-
-
-@pytest.hookimpl(wrapper=True)
-def pytest_runtest_call(item):
-    """A test that is marked `alone` has the cores to itself: the other lanes wait before their next test."""
-    with open(item.config.inipath) as turnstile, open(__file__) as turn:
-        # Without the turnstile, two lanes could hold the shared lock by turns for ever.
-        fcntl.flock(turnstile, fcntl.LOCK_EX)
-        fcntl.flock(turn, fcntl.LOCK_EX if item.get_closest_marker("alone") else fcntl.LOCK_SH)
-        fcntl.flock(turnstile, fcntl.LOCK_UN)
-        return (yield)
 
 
 def pytest_terminal_summary(terminalreporter):

@@ -43,23 +43,26 @@ fn run_phases(args: &Args, samples: &Path, clock: &Clock) -> anyhow::Result<()> 
         || clock.time("installs", || install(is_whole)),
     )?;
     let pult = build.pult()?;
-    let mut pytest = pytest(&pult, samples)?;
-    if is_whole {
-        let lanes = MOST_LANES.min(thread::available_parallelism().map_or(1, NonZero::get) + 1);
-        pytest.arg(format!("--numprocesses={lanes}")).args(["--dist=loadgroup", "--no-loadscope-reorder"]);
-    }
-    let in_python = clock.time("pytest", || {
-        let status = pytest.args(&args.pytest).status().context("cannot start pytest")?;
-        ensure!(status.success(), "pytest ended with {status}");
-        Ok(())
-    });
+    let in_python = |name: &str, options: &[&str]| {
+        clock.time(name, || {
+            let status = pytest(&pult, samples)?.args(options).args(&args.pytest).status();
+            let status = status.context("cannot start pytest")?;
+            ensure!(status.success(), "pytest ended with {status}");
+            Ok(())
+        })
+    };
     if !is_whole {
-        return in_python;
+        return in_python("pytest", &[]);
     }
-    // pytest's lanes fill the cores, so anything beside them would only make tests time out.
+    let lanes = MOST_LANES.min(thread::available_parallelism().map_or(1, NonZero::get) + 1);
+    let lanes = format!("--numprocesses={lanes}");
+    // The lanes fill the cores, so anything beside them would only make tests time out.
+    let in_lanes =
+        in_python("pytest", &["-m", "not alone", &lanes, "--dist=loadgroup", "--no-loadscope-reorder"]);
+    let alone = in_python("pytest, alone", &["-m", "alone"]);
     let in_rust = suites::run(&build, clock);
     let faults = clock.time("the fault test", || crate::faults::run_briefly(&pult));
-    in_python.and(in_rust).and(faults)
+    in_lanes.and(alone).and(in_rust).and(faults)
 }
 
 /// For a part of the tests, only what they cannot install for themselves.
