@@ -76,7 +76,7 @@ fn title(visit: &Visit, page: &str) -> Option<String> {
 /// The entry that a page belongs under. The overview has none.
 pub fn current<'a>(visit: &'a Visit, section: Option<&'a str>) -> Option<&'a str> {
     let mut segments = visit.path.strip_prefix(ROOT)?.split('/').skip(1);
-    section.or_else(|| segments.find(|segment| !["new", "edit", "delete", "bulk"].contains(segment)))
+    section.or_else(|| segments.find(|segment| !["new", "edit", "delete", "bulk", "tree"].contains(segment)))
 }
 
 pub fn menu(visit: &Visit, section: Option<&str>) -> Markup {
