@@ -143,7 +143,7 @@ def fresh(tmp_path):
 
 @pytest.fixture(scope="session")
 def postgres(tmp_path_factory):
-    with backing.started("postgres", tmp_path_factory.mktemp("postgres"), "--fsync=off") as service:
+    with backing.started("postgres", tmp_path_factory.mktemp("postgres")) as service:
         yield service
 
 
