@@ -15,6 +15,7 @@ mod json;
 mod models;
 mod operation;
 mod outgoing;
+mod port;
 mod request;
 mod route;
 mod stream;
@@ -44,6 +45,7 @@ use pult_upstream::{Directory, SetupError};
 pub use crate::body::GatewayBody;
 use crate::fault::Fault;
 use crate::headers::RequestId;
+pub use crate::port::Port;
 use crate::route::Route;
 use crate::upload::Uploads;
 
@@ -98,7 +100,7 @@ impl Gateway {
         Ok(Arc::new(Self { replica, settings, directory, uploads, responses: ResponseCounters::new() }))
     }
 
-    pub async fn handle(self: Arc<Self>, request: Request<Incoming>) -> Response<GatewayBody> {
+    async fn handle(self: Arc<Self>, request: Request<Incoming>) -> Response<GatewayBody> {
         let ((dialect, route), secret, mut headers, body) = {
             let (mut head, body) = request.into_parts();
             let (route, secret) = (Route::of(&head), pult_replica::presented_secret(&head.headers));

@@ -1,10 +1,9 @@
-use std::convert::Infallible;
+use std::sync::Arc;
 use std::time::Duration;
 
-use hyper::service::service_fn;
 use pult_api::snapshot::{Adapter, Entry, ModelEntry, ProviderEntry, ReplicaRole, Table};
 use pult_api::time::Time;
-use pult_gateway::{Gateway, GatewaySettings};
+use pult_gateway::{Gateway, GatewaySettings, Port};
 use pult_net::Listener;
 use pult_replica::testing::{Rig, Script, key, tier};
 use reqwest::{Method, RequestBuilder, Response};
@@ -44,13 +43,10 @@ impl World {
         })
         .await;
         let gateway = Gateway::new(rig.replica.clone(), settings).unwrap();
-        let service = service_fn(move |request| {
-            let gateway = gateway.clone();
-            async move { Ok::<_, Infallible>(gateway.handle(request).await) }
-        });
+        let port = Arc::new(Port { gateway: Some(gateway), rest: axum::Router::new(), is_leaving: || false });
         let listener = Listener::bind(([127, 0, 0, 1], 0).into(), None).unwrap();
         let address = listener.address();
-        tokio::spawn(listener.serve(service, CancellationToken::new(), Duration::ZERO));
+        tokio::spawn(port.serve(listener, CancellationToken::new(), Duration::ZERO));
         Self { rig, upstream, address, http: pult_net::local_http_client().unwrap() }
     }
 

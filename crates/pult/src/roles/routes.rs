@@ -1,24 +1,20 @@
-//! One port, shared between the gateway and everything else.
+//! What a port serves beside the gateway and the API: health, metrics, and directions for the lost.
 
-use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
 use axum::extract::State;
-use axum::http::{HeaderMap, HeaderValue, Request, StatusCode, Uri, header};
+use axum::http::{HeaderMap, HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse as _, Response};
 use axum::routing::get;
 use axum::{Json, Router};
-use http_body_util::Either;
-use hyper::body::Incoming;
 use pult_api::problem::Problem;
 use pult_control::ControlPlane;
-use pult_gateway::Gateway;
+use pult_gateway::{Gateway, Port};
 use pult_net::Listener;
 use pult_replica::Replica;
 use pult_telemetry::Metrics;
 use tokio_util::sync::CancellationToken;
-use tower_service::Service as _;
 
 /// After the drain, for streams to send their error event.
 const LAST_WORDS: Duration = Duration::from_millis(250);
@@ -34,11 +30,8 @@ pub struct Vitals {
 }
 
 #[derive(Clone)]
-pub struct Routes(Arc<Handlers>);
-
-struct Handlers {
-    gateway: Option<Arc<Gateway>>,
-    router: Router,
+pub struct Routes {
+    port: Arc<Port>,
     replicas: Vec<Arc<Replica>>,
 }
 
@@ -62,7 +55,10 @@ impl Routes {
             .with_state(Arc::new(vitals))
             .merge(rest)
             .fallback(async move || problem(StatusCode::NOT_FOUND, "unknown_route", directions));
-        Self(Arc::new(Handlers { gateway, router, replicas }))
+        Self {
+            port: Arc::new(Port { gateway, rest: router, is_leaving: super::process::is_leaving }),
+            replicas,
+        }
     }
 
     pub async fn serve(
@@ -71,30 +67,7 @@ impl Routes {
         stop: CancellationToken,
         grace: Duration,
     ) -> std::io::Result<()> {
-        let replicas = self.0.replicas.clone();
-        let service = hyper::service::service_fn(move |mut request: Request<Incoming>| {
-            add_version(request.uri_mut());
-            let Handlers { gateway, router, .. } = &*self.0;
-            // The gateway's requests never meet the general router.
-            let is_for_gateway = request
-                .uri()
-                .path()
-                .strip_prefix("/v1")
-                .is_some_and(|rest| rest.is_empty() || rest.starts_with('/'));
-            let handler =
-                gateway.as_ref().filter(|_| is_for_gateway).map(Arc::clone).ok_or_else(|| router.clone());
-            async move {
-                let mut response = match handler {
-                    Ok(gateway) => gateway.handle(request).await.map(Either::Left),
-                    Err(mut router) => Box::pin(router.call(request)).await?.map(Either::Right),
-                };
-                // Closing a connection between two requests could meet the second on its way.
-                if super::process::is_leaving() {
-                    response.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
-                }
-                Ok::<_, Infallible>(response)
-            }
-        });
+        let Self { port, replicas } = self;
         let ending_streams = async {
             stop.cancelled().await;
             tokio::time::sleep(grace).await;
@@ -102,28 +75,9 @@ impl Routes {
             std::future::pending().await
         };
         tokio::select! {
-            served = listener.serve(service, stop.clone(), grace.saturating_add(LAST_WORDS)) => served,
+            served = port.serve(listener, stop.clone(), grace.saturating_add(LAST_WORDS)) => served,
             never = ending_streams => never,
         }
-    }
-}
-
-/// LiteLLM serves OpenAI's routes without `/v1` too, and its clients' base URLs often lack it.
-fn add_version(uri: &mut Uri) {
-    const ROUTES: [&str; 8] = [
-        "/chat/completions",
-        "/completions",
-        "/embeddings",
-        "/responses",
-        "/models",
-        "/audio/",
-        "/images/",
-        "/rerank",
-    ];
-    if ROUTES.iter().any(|route| uri.path().starts_with(route))
-        && let Some(Ok(versioned)) = uri.path_and_query().map(|rest| format!("/v1{rest}").parse())
-    {
-        *uri = versioned;
     }
 }
 
