@@ -91,6 +91,16 @@ def running(
     assert process.returncode == 0, log.read_text()
 
 
+def type_in_shell(commands: str, folder: Path, variables: dict[str, str], status: int) -> str:
+    """What the commands print, and their errors too where they are meant to fail."""
+    shell = ["bash", "-euo", "pipefail", "-c", commands]
+    done = subprocess.run(
+        shell, cwd=folder, env=variables, capture_output=True, text=True, timeout=300, check=False
+    )
+    assert done.returncode == status, done.stdout + done.stderr
+    return done.stdout + done.stderr if status else done.stdout.strip()
+
+
 def run_pult(*args: Any, folder: Path, stdin: str = "", **variables: str) -> subprocess.CompletedProcess[str]:
     return subprocess.run(
         [PULT, *args],

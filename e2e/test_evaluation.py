@@ -15,7 +15,7 @@ import pytest
 
 from ambush import ambush
 from pipelines import BINARIES, admin, node, start_run
-from services import ENVIRONMENT, PULT, ROOT, Server, eventually, free_port
+from services import ENVIRONMENT, PULT, ROOT, Server, eventually, free_port, type_in_shell
 
 EXAMPLE = ROOT / "examples/evaluation"
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
@@ -83,18 +83,7 @@ class Lab:
             return subprocess.Popen(command, cwd=self.folder, env=variables, stdout=log, stderr=log)
 
     def type(self, commands, status=0):
-        shell = ["bash", "-euo", "pipefail", "-c", commands]
-        done = subprocess.run(
-            shell,
-            cwd=self.folder,
-            env=self.variables,
-            capture_output=True,
-            text=True,
-            timeout=300,
-            check=False,
-        )
-        assert done.returncode == status, done.stdout + done.stderr
-        return done.stdout + done.stderr if status else done.stdout.strip()
+        return type_in_shell(commands, self.folder, self.variables, status)
 
     def get(self, path):
         return self.api.get(path).raise_for_status().json()

@@ -11,7 +11,7 @@ import httpx
 import openai
 import pytest
 
-from services import ENVIRONMENT, PULT, ROOT, free_port
+from services import ENVIRONMENT, PULT, ROOT, free_port, type_in_shell
 
 EXAMPLE = ROOT / "examples/inference"
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
@@ -51,18 +51,7 @@ class Reader:
         (self.example / name).write_text(text.replace(str(old), str(new)))
 
     def type(self, commands, status=0):
-        shell = ["bash", "-euo", "pipefail", "-c", commands]
-        done = subprocess.run(
-            shell,
-            cwd=self.example,
-            env=self.variables,
-            capture_output=True,
-            text=True,
-            timeout=300,
-            check=False,
-        )
-        assert done.returncode == status, done.stdout + done.stderr
-        return done.stdout + done.stderr if status else done.stdout.strip()
+        return type_in_shell(commands, self.example, self.variables, status)
 
     def change_machine(self, old, new, status=0):
         self.edit("machine.yaml", old, new)
