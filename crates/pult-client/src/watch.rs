@@ -1,9 +1,12 @@
 //! Following the changes of a collection.
 
+use std::num::NonZeroUsize;
 use std::time::Duration;
 
+use bytes::Bytes;
 use pult_api::resource::WatchEvent;
 use reqwest::{Method, Response};
+use sse_core::{SseDecoder, SseEvent};
 
 use crate::query::patiently;
 use crate::{Client, Error, Link};
@@ -13,14 +16,17 @@ pub struct Watch {
     client: Client,
     link: Link,
     response: Response,
-    events: EventReader,
+    events: SseDecoder,
+    unread: Bytes,
 }
 
 impl Client {
     pub async fn watch(&self, collection: &Link) -> Result<Watch, Error> {
         let link = collection.with("watch", "true");
         let response = self.open_watch(&link, None).await?;
-        Ok(Watch { client: self.clone(), link, response, events: EventReader::default() })
+        // An event is as large as its resource, which the server has bounded.
+        let events = SseDecoder::with_limit(NonZeroUsize::MAX);
+        Ok(Watch { client: self.clone(), link, response, events, unread: Bytes::new() })
     }
 
     async fn open_watch(&self, link: &Link, after: Option<&str>) -> Result<Response, Error> {
@@ -36,44 +42,26 @@ impl Watch {
     /// Waits for the next event. A broken connection is resumed where it stopped.
     pub async fn next(&mut self) -> Result<WatchEvent, Error> {
         loop {
-            if let Some(data) = self.events.next() {
+            if let Some(data) = next_data(&mut self.events, &mut self.unread) {
                 return pult_api::json::read(&data)
                     .map_err(|_| Error::Foreign { server: self.client.server().into(), status: 200 });
             }
             if let Ok(Some(bytes)) = self.response.chunk().await {
-                self.events.unread.extend_from_slice(&bytes);
+                self.unread = bytes;
             } else {
-                self.events.unread.clear();
+                self.events.reconnect();
                 tokio::time::sleep(Duration::from_millis(250)).await;
-                let last_id = self.events.last_id.as_deref();
+                let last_id = self.events.last_event_id().map(|id| &**id);
                 self.response = patiently(|| self.client.open_watch(&self.link, last_id)).await?;
             }
         }
     }
 }
 
-/// Reads server-sent events as pult writes them: one `data` line each, and LF line ends.
-#[derive(Default)]
-struct EventReader {
-    unread: Vec<u8>,
-    last_id: Option<String>,
-}
-
-impl Iterator for EventReader {
-    type Item = String;
-
-    fn next(&mut self) -> Option<String> {
-        loop {
-            let end = self.unread.windows(2).position(|pair| pair == b"\n\n")? + 2;
-            let event = String::from_utf8_lossy(self.unread.drain(..end).as_slice()).into_owned();
-            let field =
-                |name| event.lines().find_map(|line| Some(line.strip_prefix(name)?.trim().to_owned()));
-            self.last_id = field("id:").or(self.last_id.take());
-            if let Some(data) = field("data:") {
-                return Some(data);
-            }
-        }
-    }
+/// None once all of `unread` is taken in.
+fn next_data(events: &mut SseDecoder, unread: &mut Bytes) -> Option<String> {
+    let data = |event| if let Ok(SseEvent::Message(message)) = event { Some(message.data) } else { None };
+    std::iter::from_fn(|| events.next(unread)).find_map(data)
 }
 
 #[cfg(test)]
@@ -93,12 +81,13 @@ mod tests {
         ) {
             let events = sent.iter().enumerate().map(|(id, data)| format!(":\n\nid: {id}\ndata: {data}\n\n"));
             let stream = events.collect::<String>() + "id: cut short\ndata: x\n";
-            let (mut reader, mut received) = (EventReader::default(), Vec::new());
+            let (mut reader, mut received) = (SseDecoder::new(), Vec::new());
             for chunk in stream.as_bytes().chunks(chunk_size) {
-                reader.unread.extend_from_slice(chunk);
-                received.extend(&mut reader);
+                let mut unread = Bytes::copy_from_slice(chunk);
+                received.extend(std::iter::from_fn(|| next_data(&mut reader, &mut unread)));
             }
-            prop_assert_eq!(reader.last_id, Some((sent.len() - 1).to_string()));
+            reader.reconnect();
+            prop_assert_eq!(reader.last_event_id().map(ToString::to_string), Some((sent.len() - 1).to_string()));
             prop_assert_eq!(received, sent);
         }
     }

@@ -1,14 +1,17 @@
 //! A model's answer, whole or put together from a stream.
 
 use std::collections::BTreeMap;
+use std::num::NonZeroUsize;
 
 use serde_json::Value;
+use sse_core::{SseDecoder, SseEvent};
 
 use super::{MAX_ANSWER_BYTES, ModelError};
 use crate::call::OnText;
 use crate::run::MAX_TEXT_BYTES;
 
 const MAX_TOOL_CALLS: usize = 128;
+const MAX_EVENT_BYTES: NonZeroUsize = NonZeroUsize::new(MAX_ANSWER_BYTES).expect("it is not zero");
 
 #[derive(Debug, Default, PartialEq, Eq)]
 pub(crate) struct Reply {
@@ -27,8 +30,7 @@ pub(crate) struct ToolCall {
 #[derive(Default)]
 pub(super) struct Reader<'a> {
     on_text: Option<OnText<'a>>,
-    /// The start of a line whose end has not come.
-    line: Vec<u8>,
+    events: SseDecoder,
     text: Option<String>,
     calls: BTreeMap<u64, ToolCall>,
     bytes: usize,
@@ -37,7 +39,7 @@ pub(super) struct Reader<'a> {
 
 impl<'a> Reader<'a> {
     pub fn new(on_text: Option<OnText<'a>>) -> Self {
-        Self { on_text, ..Self::default() }
+        Self { on_text, events: SseDecoder::with_limit(MAX_EVENT_BYTES), ..Self::default() }
     }
 
     pub fn whole(mut self, answer: &Value) -> Result<Reply, ModelError> {
@@ -50,26 +52,21 @@ impl<'a> Reader<'a> {
     }
 
     /// Takes the next bytes of a stream of server-sent events.
-    pub fn feed(&mut self, bytes: &[u8]) -> Result<(), ModelError> {
-        for piece in bytes.split_inclusive(|&byte| byte == b'\n') {
-            if self.line.len() + piece.len() > MAX_ANSWER_BYTES {
-                return Err(ModelError::TooLong);
-            }
-            self.line.extend_from_slice(piece);
-            if piece.ends_with(b"\n") {
-                let line = std::mem::take(&mut self.line);
-                line.strip_prefix(b"data:").map_or(Ok(()), |data| self.event(data.trim_ascii()))?;
+    pub fn feed(&mut self, mut bytes: &[u8]) -> Result<(), ModelError> {
+        while let Some(event) = self.events.next(&mut bytes) {
+            if let SseEvent::Message(message) = event.map_err(|_| ModelError::TooLong)? {
+                self.event(message.data.trim_ascii())?;
             }
         }
         Ok(())
     }
 
-    fn event(&mut self, data: &[u8]) -> Result<(), ModelError> {
-        if data == b"[DONE]" {
+    fn event(&mut self, data: &str) -> Result<(), ModelError> {
+        if data == "[DONE]" {
             self.is_complete = true;
             return Ok(());
         }
-        let event = serde_json::from_slice::<Value>(data).ok().filter(|event| event["error"].is_null());
+        let event = serde_json::from_str::<Value>(data).ok().filter(|event| event["error"].is_null());
         let choice = &event.ok_or(ModelError::BrokenOff)?["choices"][0];
         self.is_complete |= choice["finish_reason"].is_string();
         self.add(&choice["delta"])
@@ -147,6 +144,14 @@ mod tests {
         let mut reader = Reader::new(None);
         reader.feed(events(&[json!({"content": "Half"})]).replace("data: [DONE]", "").as_bytes()).unwrap();
         assert!(matches!(reader.finish(), Err(ModelError::BrokenOff)));
-        assert!(matches!(Reader::new(None).feed(b"data: {\"error\": {}}\n"), Err(ModelError::BrokenOff)));
+        assert!(matches!(Reader::new(None).feed(b"data: {\"error\": {}}\n\n"), Err(ModelError::BrokenOff)));
+    }
+
+    #[test]
+    fn an_event_is_refused_as_soon_as_it_passes_the_limit() {
+        let mut reader = Reader::new(None);
+        reader.feed(b"data: ").unwrap();
+        reader.feed(&vec![b'a'; MAX_ANSWER_BYTES]).unwrap();
+        assert!(matches!(reader.feed(b"a"), Err(ModelError::TooLong)));
     }
 }

@@ -1,6 +1,5 @@
 //! MCP Tools: the tools of a server that is reached over Streamable HTTP.
 
-mod events;
 mod schema;
 mod server;
 mod session;

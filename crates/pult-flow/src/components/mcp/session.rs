@@ -1,5 +1,6 @@
 //! A session with an MCP server, over Streamable HTTP.
 
+use std::num::NonZeroUsize;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
@@ -7,8 +8,8 @@ use std::time::Duration;
 use reqwest::Method;
 use reqwest::header::{ACCEPT, CONTENT_TYPE, HeaderValue};
 use serde_json::{Value, json};
+use sse_core::{SseDecoder, SseEvent};
 
-use super::events::Events;
 use crate::outside::{Answer, Outside, OutsideError, Request};
 
 /// The first is offered.
@@ -95,9 +96,9 @@ impl Session {
             return self.reply(&message, id).unwrap_or(Err(McpError::NotMcp));
         }
         // A server may keep the stream open after its reply.
-        let (mut events, mut chunk) = (Events::default(), Vec::new());
+        let (mut events, mut chunk) = (decoder(), Vec::new());
         while answer.read_more(&mut chunk).await? {
-            for data in events.feed(&std::mem::take(&mut chunk)) {
+            for data in data_of(&mut events, &std::mem::take(&mut chunk)) {
                 let message: Value = serde_json::from_str(&data).unwrap_or_default();
                 if message["method"].is_string() && !message["id"].is_null() {
                     let sent = post(&self.outside, &self.request, answer_to(&message));
@@ -120,6 +121,17 @@ impl Session {
         }
         (message["id"] == id).then(|| message.get_mut("result").map(Value::take).ok_or(McpError::NotMcp))
     }
+}
+
+/// It needs no limit of its own, since the answer as a whole has one.
+pub(super) fn decoder() -> SseDecoder {
+    SseDecoder::with_limit(NonZeroUsize::MAX)
+}
+
+/// Of the events that end in these bytes.
+pub(super) fn data_of(events: &mut SseDecoder, mut bytes: &[u8]) -> Vec<String> {
+    let data = |event| if let Ok(SseEvent::Message(message)) = event { Some(message.data) } else { None };
+    std::iter::from_fn(|| events.next(&mut bytes)).filter_map(data).collect()
 }
 
 /// To a request of the server's own. This client declares no capability, so it owes only `ping`.

@@ -3,8 +3,8 @@ use axum::response::{IntoResponse as _, Response};
 use proptest::prelude::*;
 use serde_json::{Value, json};
 
-use super::events::Events;
 use super::schema::parameters;
+use super::session::{data_of, decoder};
 use crate::outside::tests::{SECRET, Seen, Site, between};
 use crate::testing::Draft;
 
@@ -133,7 +133,7 @@ proptest! {
     ) {
         let event = |data: &String| format!("event: message\ndata: {}\n\n", data.replace('\n', "\ndata: "));
         let stream = sent.iter().map(event).collect::<String>().replace('\n', &end);
-        let mut events = Events::default();
-        prop_assert_eq!(stream.as_bytes().chunks(piece).flat_map(|bytes| events.feed(bytes)).collect::<Vec<_>>(), sent);
+        let mut events = decoder();
+        prop_assert_eq!(stream.as_bytes().chunks(piece).flat_map(|bytes| data_of(&mut events, bytes)).collect::<Vec<_>>(), sent);
     }
 }
