@@ -169,7 +169,7 @@ fn read_secret() -> anyhow::Result<String> {
     Ok(terminal.read_secure_line()?)
 }
 
-fn name(key: &Resource) -> Option<&str> {
+pub fn name(key: &Resource) -> Option<&str> {
     key.fields.get("name")?.as_str()
 }
 

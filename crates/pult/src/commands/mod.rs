@@ -19,6 +19,7 @@ mod health;
 mod import;
 mod job;
 mod key;
+mod key_names;
 mod kinds;
 mod login;
 mod logs;

@@ -1,9 +1,12 @@
 //! `pult usage`.
 
+use std::iter::once;
+
 use pult_api::usage::{Group, UsageItem, UsageReport};
 use pult_client::Link;
 
 use super::key::id_in_reports;
+use super::key_names::KeyNames;
 use super::session::Session;
 use crate::ui::{self, Table};
 
@@ -90,10 +93,20 @@ pub async fn run(session: &Session, args: Args) -> anyhow::Result<()> {
         ui::note(format!("No usage from {} to {}.", report.from, report.to));
         return Ok(());
     }
+    let names = match session.format.is_none() && groups.contains(&Group::Key) {
+        true => KeyNames::of(session, &report, args.all_namespaces).await,
+        false => KeyNames::default(),
+    };
     session.print(&report, || {
-        let mut table = Table::new(groups.iter().map(Group::to_string).chain(TITLES.map(String::from)));
+        let titles = groups.iter().flat_map(|group| {
+            once(group.to_string()).chain((*group == Group::Key).then(|| "name".to_owned()))
+        });
+        let mut table = Table::new(titles.chain(TITLES.map(String::from)));
         for item in &report.items {
-            table.push(groups.iter().map(|group| cell(item.get(group))).chain(sums(item)));
+            let cells = groups.iter().flat_map(|group| {
+                once(cell(item.get(group))).chain((*group == Group::Key).then(|| cell(&names.of_item(item))))
+            });
+            table.push(cells.chain(sums(item)));
         }
         table
     })

@@ -66,6 +66,12 @@ fn reports_take_a_name_that_means_one_key_and_the_id_of_a_deleted_one() {
     let count = |report: &[&str]| it.json(report)["items"].as_array().unwrap().len();
     wait_until("the call is filed", || count(&["usage", "--key", "search"]) == 1);
     wait_until("the call is listed", || count(&["activity", "--key", "search"]) == 1);
+    let first_row = |args: &[&str]| {
+        let table = it.pult(&[&["usage", "--by", "key"], args].concat()).ok();
+        table.lines().nth(1).unwrap().split_whitespace().take(3).collect::<Vec<_>>().join(" ")
+    };
+    assert_eq!([first_row(&[]), first_row(&["-A"])], ["one search 1"; 2]);
+    assert!(first_row(&["-o", "csv"]).starts_with("one,1,"));
     it.pult(&["audit", "--resource", "keys/search"]).exits(0).prints("keys/one");
     it.pult(&["usage", "--key", secret.trim()]).exits(1).says("this is a secret");
     it.pult(&["usage", "--owner", "search"]).exits(2).says("TYPE:ID");
@@ -74,6 +80,7 @@ fn reports_take_a_name_that_means_one_key_and_the_id_of_a_deleted_one() {
     it.pult(&["usage", "--key", "search"]).exits(1).says("2 keys are named search");
     it.pult(&["delete", "key", "one"]).ok();
     assert_eq!((count(&["usage", "--key", "one"]), count(&["usage", "--key", "search"])), (1, 0));
+    assert_eq!(first_row(&[]), "one - 1");
 }
 
 #[test]
