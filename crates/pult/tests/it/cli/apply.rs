@@ -109,6 +109,21 @@ fn a_credential_changes_the_provider_only_when_it_is_new() {
 }
 
 #[test]
+fn a_first_credential_is_a_difference() {
+    let it = Platform::empty();
+    let mut provider = json!({"kind": "Provider", "id": "p", "adapter": "openai", "endpoint": it.url()});
+    it.pult_reading(&["apply", "-f", "-"], &provider.to_string()).ok();
+    provider["credentialFrom"] = json!({"file": "secret.txt"});
+    it.write("provider.json", provider.to_string());
+    let diff = || it.pult(&["diff", "--exit-code", "-f", "provider.json"]);
+    diff().exits(1).prints("+ hasCredential: true").says("1 to change, 0 unchanged");
+
+    it.write("secret.txt", "sk-one");
+    it.pult(&["apply", "-f", "provider.json"]).ok();
+    diff().exits(0).says("0 to change, 1 unchanged").says("not compared");
+}
+
+#[test]
 fn a_key_in_a_document_shows_its_secret_once() {
     let it = Platform::example();
     it.write(
