@@ -146,6 +146,8 @@ pub fn guard_change(record: &Record) -> Result<()> {
     let address = &record.address;
     match record.phase {
         Phase::Creating | Phase::Ready => kind_of(address)?.guard_change(record),
+        // What converges is still tried for, so a change can mend it.
+        Phase::CreateFailed if kind_of(address)?.about().converges => kind_of(address)?.guard_change(record),
         Phase::CreateFailed => Err(Error::conflict(
             "create_failed",
             format!("the creation of {address} failed; delete it and create it again"),
@@ -165,6 +167,9 @@ pub async fn start_change(
 ) -> Result<Started> {
     if kind_of(&before.address)?.about().converges {
         after.revision += i64::from(after != *before);
+        if after.phase == Phase::CreateFailed {
+            after.phase = Phase::Creating;
+        }
         return start_converging(writer, verb, Some(before), &after).await;
     }
     if after == *before {

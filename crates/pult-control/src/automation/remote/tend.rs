@@ -238,7 +238,8 @@ pub async fn note_state(tx: &mut Transaction, holder: &str, unit: &str, state: P
         return Ok(());
     };
     // Its creation may have given up waiting.
-    if state.status == ProcessStatus::Ready && process.phase == Phase::Creating {
+    if state.status == ProcessStatus::Ready && matches!(process.phase, Phase::Creating | Phase::CreateFailed)
+    {
         process.phase = Phase::Ready;
     }
     process.state = state;

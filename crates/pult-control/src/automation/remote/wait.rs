@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use pult_api::automation::remote::ProcessStatus;
 use pult_api::fleet::unit::Outcome;
+use pult_api::resource::Phase;
 use pult_engine::{StepError, StepResult};
 use pult_store::{Address, Subscription, Wake};
 use tokio::time::Instant;
@@ -13,7 +14,7 @@ use super::Process;
 use super::tend::{Survey, holder, tend};
 use crate::fleet::units;
 use crate::model::programs::Attempt;
-use crate::model::{Kind as _, Typed, admission};
+use crate::model::{Kind as _, Typed, admission, find, save};
 
 const READY_SECONDS: u32 = 300;
 /// A process that exits this often before it is ready will not do better by the timeout.
@@ -51,27 +52,40 @@ pub async fn await_ready(attempt: &Attempt, process: &Typed<Process>) -> StepRes
             return Err(StepError::fail("deleted", format!("{address} was deleted")));
         };
         let (state, message) = (&survey.process.state, standing(&survey));
-        match (survey.is_current(), state.status, &survey.refusal) {
-            (false, _, Some(refusal)) => return Err(StepError::fail("machine_refused", refusal)),
+        let (code, cause) = match (survey.is_current(), state.status, &survey.refusal) {
+            (false, _, Some(refusal)) => ("machine_refused", refusal.clone()),
             (true, ProcessStatus::Ready, _) => return Ok(()),
             (true, ProcessStatus::Restarting, _) if state.restarts >= MOST_RESTARTS => {
-                return Err(StepError::fail("keeps_exiting", message));
+                ("keeps_exiting", message)
             }
             (true, ..) if survey.open_unit().is_none() && !survey.will_start_again() => {
                 let detail = state.detail.as_deref().unwrap_or_default();
-                return Err(StepError::fail("not_running", format!("{address} does not run: {detail}")));
+                ("not_running", format!("{address} does not run: {detail}"))
             }
-            _ if Instant::now() >= deadline => {
-                return Err(StepError::fail("not_ready", format!("after {seconds} s, {message}")));
+            _ if Instant::now() >= deadline => ("not_ready", format!("after {seconds} s, {message}")),
+            _ => {
+                if message != reported {
+                    attempt.report(&message).await?;
+                    reported = message;
+                }
+                news(&mut wakes, address).await;
+                continue;
             }
-            _ if message != reported => {
-                attempt.report(&message).await?;
-                reported = message;
-            }
-            _ => {}
-        }
-        news(&mut wakes, address).await;
+        };
+        Box::pin(note_failed_creation(attempt, address)).await?;
+        return Err(StepError::fail(code, cause));
     }
+}
+
+/// A process that has been ready keeps its phase when a change fails.
+async fn note_failed_creation(attempt: &Attempt, address: &Address) -> StepResult {
+    let mut tx = attempt.write().await?;
+    let found = find::<Process>(&mut tx, address).await?;
+    if let Some(mut process) = found.filter(|process| process.phase == Phase::Creating) {
+        process.phase = Phase::CreateFailed;
+        save::<Process>(&mut tx, &process).await?;
+    }
+    Ok(tx.commit().await?)
 }
 
 /// A change of a secret, or of who may use it, is done once no process runs with what it may no longer have.

@@ -18,6 +18,8 @@ use crate::harness::{Answer, Api, text, wait_for, wait_until};
 /// It notes each start and its process id, and runs until the test's folder is gone.
 const SERVER: &str = r#"cd "$PULT_ROOT"; echo $$ >>starts; printf %s "$KEY" >key; echo "$WORD $KEY"
     while [ -e starts ]; do sleep 0.2; done"#;
+const NEEDS_GPU: &str = r#"cd "$PULT_ROOT"; [ -e gpu ] || { echo no GPU >&2; exit 3; }
+    while [ -e gpu ]; do sleep 0.2; done"#;
 const SECRET: &str = "hunter2-hunter2";
 
 fn process(id: &str, script: &str, extra: Value) -> Value {
@@ -127,22 +129,29 @@ fn a_process_is_ready_only_by_its_own_probe_and_a_failure_says_why() {
     let probe = json!({"readiness": {"port": port, "path": "/health"}, "restart": "never"});
     let message = failure(&fleet, fleet.post("processes", process("p", SERVER, probe)));
     assert!(message.contains(&format!("another program listens on port {port}")), "{message}");
+    let phase = |id: &str| fleet.read(&format!("processes/{id}"))["phase"].clone();
+    assert_eq!(phase("p"), "create_failed");
     drop(taken);
 
     let status = Arc::new(AtomicU16::new(503));
     serve_after(node.path("starts"), port, Arc::clone(&status));
     let restart = fleet.post("processes/p:restart", json!({})).is(202);
-    let crashing = fleet.post("processes", process("crashing", "echo no GPU >&2; exit 3", json!({})));
+    let crashing = fleet.post("processes", process("crashing", NEEDS_GPU, json!({})));
     wait_until("the probe's answer", || {
         state(&fleet, "p")["detail"].as_str().is_some_and(|it| it.ends_with("503"))
     });
     assert_eq!(state(&fleet, "p")["status"], "starting");
+    assert_eq!(phase("p"), "creating");
     status.store(204, Ordering::Relaxed);
     assert_eq!(fleet.outcome(&restart)["state"], "succeeded");
+    assert_eq!(phase("p"), "ready");
     status.store(500, Ordering::Relaxed);
 
     let message = failure(&fleet, crashing);
     assert!(message.contains("exited with 3; its last line was: no GPU"), "{message}");
+    assert_eq!(phase("crashing"), "create_failed");
+    fs::write(node.path("gpu"), "").unwrap();
+    wait_until("the node's next try to mend it", || phase("crashing") == "ready");
     fleet.done(fleet.delete("processes/crashing"));
 
     fleet.post("processes", process("chatty", "seq 1500000", json!({"restart": "on_failure"}))).is(202);
