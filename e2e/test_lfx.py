@@ -111,10 +111,9 @@ def policy(stub, lfx):
     return {"kind": "AgentPublicationPolicy", "desiredState": "enabled"} | settings | hosts
 
 
-@pytest.fixture(scope="module")
-def server(stub, lfx, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("lfx")
-    with serving(folder, "--lfx", lfx / "bin/python") as server:
+@contextlib.contextmanager
+def serving_lfx(folder, stub, lfx, **variables):
+    with serving(folder, "--lfx", lfx / "bin/python", **variables) as server:
         model = {"kind": "Model", "providerId": "stub"}
         apply(
             server,
@@ -127,6 +126,19 @@ def server(stub, lfx, tmp_path_factory):
         yield server
     for log in folder.rglob("*.log"):
         assert SECRET not in log.read_text() and "cpk_" not in log.read_text()
+
+
+@pytest.fixture(scope="module")
+def server(stub, lfx, tmp_path_factory):
+    with serving_lfx(tmp_path_factory.mktemp("lfx"), stub, lfx) as server:
+        yield server
+
+
+@pytest.fixture
+def impatient(stub, lfx, tmp_path):
+    """A server whose workloads end a child after 5 s of computing, and not after 60."""
+    with serving_lfx(tmp_path, stub, lfx, PULT_TEST_LFX_PING_MS="400") as server:
+        yield server
 
 
 @dataclass
@@ -367,21 +379,21 @@ def test_every_provider_gives_way_to_the_gateway_and_other_hosts_to_the_policy(s
         assert unlisted.requests == []
 
 
-def test_a_stuck_child_is_replaced(server, lfx, tmp_path):
+def test_a_stuck_child_is_replaced(impatient, lfx, tmp_path):
     flow = Builder(lfx)
     flow.add("in", "ChatInput")
     flow.add("match", "RegexExtractorComponent", pattern="(?:a+)+$")
     flow.add("out", "ChatOutput")
     flow.join("in.message", "match.input_text")
     flow.join("match.text", "out.input_value")
-    server.run("agent", "publish", flow.write(tmp_path / "flow.json"), "--id", "stuck", "--version", "1.0.0")
-    agent = Agent.reach(server, "stuck")
+    agent = Agent.publish(impatient, "stuck", flow.write(tmp_path / "flow.json"))
+    assert agent.ask("baa") == "aa"
     held = agent.send("a" * 64 + "!", returnImmediately=True)
 
     def is_stuck_and_ended():
         assert agent.rpc("GetTask", id=held["id"])["status"]["state"] == "TASK_STATE_FAILED"
 
-    eventually(is_stuck_and_ended, seconds=240)
+    eventually(is_stuck_and_ended, seconds=50)
     assert eventually(lambda: agent.ask("baa"), seconds=120) == "aa"
 
 

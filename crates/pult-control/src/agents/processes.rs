@@ -13,8 +13,8 @@ use std::time::Duration;
 use futures_util::future::BoxFuture;
 use pult_api::recovery::Classification;
 use pult_flow::workload::{
-    Credentials, FLOW_FILE, KEY_VARIABLE, LOCK_FILE, RUNNING_FILE, Running, SECRETS_VARIABLE, SPEC_FILE,
-    WorkloadSpec,
+    Credentials, FLOW_FILE, KEY_VARIABLE, LOCK_FILE, PING_VARIABLE, RUNNING_FILE, Running, SECRETS_VARIABLE,
+    SPEC_FILE, WorkloadSpec,
 };
 use rustix::process::{Signal, kill_process, test_kill_process};
 use secrecy::ExposeSecret as _;
@@ -232,6 +232,7 @@ impl Slot<'_> {
             .env_clear()
             .envs(credentials.key.as_ref().map(|key| (KEY_VARIABLE, key.expose_secret())))
             .envs(secrets.map(|json| (SECRETS_VARIABLE, json)))
+            .envs(std::env::var_os(PING_VARIABLE).map(|period| (PING_VARIABLE, period)))
             .current_dir("/")
             .stdin(Stdio::null())
             .stdout(Stdio::null())

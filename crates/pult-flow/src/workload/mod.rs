@@ -43,7 +43,7 @@ use tokio_util::sync::CancellationToken;
 
 use self::agent::Agent;
 use self::folder::Folder;
-pub use self::lfx::LfxError;
+pub use self::lfx::{LfxError, PING_VARIABLE};
 use crate::{Finding, Secrets};
 
 /// A [`WorkloadSpec`], as JSON.

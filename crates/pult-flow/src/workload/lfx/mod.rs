@@ -24,6 +24,7 @@ use tokio_util::sync::CancellationToken;
 
 use self::proxy::Proxy;
 use self::redact::Redactor;
+pub use self::watchdog::PING_VARIABLE;
 use super::{Credentials, WorkloadSpec};
 use crate::Flow;
 use crate::call::Call;
