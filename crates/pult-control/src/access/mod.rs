@@ -43,6 +43,23 @@ pub fn tidy_ids(ids: &mut Vec<String>, field: &str, most: usize, findings: &mut 
     ids.truncate(most);
 }
 
+/// An enabled policy makes keys, and a key needs a tier and a model.
+pub fn require_grant(
+    state: DesiredState,
+    tier_id: Option<&str>,
+    model_ids: &[String],
+    findings: &mut Findings,
+) {
+    if state == DesiredState::Enabled {
+        findings.require(tier_id.is_some(), "tierId", "is required while the policy is enabled");
+        findings.require(
+            !model_ids.is_empty(),
+            "modelIds",
+            "needs at least one model while the policy is enabled",
+        );
+    }
+}
+
 /// Gives an empty name the id's text.
 pub fn tidy_name(name: &mut String, id: &str, field: &str, findings: &mut Findings) {
     if name.trim().is_empty() {

@@ -3,7 +3,7 @@ use pult_store::Address;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::access::{DesiredState, Tier, offer, tidy_ids};
+use crate::access::{DesiredState, Tier, offer, require_grant, tidy_ids};
 use crate::auth::Right;
 use crate::error::Findings;
 use crate::model::{About, Creation, Enforced, Kind, Nothing, Reference, Rights, SINGLETON_ID, Scope, Typed};
@@ -88,14 +88,7 @@ impl Kind for Policy {
     fn validate(policy: &mut Typed<Self>, _: Option<&Typed<Self>>, findings: &mut Findings) {
         let spec = &mut policy.spec;
         tidy_ids(&mut spec.model_ids, "modelIds", MOST_MODELS, findings);
-        if spec.desired_state == DesiredState::Enabled {
-            findings.require(spec.tier_id.is_some(), "tierId", "is required while the policy is enabled");
-            findings.require(
-                !spec.model_ids.is_empty(),
-                "modelIds",
-                "needs at least one model while the policy is enabled",
-            );
-        }
+        require_grant(spec.desired_state, spec.tier_id.as_deref(), &spec.model_ids, findings);
         let is_listed = spec.default_model_id.as_ref().is_none_or(|id| spec.model_ids.contains(id));
         findings.require(is_listed, "defaultModelId", "must be one of modelIds");
         findings.require(

@@ -2,7 +2,7 @@ use pult_store::{Address, Reader};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::access::{DesiredState, Model, Namespace, Tier, offer, tidy_ids};
+use crate::access::{DesiredState, Model, Namespace, Tier, offer, require_grant, tidy_ids};
 use crate::error::{Error, Findings, Result};
 use crate::model::{About, Creation, Kind, Nothing, Reference, SINGLETON_ID, Scope, Typed, fetch};
 
@@ -80,14 +80,7 @@ impl Kind for IssuancePolicy {
     fn validate(policy: &mut Typed<Self>, _: Option<&Typed<Self>>, findings: &mut Findings) {
         let spec = &mut policy.spec;
         tidy_ids(&mut spec.model_ids, "modelIds", MOST_MODELS, findings);
-        if spec.desired_state == DesiredState::Enabled {
-            findings.require(spec.tier_id.is_some(), "tierId", "is required while the policy is enabled");
-            findings.require(
-                !spec.model_ids.is_empty(),
-                "modelIds",
-                "needs at least one model while the policy is enabled",
-            );
-        }
+        require_grant(spec.desired_state, spec.tier_id.as_deref(), &spec.model_ids, findings);
         findings.require(
             spec.max_keys_per_owner != Some(0),
             "maxKeysPerOwner",
