@@ -27,7 +27,9 @@ struct Cli {
     command: Command,
 }
 
+// Only the invoked command's flags are built, since the heap that all would take stays with the process.
 #[derive(Subcommand)]
+#[command(defer = true)]
 enum Command {
     /// Start a server, and take it from a provider to a published agent, step by step
     Demo(demo::Args),
@@ -63,7 +65,7 @@ fn main() -> ExitCode {
 }
 
 fn run() -> anyhow::Result<ExitCode> {
-    let arguments = settings::complete(&Cli::command(), std::env::args_os().collect())?;
+    let arguments = settings::complete(Cli::command(), std::env::args_os().collect())?;
     match Cli::parse_from(arguments).command {
         Command::Demo(args) => demo::run(args)?,
         Command::Serve(args) => roles::serve(args)?,
@@ -75,7 +77,7 @@ fn run() -> anyhow::Result<ExitCode> {
         Command::Workload(args) => roles::workload(args)?,
         Command::LaunchRun(args) => roles::launch_run(args)?,
         Command::Client(command) => return commands::run(command),
-        Command::Completions(args) => describe::completions(&Cli::command(), args)?,
+        Command::Completions(args) => describe::completions(Cli::command(), args)?,
         Command::Describe(subject) => describe::run(Cli::command(), subject)?,
     }
     Ok(ExitCode::SUCCESS)

@@ -21,14 +21,13 @@ use crate::{roles, text};
 const FILE_NAME: &str = "pult.toml";
 
 /// Returns `arguments` with a flag for each line of the settings file that applies.
-pub fn complete(root: &Command, mut arguments: Vec<OsString>) -> anyhow::Result<Vec<OsString>> {
+pub fn complete(root: Command, mut arguments: Vec<OsString>) -> anyhow::Result<Vec<OsString>> {
     // Required flags may still be missing here. The real parse reports whatever else is wrong.
-    let Ok(matches) = root.clone().ignore_errors(true).try_get_matches_from(&arguments) else {
-        return Ok(arguments);
-    };
-    let (command, given, accepted) = invoked(root, &matches);
+    let mut root = root.ignore_errors(true);
+    let Ok(matches) = root.try_get_matches_from_mut(&arguments) else { return Ok(arguments) };
+    let (command, given) = invoked(&root, &matches);
     // A workload is no command of the user's, and runs on what its parent passes alone.
-    if command.is_hide_set() || command.is_subcommand_required_set() || accepted.is_empty() {
+    if command.is_hide_set() || command.is_subcommand_required_set() {
         return Ok(arguments);
     }
     let Some(path) = locate(given) else { return Ok(arguments) };
@@ -36,26 +35,22 @@ pub fn complete(root: &Command, mut arguments: Vec<OsString>) -> anyhow::Result<
     let is_open = |setting: &Arg| {
         matches!(given.value_source(setting.get_id().as_str()), None | Some(ValueSource::DefaultValue))
     };
-    let open: Vec<_> = accepted.into_iter().filter(|setting| is_open(setting)).collect();
+    let open: Vec<_> = own_settings(command).filter(|setting| is_open(setting)).cloned().collect();
+    // So far only the invoked command has its flags, and the file may have lines for any.
+    root.build();
     let end = arguments.iter().position(|argument| argument == "--").unwrap_or(arguments.len());
-    arguments.splice(end..end, file.flags(root, &open)?);
+    arguments.splice(end..end, file.flags(&root, &open)?);
     Ok(arguments)
 }
 
-/// The innermost subcommand, what it was given, and the settings that it accepts.
-fn invoked<'a>(
-    mut command: &'a Command,
-    mut matches: &'a ArgMatches,
-) -> (&'a Command, &'a ArgMatches, Vec<&'a Arg>) {
-    let mut accepted = Vec::<&Arg>::new();
+/// The innermost subcommand, and what it was given.
+fn invoked<'a>(mut command: &'a Command, mut matches: &'a ArgMatches) -> (&'a Command, &'a ArgMatches) {
     while let Some((name, inner_matches)) = matches.subcommand()
         && let Some(inner) = command.find_subcommand(name)
     {
         (command, matches) = (inner, inner_matches);
-        accepted.retain(|outer| outer.is_global_set());
-        accepted.extend(own_settings(command));
     }
-    (command, matches, accepted)
+    (command, matches)
 }
 
 fn own_settings(command: &Command) -> impl Iterator<Item = &Arg> {
@@ -88,7 +83,7 @@ struct File {
 
 impl File {
     /// The flags for those of its lines that set one of `open`. Other commands' lines are passed over.
-    fn flags(&self, root: &Command, open: &[&Arg]) -> Result<Vec<OsString>, Failure> {
+    fn flags(&self, root: &Command, open: &[Arg]) -> Result<Vec<OsString>, Failure> {
         let table = DeTable::parse(&self.text).map_err(|error| {
             let failure = self.failure(error.span().unwrap_or_default(), error.message());
             let form = r#"the file is TOML, with text in quotes, as in listen = "127.0.0.1:7400""#;

@@ -58,6 +58,7 @@ pub use self::options::parse_url;
 use self::session::{Options, Session};
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub enum Command {
     /// Make the server match YAML or JSON documents
     Apply(Connected<apply::Args>),

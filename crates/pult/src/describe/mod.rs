@@ -32,9 +32,9 @@ pub enum Subject {
     Reference { dir: PathBuf },
 }
 
-pub fn completions(root: &Command, CompletionsArgs { shell }: CompletionsArgs) -> anyhow::Result<()> {
+pub fn completions(root: Command, CompletionsArgs { shell }: CompletionsArgs) -> anyhow::Result<()> {
     let mut script = Vec::new();
-    clap_complete::generate(shell, &mut without_hidden(root).version(VERSION), "pult", &mut script);
+    clap_complete::generate(shell, &mut without_hidden(&built(root)).version(VERSION), "pult", &mut script);
     ui::print(String::from_utf8(script)?.trim_end())
 }
 
@@ -66,6 +66,8 @@ fn without_hidden(command: &Command) -> Command {
         .about(command.get_about().cloned().unwrap_or_default())
         .visible_aliases(command.get_visible_aliases().map(str::to_owned))
         .disable_help_subcommand(true)
+        .disable_help_flag(true)
+        .disable_version_flag(true)
         .args(command.get_arguments().cloned())
         .groups(command.get_groups().cloned())
         .subcommands(visible.map(without_hidden))

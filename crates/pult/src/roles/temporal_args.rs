@@ -18,7 +18,7 @@ pub struct TemporalOptions {
     /// Its namespace, which must exist
     #[arg(long, env = "PULT_TEMPORAL_NAMESPACE", value_name = "NAME", default_value = "control-plane", value_parser = NotEmpty::new())]
     temporal_namespace: String,
-    /// A PEM file with the authority of its certificate [default: the system's]; turns on TLS
+    /// A PEM file with the authority of its certificate; turns on TLS [default: the system's]
     #[arg(long, env = "PULT_TEMPORAL_CA", value_name = "FILE", requires = "temporal")]
     temporal_ca: Option<PathBuf>,
     /// A PEM file with pult's client certificate; turns on TLS
