@@ -167,7 +167,6 @@ def test_a_crowd_of_connections_leaves_a_process_able_to_work(site, hold, role):
         "it raises its soft limit"
     )
     gateway = site.server if role == "node" else member
-    # The client keeps this connection.
     assert site.chat(gateway, secret).status_code == 200
     at_rest = len(descriptors(member))
 
@@ -181,6 +180,9 @@ def test_a_crowd_of_connections_leaves_a_process_able_to_work(site, hold, role):
     if role == "node":
         site.job("job", "true")
         assert site.result("job")["status"] == "succeeded"
+    else:
+        assert hold(member.url, head("GET /readyz")).recv(12) == b"HTTP/1.1 200", "a newcomer gets in"
+        assert has_ended(crowd[0], 5)
     site.do("POST", "/keys/doomed:revoke")
     assert [site.chat(gateway, it).status_code for it in (secret, doomed)] == [200, 401]
     site.requests_of("app", 2)

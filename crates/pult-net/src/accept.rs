@@ -8,7 +8,7 @@ use rustix::process::{Resource, getrlimit};
 use tokio::net::{TcpListener, TcpStream};
 
 /// Accepting fails when descriptors run out, and would spin if it were tried again at once.
-const PAUSE: Duration = Duration::from_millis(100);
+pub(crate) const PAUSE: Duration = Duration::from_millis(100);
 const BETWEEN_WARNINGS: Duration = Duration::from_secs(10);
 
 /// How many files and sockets the process may have open.

@@ -7,6 +7,7 @@ mod eager;
 mod joined;
 mod listen;
 mod mutual;
+mod room;
 mod tls;
 
 pub use accept::{accept, most_descriptors};
