@@ -5,7 +5,7 @@
 
 use std::time::{Duration, Instant};
 
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 use pult_api::time::Time;
 
 /// The margin that a replica's lease has anyway.
@@ -33,26 +33,30 @@ impl Jump {
     }
 }
 
+/// The clock with all jumps up to the present, which comes with it. Under the lock, readings are in order.
+fn current() -> (MutexGuard<'static, Clock>, Time) {
+    let mut clock = CLOCK.lock();
+    let now = Time::now();
+    clock.read(now, Instant::now());
+    (clock, now)
+}
+
 /// A jump shows only between two readings, and a worker that stands by makes none of its own.
 pub async fn keep_reading() {
     loop {
-        CLOCK.lock().read(Time::now(), Instant::now());
+        drop(current());
         tokio::time::sleep(Duration::from_secs(1)).await;
     }
 }
 
 /// How much of the time since `stamp` the clock has only skipped.
 pub fn skipped_since(stamp: Time) -> Duration {
-    let mut clock = CLOCK.lock();
-    clock.read(Time::now(), Instant::now());
-    clock.skipped(|jump| stamp <= jump.from)
+    current().0.skipped(|jump| stamp <= jump.from)
 }
 
 /// The same, at most. A stamp within a jump is from a host whose clock has not jumped.
 pub fn most_skipped_since(stamp: Time) -> Duration {
-    let mut clock = CLOCK.lock();
-    clock.read(Time::now(), Instant::now());
-    clock.most_skipped_since(stamp)
+    current().0.most_skipped_since(stamp)
 }
 
 /// `stamp` as today's clock would have shown it, for measuring how long something has taken.
@@ -62,9 +66,7 @@ pub fn adjusted(stamp: Time) -> Time {
 
 /// The present without the last day's jumps, for removing what is old.
 pub fn settled() -> Time {
-    let mut clock = CLOCK.lock();
-    let now = Time::now();
-    clock.read(now, Instant::now());
+    let (clock, now) = current();
     now - clock.skipped(|jump| jump.seen.elapsed() < DOUBT)
 }
 

@@ -50,7 +50,7 @@ impl Custody {
     }
 
     pub async fn has_leader(&self) -> Result<bool, OpenError> {
-        Ok(crate::leader::is_anybody_leading(&mut self.0.store.read().await?).await?)
+        Ok(crate::leader::is_anybody_leading(&self.0.store).await?)
     }
 
     pub async fn has_succeeded(&self, operation: &str) -> Result<bool, OpenError> {

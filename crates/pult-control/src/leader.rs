@@ -30,6 +30,10 @@ pub struct Leadership {
 struct Sighting(Option<(Time, Instant)>);
 
 impl Sighting {
+    fn is_live(&mut self, term: &Term) -> bool {
+        term.until > Time::now() && self.is_renewed(term.until, Instant::now())
+    }
+
     /// A term that ends far ahead is of a host whose clock is fast, or of a dead one from before the
     /// clock was set back. Only the first renews it.
     fn is_renewed(&mut self, until: Time, now: Instant) -> bool {
@@ -42,14 +46,6 @@ impl Sighting {
 struct Term {
     holder: String,
     until: Time,
-}
-
-impl Term {
-    /// One that ends too far ahead is from before the clock was set back, and its holder may be dead.
-    fn holds(&self) -> bool {
-        let now = Time::now();
-        now < self.until && self.until <= now + 2 * TERM
-    }
 }
 
 impl Leadership {
@@ -109,18 +105,22 @@ pub async fn is_still_leading(plane: &Plane, reader: &mut Reader) -> Result<bool
     Ok(!plane.store.is_shared() || term(reader).await?.holder == plane.leadership.own_name)
 }
 
-/// Whether some worker has renewed its term lately.
-pub async fn is_anybody_leading(reader: &mut Reader) -> Result<bool> {
-    Ok(term(reader).await?.holds())
+/// Watches the term until it is renewed, or has lapsed.
+pub async fn is_anybody_leading(store: &Store) -> Result<bool> {
+    let (mut sighting, mut first) = (Sighting::default(), None);
+    loop {
+        let term = term(&mut store.read().await?).await?;
+        let is_live = sighting.is_live(&term);
+        if !is_live || *first.get_or_insert(term.until) != term.until {
+            return Ok(is_live);
+        }
+        sleep(RENEWAL / 10).await;
+    }
 }
 
 async fn claim(plane: &Plane) -> Result<bool> {
     let holder = plane.leadership.own_name.clone();
-    let is_taken = |term: Term| {
-        term.holder != holder
-            && term.until > Time::now()
-            && plane.leadership.other.lock().is_renewed(term.until, Instant::now())
-    };
+    let is_taken = |term: Term| term.holder != holder && plane.leadership.other.lock().is_live(&term);
     if is_taken(term(&mut plane.store.read().await?).await?) {
         return Ok(false);
     }

@@ -9,6 +9,7 @@ use pult_store::{Address, Reader, Transaction};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::CLOCK_MARGIN;
 use super::pods::Lodging;
 use crate::clock;
 use crate::error::Result;
@@ -53,7 +54,7 @@ impl Contact {
     /// Carries the lease over to the clock as it is now, with no less left than it had.
     pub fn note(&mut self, now: Time) {
         // Less is the skew between two servers, which would come off the lease at each change of server.
-        let set_back = self.last_contact_at.since(now).saturating_sub(Duration::from_secs(1));
+        let set_back = self.last_contact_at.since(now).saturating_sub(CLOCK_MARGIN);
         let skipped = clock::skipped_since(self.last_contact_at);
         self.lease_expires_at =
             self.lease_expires_at.map(|end| if end == Time::NEVER { end } else { end + skipped - set_back });
