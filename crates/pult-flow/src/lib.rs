@@ -33,7 +33,7 @@ mod testing;
 pub use finding::{Finding, FindingKind};
 pub use flow::{Engine, Flow, ModelUse, VariableUse};
 pub use outline::{Outline, OutlineEdge, OutlineNode};
-pub use outside::{Opening, Reach, check_host_pattern, openings, reach};
+pub use outside::{Opening, Reach, check_host_pattern, destination, openings, reach};
 pub use services::Secrets;
 
 /// A small flow that answers with the default model.

@@ -10,8 +10,21 @@ pub enum Reach {
     Metadata,
 }
 
+/// The IPv4 address that a mapped, NAT64 or 6to4 address leads to. Any other is itself.
+pub fn destination(address: IpAddr) -> IpAddr {
+    let IpAddr::V6(long) = address else { return address };
+    match long.segments() {
+        [0x64, 0xff9b, 0, 0, 0, 0, high, low] | [0x2002, high, low, ..] => joined(high, low).into(),
+        _ => address.to_canonical(),
+    }
+}
+
+fn joined(high: u16, low: u16) -> Ipv4Addr {
+    (u32::from(high) << 16 | u32::from(low)).into()
+}
+
 pub fn reach(address: IpAddr) -> Reach {
-    match address.to_canonical() {
+    match destination(address) {
         IpAddr::V4(address) => of_v4(address),
         IpAddr::V6(address) => of_v6(address),
     }
@@ -41,12 +54,9 @@ fn of_v4(address: Ipv4Addr) -> Reach {
 }
 
 fn of_v6(address: Ipv6Addr) -> Reach {
-    let embedded = |high: u16, low: u16| of_v4((u32::from(high) << 16 | u32::from(low)).into());
     match address.segments() {
-        // NAT64 and 6to4 lead to the IPv4 address inside.
-        [0x64, 0xff9b, 0, 0, 0, 0, high, low] | [0x2002, high, low, ..] => embedded(high, low),
         [0xfd00, 0xec2, ..] | [0xfd20, 0xce, 0, 0, 0, 0, 0, 0x254] => Reach::Metadata,
-        [0 | 0x64 | 0xfe80, .., high, low] if embedded(high, low) == Reach::Metadata => Reach::Metadata,
+        [0 | 0x64 | 0xfe80, .., high, low] if of_v4(joined(high, low)) == Reach::Metadata => Reach::Metadata,
         // Protocol assignments, with Teredo, and the two blocks for documentation.
         [0x2001, 0..=0x1ff | 0xdb8, ..] | [0x3fff, 0..=0xfff, ..] => Reach::Internal,
         [0x2000..=0x3fff, ..] => Reach::Public,

@@ -14,7 +14,7 @@ pub(crate) mod settings;
 
 use std::time::Duration;
 
-pub use address::{Reach, reach};
+pub use address::{Reach, destination, reach};
 pub(crate) use client::Outside;
 pub use firewall::{Opening, openings};
 pub(crate) use guard::{Guard, Refusal};

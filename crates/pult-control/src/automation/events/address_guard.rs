@@ -2,14 +2,18 @@
 
 use std::net::{IpAddr, SocketAddr};
 
-use pult_flow::{Reach, reach};
+use pult_flow::{Reach, destination, reach};
 use url::{Host, Url};
 
 fn check(address: IpAddr, allows_private: bool) -> Result<(), &'static str> {
-    let is_reserved = match address.to_canonical() {
+    let is_reserved = match destination(address) {
         IpAddr::V4(address) => matches!(address.octets(), [0 | 224.., ..] | [169, 254, ..]),
         IpAddr::V6(address) => {
-            address.is_unspecified() || address.is_multicast() || address.is_unicast_link_local()
+            // A network's own NAT64 prefix, and the old IPv4-compatible form.
+            matches!(address.segments(), [0x64, 0xff9b, .., 0xa9fe, _] | [0, 0, 0, 0, _, 0, 0xa9fe, _])
+                || address.is_unspecified()
+                || address.is_multicast()
+                || address.is_unicast_link_local()
         }
     };
     match reach(address) {
@@ -65,7 +69,16 @@ mod tests {
         }
         let never =
             ["169.254.0.1", "0.0.0.0", "[fe80::1]", "[::]", "[fd00:ec2::1]", "user:password@example.com"];
-        for host in never {
+        let wrapped = [
+            "[::ffff:169.254.0.1]",
+            "[64:ff9b::169.254.0.1]",
+            "[64:ff9b:1::169.254.0.1]",
+            "[::169.254.0.1]",
+            "[2002:a9fe:1::]",
+            "[64:ff9b::224.0.0.1]",
+            "[64:ff9b::]",
+        ];
+        for host in never.into_iter().chain(wrapped) {
             assert!(parse(&format!("http://{host}/"), true).is_err(), "{host}");
         }
         for host in ["203.0.114.7", "[2001:db9::1]", "example.com"] {
