@@ -163,7 +163,11 @@ async fn read(body: &mut Body, limit: usize) -> Result<Bytes, Rejection> {
         return Err(Rejection::too_large(limit));
     }
     match tokio::time::timeout(BODY_TIMEOUT, Limited::new(body, limit).collect()).await {
-        Ok(Ok(whole)) => Ok(whole.to_bytes()),
+        Ok(Ok(whole)) => {
+            let whole = whole.to_bytes();
+            pult_api::json::check_values(&whole).map_err(Rejection::too_many_values)?;
+            Ok(whole)
+        }
         Ok(Err(error)) if error.is::<LengthLimitError>() => Err(Rejection::too_large(limit)),
         _ => Err(Rejection::broken_body()),
     }

@@ -61,6 +61,10 @@ impl Rejection {
         Self::new(413, "too_large", format!("the body is larger than the limit of {limit} bytes"))
     }
 
+    pub fn too_many_values(rule: &'static str) -> Self {
+        Self::new(413, "too_large", rule)
+    }
+
     /// `complaint` is fixed text, so that a workload's address cannot get into the answer or the log.
     pub fn workload(agent: &str, complaint: &'static str) -> Self {
         let detail = format!("the workload of agent {agent} {complaint}");

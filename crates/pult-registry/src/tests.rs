@@ -295,3 +295,12 @@ async fn a_failing_workload_is_502_without_its_address() {
     }
     assert_eq!(world.rig.control.usage(2).await.errors, 2);
 }
+
+#[tokio::test]
+async fn a_body_holds_a_million_values_at_most() {
+    for (values, status) in [(1_000_000, None), (1_000_001, Some(413))] {
+        let mut body = Body::from(format!("[{}0]", "0,".repeat(values - 1)));
+        let refusal = read(&mut body, 8 << 20).await.err();
+        assert_eq!(refusal.map(|it| it.into_response().status().as_u16()), status);
+    }
+}

@@ -71,6 +71,7 @@ pub(super) async fn answer(agent: &Arc<Agent>, request: Request<'_>) -> (Envelop
 
 /// Returns the method and its parameters in 1.0's terms. Even a bad request fills in its id.
 fn read(request: &Request<'_>, envelope: &mut Envelope) -> Result<(String, Value), A2AError> {
+    pult_api::json::check_values(request.body).map_err(A2AError::invalid_request)?;
     let body: Value = serde_json::from_slice(request.body).map_err(|error| {
         if request.content_type.is_empty() || request.content_type.contains("json") {
             A2AError::parse_error(format!("the body is not JSON: {error}"))

@@ -45,6 +45,12 @@ pub fn reported(target: &Target, body: &[u8]) -> Fault {
     said.into_fault(StatusCode::BAD_GATEWAY).caused_by(failure)
 }
 
+/// `None` for what is not JSON, or has too many values to hold.
+pub fn tree(json: &[u8]) -> Option<Value> {
+    pult_api::json::check_values(json).ok()?;
+    serde_json::from_slice(json).ok()
+}
+
 /// A provider's own words, without addresses and credentials.
 struct Complaint {
     message: String,
@@ -57,7 +63,7 @@ struct Complaint {
 
 impl Complaint {
     fn read(body: &[u8], target: &Target) -> Self {
-        let json: Value = serde_json::from_slice(body).unwrap_or_default();
+        let json = tree(body).unwrap_or_default();
         let error = ["/error", "/response/error", "/0/error"].iter().find_map(|at| json.pointer(at));
         let (error, redactor) = (error.unwrap_or(&json), target.redactor());
         let field = |name: &str| error[name].as_str().map(|text| redactor.clean(text));

@@ -5,11 +5,12 @@ mod errors;
 mod findings;
 mod report;
 
+use pult_api::json::check_values;
 use pult_api::time::Time;
 use pult_upstream::Failure;
 
 pub use self::download::Download;
-pub use self::errors::{refusal, reported};
+pub use self::errors::{refusal, reported, tree};
 pub use self::findings::Findings;
 pub use self::report::Report;
 use crate::fault::Fault;
@@ -40,6 +41,7 @@ pub fn pass_on(
             }
             return Ok(answer);
         }
+        _ if check_values(&answer).is_err() => return Err(Fault::untranslatable_answer()),
         Operation::Message => pult_translate::chat_answer_to_messages(&answer, &request.model),
         _ => pult_translate::messages_answer_to_chat(&answer, &request.model, unix_seconds()),
     };

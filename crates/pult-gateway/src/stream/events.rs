@@ -94,7 +94,7 @@ impl Events {
         tab.add(&found);
         if found.has_error || matches!(name, b"error" | b"response.failed") {
             if name == b"response.failed" && self.to == Wire::Responses {
-                self.failed_response = serde_json::from_slice(json).ok();
+                self.failed_response = answer::tree(json);
             }
             return Break(Err(answer::reported(tab.attempt(), json)));
         }
@@ -119,7 +119,7 @@ impl Events {
             self.at_a_finish = found.finished > 0;
         }
         if let Some(translator) = &mut self.translator {
-            if translator.push(json, output).is_err() {
+            if pult_api::json::check_values(json).is_err() || translator.push(json, output).is_err() {
                 return Break(Err(Fault::untranslatable_answer()));
             }
         } else {

@@ -114,6 +114,22 @@ async fn an_error_after_text_is_an_error_event_and_no_end_of_turn() {
 }
 
 #[tokio::test]
+async fn an_answer_or_an_event_with_too_many_values_is_not_translated() {
+    let world = World::start().await;
+    let crowded =
+        |json: Value| format!(r#"{{"more":[{}0],{}"#, "0,".repeat(1_000_000), &json.to_string()[1..]);
+    let call = world.message(json!({}));
+    world.accept().await.answer(200, "connection: close\r\n", crowded(completion(usage(1, 1)))).await;
+    assert_eq!(call.await.unwrap().status(), 502);
+
+    let (mut peer, response) = world.begin(world.message(json!({"stream": true}))).await;
+    peer.event(delta("Half")).await;
+    peer.event(crowded(delta("More"))).await;
+    let events = named_events(response).await;
+    assert_eq!(types(&events), ["message_start", "content_block_start", "content_block_delta", "error"]);
+}
+
+#[tokio::test]
 async fn what_the_provider_cannot_do_is_refused_by_name_and_costs_nothing() {
     let world = World::with_anthropic().await;
     let refusal = json_of(world.chat(json!({"seed": 7}))).await;

@@ -158,7 +158,12 @@ async fn a_bad_call_gets_its_code_and_runs_nothing() {
         assert_eq!((&answer["id"], &answer["error"]["code"]), (&json!("r1"), &json!(code)), "{answer}");
     }
     let long_id = json!({"jsonrpc": "2.0", "id": "i".repeat(257), "method": "ListTasks"}).to_string();
+    let crowded = format!(
+        r#"{{"jsonrpc": "2.0", "id": 4, "method": "ListTasks", "a": [{}0]}}"#,
+        "0,".repeat(1_000_000)
+    );
     for (body, id, code) in [
+        (&*crowded, json!(null), -32600),
         (&*long_id, json!(null), -32600),
         ("{", json!(null), -32700),
         (r#"["2.0", 1, "GetTask"]"#, json!(null), -32600),
@@ -166,7 +171,7 @@ async fn a_bad_call_gets_its_code_and_runs_nothing() {
         (r#"{"jsonrpc": "1.0", "id": 4, "method": "GetTask"}"#, json!(4), -32600),
     ] {
         let answer = answer(workload.post().body(body.to_owned())).await;
-        assert_eq!((&answer["id"], &answer["error"]["code"]), (&id, &json!(code)), "{body}");
+        assert_eq!((&answer["id"], &answer["error"]["code"]), (&id, &json!(code)), "{body:.100}");
     }
     let oversized = workload.post().body(vec![b' '; http::MAX_BODY_BYTES + 1]).send().await.unwrap();
     assert_eq!(oversized.status(), StatusCode::PAYLOAD_TOO_LARGE);
