@@ -55,6 +55,35 @@ fn an_export_changes_nothing_here_and_makes_the_same_elsewhere() {
 }
 
 #[test]
+fn what_needs_something_that_is_left_out_is_left_out_and_named() {
+    let it = Platform::empty();
+    let documents = r#"
+- {kind: Column, id: rack}
+- {kind: Secret, id: lent, value: planted}
+- {kind: Relationship, id: bob, resource: "secret:lent", relation: user, subject: "human:bob"}
+- {kind: EventSource, id: hook, type: webhook, secretId: lent}
+- {kind: EventSource, id: own, type: platform}
+- {kind: Rule, id: far, sourceId: hook, action: {method: POST, path: "/keys/a:revoke"}}
+- {kind: Rule, id: deep, sourceId: own, webhook: {urlSecretId: lent}}
+- {kind: Namespace, id: team}
+- {kind: Secret, id: lent, namespace: team, value: planted}
+- {kind: EventSource, id: hook, namespace: team, type: webhook, secretId: lent}
+"#;
+    it.pult_reading(&["apply", "-f", "-"], documents).ok();
+    it.pult(&["transfer", "secrets", "lent", "--to", "columns/rack", "--ttl", "1h"]).ok();
+    it.pult(&["export"]).says("left out rules/far in default, which needs event-sources/hook");
+    let mut kept = names(&it.json(&["export", "secrets", "relationships", "event-sources", "rules"]));
+    kept.sort();
+    assert_eq!(kept, ["EventSource/hook", "EventSource/own", "Secret/lent"]);
+
+    it.write("data", "bytes");
+    let parent = format!("artifacts/{}", it.json(&["artifact", "push", "data"])["id"].as_str().unwrap());
+    let part = json!({"kind": "Secret", "id": "part", "value": "planted", "parent": parent});
+    it.pult_reading(&["apply", "-f", "-"], &part.to_string()).ok();
+    it.pult(&["export"]).says(&format!("secrets/part in default needs {parent}"));
+}
+
+#[test]
 fn a_secret_is_exported_without_its_value() {
     let it = Platform::empty();
     it.pult_reading(&["apply", "-f", "-"], "{kind: Secret, id: crm, value: planted}").ok();

@@ -1,11 +1,13 @@
 //! `pult export`.
 
+mod needs;
+
 use std::collections::HashSet;
 
 use anyhow::ensure;
 use pult_api::automation::tree::RUN_LABEL;
 use pult_api::kind::KindInfo;
-use pult_api::resource::{DEFAULT_NAMESPACE, Page, Phase, Resource};
+use pult_api::resource::{Page, Phase, Resource};
 use pult_api::selector::{OWN_LABEL, SYSTEM_LABEL_PREFIX};
 use pult_client::Link;
 use serde_json::{Map, Value, json};
@@ -38,10 +40,12 @@ pub async fn run(session: &Session, args: Args) -> anyhow::Result<()> {
     let labels = Some(args.labels.join(",")).filter(|labels| !labels.is_empty());
     let is_whole = session.namespace.is_none() || !named.is_empty();
 
-    let mut found = Vec::new();
+    let (mut found, mut undeclarable) = (Vec::new(), HashSet::new());
     for (index, namespace) in namespaces(session).await?.iter().enumerate() {
         let within = |collection: &str| Link::to(collection).with("namespace", namespace.as_deref());
         let kinds: Page<KindInfo> = session.client.get(&within("kinds")).await?;
+        undeclarable
+            .extend(kinds.items.iter().filter(|it| !has_documents(it)).map(|it| it.collection.clone()));
         for kind in kinds.items.iter().filter(|kind| is_declarable(kind)) {
             let is_due = kind.namespaced || is_whole && index == 0;
             if !is_due || !named.is_empty() && !named.contains(&kind.collection) {
@@ -57,7 +61,9 @@ pub async fn run(session: &Session, args: Args) -> anyhow::Result<()> {
         }
     }
     found.retain(|(_, resource)| !comes_by_itself(resource));
-    let passing = drop_passing(&mut found);
+    let gone = drop_passing(&mut found);
+    let passing = gone.len();
+    let dependents = drop_dependents(&mut found, gone);
 
     let documents: Vec<_> = found.iter().map(|(kind, resource)| document(kind, resource)).collect();
     match session.format {
@@ -68,6 +74,15 @@ pub async fn run(session: &Session, args: Args) -> anyhow::Result<()> {
         ui::note(format!(
             "Left out {passing} that a run made, that have a TTL, or that failed or are being deleted."
         ));
+    }
+    dependents.iter().for_each(|why| ui::warn(why));
+    for (kind, resource) in &found {
+        for need in needs::all(kind, resource).iter().filter(|need| undeclarable.contains(need.collection)) {
+            let name = name(kind, resource);
+            ui::warn(&format!(
+                "{name} needs {need}, which no document holds; on another server, make that first"
+            ));
+        }
     }
     let holds_secret =
         |it: &Resource| it.kind == "Secret" || it.fields.get("hasCredential") == Some(&json!(true));
@@ -80,9 +95,12 @@ pub async fn run(session: &Session, args: Args) -> anyhow::Result<()> {
 }
 
 /// Keys and tokens would come back with other secrets, jobs would run again, and an artifact's bytes are in no document.
+fn has_documents(kind: &KindInfo) -> bool {
+    (kind.singleton || kind.changeable) && !kind.issues_secret && kind.collection != "artifacts"
+}
+
 fn is_declarable(kind: &KindInfo) -> bool {
-    let can_be_made = if kind.singleton { kind.manageable } else { kind.creatable && kind.changeable };
-    can_be_made && !kind.issues_secret && kind.collection != "artifacts"
+    has_documents(kind) && if kind.singleton { kind.manageable } else { kind.creatable }
 }
 
 /// All of them for an admin of the installation who names none. None is the token's own.
@@ -100,33 +118,49 @@ fn comes_by_itself(resource: &Resource) -> bool {
         || resource.kind == "Relationship" && resource.fields.get("relation") == Some(&json!("owner"))
 }
 
-/// Takes out what is not meant to last, with its subtree, and counts it.
-fn drop_passing(found: &mut Vec<(KindInfo, Resource)>) -> usize {
+/// Takes out what is not meant to last, with its subtree.
+fn drop_passing(found: &mut Vec<(KindInfo, Resource)>) -> Vec<(KindInfo, Resource)> {
     let mut gone: Vec<(KindInfo, Resource)> = Vec::new();
     loop {
         let is_passing = |it: &Resource| {
-            let parent_collection = it.parent.as_deref().and_then(|parent| parent.split('/').next());
             !matches!(it.phase, Phase::Creating | Phase::Ready)
                 || it.delete_at.is_some()
                 || it.labels.contains_key(RUN_LABEL)
-                || matches!(parent_collection, Some("runs" | "stands"))
-                || gone.iter().any(|(kind, parent)| is_child(it, &kind.collection, parent))
+                || needs::parent(it).is_some_and(|parent| {
+                    matches!(parent.collection, "runs" | "stands")
+                        || gone.iter().any(|(kind, other)| parent.is(kind, other))
+                })
         };
         let next: Vec<_> = found.extract_if(.., |(_, resource)| is_passing(resource)).collect();
         if next.is_empty() {
-            return gone.len();
+            return gone;
         }
         gone.extend(next);
     }
 }
 
-fn is_child(child: &Resource, collection: &str, parent: &Resource) -> bool {
-    let Some(named) = &child.parent else { return false };
-    let (name, namespace) = named
-        .split_once("?namespace=")
-        .unwrap_or((named, child.namespace.as_deref().unwrap_or(DEFAULT_NAMESPACE)));
-    name.split_once('/') == Some((collection, parent.id.as_str()))
-        && parent.namespace.as_deref().is_none_or(|own| own == namespace)
+/// Takes out what could not be applied without those that are `gone`, and says why of each.
+fn drop_dependents(
+    found: &mut Vec<(KindInfo, Resource)>,
+    mut gone: Vec<(KindInfo, Resource)>,
+) -> Vec<String> {
+    let mut reasons = Vec::new();
+    while !gone.is_empty() {
+        let is_dependent = |(kind, resource): &mut (KindInfo, Resource)| {
+            let needs = needs::all(kind, resource);
+            let missing = needs.iter().find(|need| gone.iter().any(|(kind, other)| need.is(kind, other)));
+            let why = |need| format!("left out {}, which needs {need}", name(kind, resource));
+            reasons.extend(missing.map(why));
+            missing.is_some()
+        };
+        gone = found.extract_if(.., is_dependent).collect();
+    }
+    reasons
+}
+
+fn name(kind: &KindInfo, resource: &Resource) -> String {
+    let place = resource.namespace.as_ref().map(|namespace| format!(" in {namespace}")).unwrap_or_default();
+    format!("{}/{}{place}", kind.collection, resource.id)
 }
 
 fn document(kind: &KindInfo, resource: &Resource) -> Map<String, Value> {
