@@ -17,6 +17,8 @@ use crate::retry::Retry;
 const LONGEST_WAIT: Duration = Duration::from_secs(1);
 /// For each of the two last words at shutdown: the remaining usage, and leaving.
 const FAREWELL_TIMEOUT: Duration = Duration::from_secs(2);
+/// A pod has no second chance: it never returns, and may end before the control plane has seen it run.
+const POD_LEAVE_TIMEOUT: Duration = Duration::from_secs(8);
 const SWEEP_EVERY: Duration = Duration::from_millis(500);
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -155,12 +157,18 @@ impl Replica {
         if let Err(error) = self.blocking(|replica| replica.keeper.lock().give_up_lease()).await {
             return tracing::warn!("cannot erase the lease: {error}; {CONSEQUENCE}");
         }
-        match timeout(
-            FAREWELL_TIMEOUT,
-            client.leave(&LeaveRequest { recipient: self.recipient, incarnation: self.incarnation.clone() }),
-        )
-        .await
-        {
+        let request = LeaveRequest { recipient: self.recipient, incarnation: self.incarnation.clone() };
+        let is_in_pod = self.settings.pod.is_some();
+        let leaving = async {
+            let mut retry = Retry::new("leave");
+            loop {
+                match client.leave(&request).await {
+                    Err(error) if is_in_pod && !is_refusal(&error) => sleep(retry.failed(&error)).await,
+                    outcome => return outcome,
+                }
+            }
+        };
+        match timeout(if is_in_pod { POD_LEAVE_TIMEOUT } else { FAREWELL_TIMEOUT }, leaving).await {
             Ok(Ok(())) => {}
             Ok(Err(error)) => tracing::warn!("cannot leave: {error}; {CONSEQUENCE}"),
             Err(_) => tracing::warn!("cannot leave: the control plane does not answer; {CONSEQUENCE}"),

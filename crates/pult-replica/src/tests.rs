@@ -142,6 +142,22 @@ async fn a_clean_stop_delivers_usage_erases_the_lease_and_leaves() {
 }
 
 #[tokio::test]
+async fn a_replica_in_a_pod_keeps_trying_to_leave() {
+    let (control, data) = (crate::testing::ControlPlane::start().await, tempfile::tempdir().unwrap());
+    let pod = Some("pult/gateway-0/1a".parse().unwrap());
+    let replica = Replica::open(crate::ReplicaSettings { pod, ..settings(data.path(), ROLE) }).unwrap();
+    let (stop, following) = control.lead(&replica);
+    control.change(|_| {}).await;
+    stop.cancel();
+    control.edit(|script| script.fault = Some(503));
+    // One of them may be a sync that was on its way.
+    control.until(|script| (script.refused_calls >= 3).then_some(())).await;
+    control.edit(|script| script.fault = None);
+    following.await.unwrap().unwrap();
+    assert!(control.until(|script| Some(script.left)).await);
+}
+
+#[tokio::test]
 async fn usage_outlasts_an_outage_and_a_restart() {
     let Rig { control, replica, stop, following, data } = rig().await;
     control.edit(|script| script.fault = Some(503));
