@@ -1,11 +1,12 @@
 //! What a step is given, and how it ends.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use pult_api::operation::Failure;
 use pult_store::{Address, Reader, Store, Transaction};
 use serde::Deserialize;
 
+use crate::faults::has_fault_after;
 use crate::journal::Task;
 use crate::{Journal, parse, save};
 
@@ -40,6 +41,8 @@ impl From<pult_store::Error> for StepError {
 pub struct Attempt<App> {
     pub app: Arc<App>,
     pub(crate) hold: Hold,
+    /// The journal as [`Attempt::finish`] has committed it.
+    pub(crate) finished: Arc<OnceLock<Journal>>,
 }
 
 /// A worker's right to do one task of one operation.
@@ -73,8 +76,13 @@ impl Hold {
 
     async fn write(&self) -> StepResult<(Transaction, Journal)> {
         let mut tx = self.store.write_after_others().await?;
-        match self.standing(&mut tx).await? {
-            Standing::Held(journal) => Ok((tx, journal)),
+        let journal = self.held(&mut tx).await?;
+        Ok((tx, journal))
+    }
+
+    async fn held(&self, reader: &mut Reader) -> StepResult<Journal> {
+        match self.standing(reader).await? {
+            Standing::Held(journal) => Ok(journal),
             Standing::Moved(_) | Standing::Lost => {
                 Err(StepError::retry("overtaken", "the operation has moved on"))
             }
@@ -111,6 +119,20 @@ impl<App> Attempt<App> {
     /// nothing that a step writes lands after a cancel, or after another worker has taken over.
     pub async fn write(&self) -> StepResult<Transaction> {
         Ok(self.hold.write().await?.0)
+    }
+
+    /// Commits the step's last transaction together with its success, which saves a commit.
+    /// The next step may start at once, so nothing may follow this.
+    pub async fn finish(self, mut tx: Transaction) -> StepResult {
+        if has_fault_after(&self.hold.journal) {
+            return Ok(tx.commit().await?);
+        }
+        let mut journal = self.hold.held(&mut tx).await?;
+        journal.succeed();
+        save(&mut tx, &journal).await?;
+        tx.commit().await?;
+        let _ = self.finished.set(journal);
+        Ok(())
     }
 
     /// Tells those who follow the operation what the step is waiting for.

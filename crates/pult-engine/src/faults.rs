@@ -18,14 +18,23 @@ pub async fn inject_fault(store: &Store, journal: &Journal, moment: &str) -> Ste
     }
     static READ_ENVIRONMENT: Once = Once::new();
     READ_ENVIRONMENT.call_once(|| std::mem::forget(fail::FailScenario::setup()));
-    let suffix = if matches!(journal.task(), Some(Task::Undo(_))) { "_undo" } else { "" };
-    let point = format!("{}/{}/{moment}{suffix}", journal.request.type_name, journal.phase());
+    let point = point(journal, moment);
     match fault_at(&point).as_deref() {
         None => Ok(()),
         Some("retry") => Err(StepError::retry("injected", point)),
         Some("hang") => hang(store, &journal.id).await,
         Some(_) => Err(StepError::fail("injected", point)),
     }
+}
+
+/// Whether a fault is to come between the step's work and the record of its success.
+pub(crate) fn has_fault_after(journal: &Journal) -> bool {
+    fail::has_failpoints() && fail::list().iter().any(|(name, _)| *name == point(journal, "after"))
+}
+
+fn point(journal: &Journal, moment: &str) -> String {
+    let suffix = if matches!(journal.task(), Some(Task::Undo(_))) { "_undo" } else { "" };
+    format!("{}/{}/{moment}{suffix}", journal.request.type_name, journal.phase())
 }
 
 fn fault_at(_point: &str) -> Option<String> {

@@ -56,7 +56,7 @@ pub async fn wait_for(
     let mut wakes = store.subscribe();
     let wanted = Wake::Operation(id.into());
     loop {
-        let journal = load(&mut store.read().await?, id).await?;
+        let journal = store.glance(|mut reader| async move { load(&mut reader, id).await }).await?;
         let settled = journal.as_ref().is_none_or(|journal| journal.state.has_ended() || condition(journal));
         if settled || Instant::now() >= deadline {
             return Ok(journal);

@@ -21,6 +21,8 @@ enum Fault {
     Hang,
     Panic,
     Elsewhere,
+    /// Stores its own success, and then returns an error.
+    Finish,
 }
 
 /// Logs what the steps did, and holds the faults that each has yet to meet.
@@ -40,6 +42,12 @@ async fn act(attempt: Attempt<World>, name: &'static str) -> StepResult {
         Some(Fault::Retry) => Err(StepError::retry("flaky", name)),
         Some(Fault::Fail) => Err(StepError::fail("broken", name)),
         Some(Fault::Elsewhere) => Err(StepError::Elsewhere),
+        Some(Fault::Finish) => {
+            let mut tx = attempt.write().await?;
+            tx.put_setting(name, b"").await?;
+            attempt.finish(tx).await?;
+            Err(StepError::fail("too_late", name))
+        }
         Some(Fault::Panic) => panic!("on purpose"),
         Some(Fault::Hang) => {
             let reporter = attempt.hold.clone();
@@ -187,6 +195,30 @@ async fn an_operation_resumes_where_its_lease_was_lost_and_the_old_holder_cannot
     assert!(stale.write().await.is_err());
     assert_eq!(rig.end(&id).await.state, OperationState::Succeeded);
     assert_eq!(rig.log(), "a b b c");
+}
+
+#[tokio::test]
+async fn a_step_or_an_undo_may_commit_its_success_with_its_work() {
+    let rig = Rig::new(&[("a", &[Fault::Finish]), ("c", &[Fault::Finish])]).await;
+    let ended = rig.end(&rig.start(journal(false)).await).await;
+    assert_eq!((ended.state, rig.log()), (OperationState::Succeeded, "a b c".into()));
+    assert!(ended.steps.iter().all(|step| step.attempts == 1));
+    assert!(rig.store.read().await.unwrap().setting("c").await.unwrap().is_some());
+
+    let rig = Rig::new(&[("b", &[Fault::Fail]), ("-b", &[Fault::Finish])]).await;
+    let ended = rig.end(&rig.start(journal(false)).await).await;
+    assert_eq!((ended.error.unwrap().message, rig.log()), ("b".into(), "a b -b -a".into()));
+}
+
+#[tokio::test]
+async fn a_step_that_is_cancelled_cannot_finish() {
+    let rig = Rig::new(&[("a", &[Fault::Hang])]).await;
+    let id = rig.start(journal(false)).await;
+    let attempt = rig.hanging(&id).await;
+    let mut tx = attempt.write().await.unwrap();
+    enqueue(&mut tx, &journal(true)).await.unwrap();
+    assert!(attempt.finish(tx).await.is_err());
+    assert!(rig.until(&id, |_| true).await.is_running("a"));
 }
 
 #[tokio::test]

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::panic::AssertUnwindSafe;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use futures_util::FutureExt as _;
@@ -12,7 +12,7 @@ use pult_api::secret::random_id;
 use pult_api::time::Time;
 use pult_store::{Reader, Result, Store, Transaction, Wake};
 use tokio::task::JoinHandle;
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
@@ -28,6 +28,8 @@ const BATCH: usize = 256;
 pub(crate) const STORE_PAUSE: Duration = Duration::from_millis(500);
 /// How long a worker leaves an operation that it cannot run to the others.
 const DEFERENCE: Duration = Duration::from_secs(1);
+/// Most steps have ended by then, and so cost no look at their journal.
+const FIRST_LOOK: Duration = Duration::from_millis(250);
 /// The holder of a lease that nobody renews, where the journal already counts the next worker's try.
 pub(crate) const BEGUN: &str = "begun";
 
@@ -141,7 +143,8 @@ impl<App: Send + Sync + 'static> Worker<App> {
 
     async fn claim(self: &Arc<Self>, scope: Scope) -> Result<Vec<Hold>> {
         // Most wakes find nothing, and should not stand in the writers' queue to learn that.
-        if self.candidates(&mut self.store.read().await?, scope, 1).await?.is_empty() {
+        let first = |mut reader: Reader| async move { self.candidates(&mut reader, scope, 1).await };
+        if self.store.glance(first).await?.is_empty() {
             return Ok(Vec::new());
         }
         let mut tx = self.store.write().await?;
@@ -173,11 +176,17 @@ impl<App: Send + Sync + 'static> Worker<App> {
 
     /// Takes the lease, and notes that a try starts.
     pub(crate) async fn take(&self, tx: &mut Transaction, mut journal: Journal) -> Result<Hold> {
-        if !has_begun(tx, &journal).await? {
+        let until = Time::now() + LEASE;
+        let fence = if journal.state == OperationState::Queued {
             journal.begin();
-            save(tx, &journal).await?;
-        }
-        let fence = tx.lease_operation(&journal.id, &self.id, Time::now() + LEASE).await?;
+            tx.start_operation(&journal.id, &serde_json::to_string(&journal)?, &self.id, until).await?
+        } else {
+            if !has_begun(tx, &journal).await? {
+                journal.begin();
+                save(tx, &journal).await?;
+            }
+            tx.lease_operation(&journal.id, &self.id, until).await?
+        };
         Ok(Hold { store: self.store.clone(), journal: Arc::new(journal), fence })
     }
 
@@ -227,11 +236,15 @@ impl<App: Send + Sync + 'static> Worker<App> {
 
     /// Makes one try at the current task.
     pub(crate) async fn advance(&self, hold: &mut Hold) -> Tried {
+        let finished = Arc::new(OnceLock::<Journal>::new());
         let next = tokio::select! {
-            // The step's future is gone by the time that its outcome is stored.
-            outcome = self.attempt(hold) => match outcome {
-                Err(StepError::Elsewhere) => return Tried::Declined,
-                outcome => self.record(hold, outcome).await,
+            // A step that stores its own success would otherwise race with the wake of that commit.
+            biased;
+            // The step's future is gone by the time that any other outcome is stored.
+            outcome = self.attempt(hold, Arc::clone(&finished)) => match (finished.get(), outcome) {
+                (Some(journal), _) => Some(journal.clone()),
+                (None, Err(StepError::Elsewhere)) => return Tried::Declined,
+                (None, outcome) => self.record(hold, outcome).await,
             },
             next = interruption(hold) => next,
         };
@@ -243,7 +256,7 @@ impl<App: Send + Sync + 'static> Worker<App> {
         Tried::Held
     }
 
-    async fn attempt(&self, hold: &Hold) -> StepResult {
+    async fn attempt(&self, hold: &Hold, finished: Arc<OnceLock<Journal>>) -> StepResult {
         if hold.journal.failures() > 0 {
             sleep(backoff(hold.journal.failures())).await;
             transition(hold, Journal::begin).await?;
@@ -254,7 +267,7 @@ impl<App: Send + Sync + 'static> Worker<App> {
         });
         let Some(action) = action else { return Ok(()) };
         inject_fault(&hold.store, &hold.journal, "before").await?;
-        let step = action(Attempt { app: Arc::clone(&self.app), hold: hold.clone() });
+        let step = action(Attempt { app: Arc::clone(&self.app), hold: hold.clone(), finished });
         AssertUnwindSafe(step)
             .catch_unwind()
             .await
@@ -317,8 +330,10 @@ async fn transition(hold: &Hold, change: impl Fn(&mut Journal)) -> Result<Option
 async fn interruption(hold: &Hold) -> Option<Journal> {
     let mut wakes = hold.store.subscribe();
     let wanted = Wake::Operation(hold.journal.id.clone());
+    // Only a change from just before the subscription waits this long, and the fence holds meanwhile.
+    let _ = timeout(FIRST_LOOK, wakes.wait(|wake| *wake == wanted)).await;
     loop {
-        match async { hold.standing(&mut hold.store.read().await?).await }.await {
+        match hold.store.glance(|mut reader| async move { hold.standing(&mut reader).await }).await {
             Ok(Standing::Moved(journal)) => return Some(journal),
             Ok(Standing::Lost) => return None,
             Ok(Standing::Held(_)) | Err(_) => wakes.wait(|wake| *wake == wanted).await,

@@ -6,9 +6,9 @@ use std::sync::Arc;
 
 use tokio::sync::{Semaphore, broadcast};
 
-use crate::lane::{Lane, Lanes, Open, Sql};
+use crate::lane::{Lane, Lanes, Open, Sql, is_stale};
 use crate::peers::Peers;
-use crate::{Database, Result, Subscription, Wake, postgres, sqlite};
+use crate::{Database, Error, Result, Subscription, Wake, postgres, sqlite};
 
 #[derive(Clone)]
 pub struct Store {
@@ -68,6 +68,20 @@ impl Store {
         self.begin(&self.lanes.readers).await
     }
 
+    /// For a read of a single statement, which needs no transaction and so saves a round trip.
+    /// A second statement could see a later state than the first. `read` may be called twice.
+    pub async fn glance<T, F>(&self, read: impl Fn(Reader) -> F) -> Result<T>
+    where
+        F: Future<Output = Result<T>>,
+    {
+        let open = Box::pin(self.lanes.readers.borrow()).await?;
+        match read(self.reader(open)).await {
+            Err(Error::Database(error)) if is_stale(&error) => {}
+            answer => return answer,
+        }
+        read(self.read().await?).await
+    }
+
     /// For reading that may take long. It waits for others of its kind, and never holds up a sign-in or a replica.
     pub async fn read_at_length(&self) -> Result<Reader> {
         self.begin(&self.lanes.long_readers).await
@@ -92,11 +106,11 @@ impl Store {
 
     async fn begin(&self, lane: &Lane) -> Result<Reader> {
         // Boxed, since every caller's future would otherwise hold a copy of the pool's.
-        Ok(Reader {
-            open: Box::pin(lane.begin()).await?,
-            is_postgres: self.is_shared(),
-            last_record: Default::default(),
-        })
+        Ok(self.reader(Box::pin(lane.begin()).await?))
+    }
+
+    fn reader(&self, open: Open) -> Reader {
+        Reader { open, is_postgres: self.is_shared(), last_record: Default::default() }
     }
 
     async fn begin_writing(&self, lane: &Lane) -> Result<Transaction> {

@@ -7,6 +7,7 @@ use std::time::Duration;
 use futures_util::future::BoxFuture;
 use futures_util::stream::{self, BoxStream, StreamExt as _};
 use sqlx::any::{AnyQueryResult, AnyRow, AnyStatement, AnyTypeInfo};
+use sqlx::pool::PoolConnection;
 use sqlx::{Any, AnyConnection, AnyPool, Either, Execute, Executor, SqlStr};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
@@ -28,9 +29,15 @@ pub(crate) struct Lane {
     turns: Option<Arc<Semaphore>>,
 }
 
-/// An open transaction.
+enum Connection {
+    InTransaction(sqlx::Transaction<'static, Any>),
+    /// Each statement is a transaction of its own.
+    Bare(PoolConnection<Any>),
+}
+
+/// A connection in use.
 pub(crate) struct Open {
-    transaction: sqlx::Transaction<'static, Any>,
+    connection: Connection,
     patience: Option<Duration>,
     /// Statements that have not been seen to succeed.
     doubtful: usize,
@@ -48,23 +55,33 @@ impl Lane {
     }
 
     pub async fn begin(&self) -> Result<Open> {
-        let beginning = async {
-            let _turn = match self.turns.clone() {
-                Some(turns) => turns.acquire_owned().await.ok(),
-                None => None,
-            };
+        self.in_turn(async {
             // After a restart of the database, each idle connection fails once.
             let mut stale = self.pool.num_idle();
             loop {
                 match self.pool.begin_with(self.begin).await {
                     Err(error) if stale > 0 && is_disconnection(&error) => stale -= 1,
-                    begun => {
-                        return Ok(Open { transaction: begun?, patience: self.patience, doubtful: 0, _turn });
-                    }
+                    begun => return begun.map(Connection::InTransaction),
                 }
             }
+        })
+        .await
+    }
+
+    /// A connection without a transaction. Only its first statement shows whether it is still alive.
+    pub async fn borrow(&self) -> Result<Open> {
+        self.in_turn(async { self.pool.acquire().await.map(Connection::Bare) }).await
+    }
+
+    async fn in_turn(&self, connection: impl Future<Output = sqlx::Result<Connection>>) -> Result<Open> {
+        let opening = async {
+            let _turn = match self.turns.clone() {
+                Some(turns) => turns.acquire_owned().await.ok(),
+                None => None,
+            };
+            Ok(Open { connection: connection.await?, patience: self.patience, doubtful: 0, _turn })
         };
-        Ok(within(self.patience, beginning).await?)
+        Ok(within(self.patience, opening).await?)
     }
 
     pub async fn close(&self) {
@@ -74,6 +91,12 @@ impl Lane {
         };
         let _ = within(self.patience.map(|_| Duration::from_secs(1)), closing).await;
     }
+}
+
+/// Whether another connection may do better. Silence has used up the patience already.
+pub(crate) fn is_stale(error: &sqlx::Error) -> bool {
+    is_disconnection(error)
+        && !matches!(error, sqlx::Error::Io(error) if error.kind() == io::ErrorKind::TimedOut)
 }
 
 fn is_disconnection(error: &sqlx::Error) -> bool {
@@ -87,7 +110,11 @@ fn is_disconnection(error: &sqlx::Error) -> bool {
 
 impl Open {
     pub fn sql(&mut self) -> Sql<'_> {
-        Sql { connection: &mut self.transaction, patience: self.patience, doubtful: &mut self.doubtful }
+        let connection: &mut AnyConnection = match &mut self.connection {
+            Connection::InTransaction(transaction) => transaction,
+            Connection::Bare(connection) => connection,
+        };
+        Sql { connection, patience: self.patience, doubtful: &mut self.doubtful }
     }
 
     pub async fn commit(mut self) -> Result<()> {
@@ -95,7 +122,10 @@ impl Open {
         if self.doubtful > 0 {
             sqlx::raw_sql("SELECT 1").execute(self.sql()).await?;
         }
-        Ok(within(self.patience, self.transaction.commit()).await?)
+        match self.connection {
+            Connection::InTransaction(transaction) => Ok(within(self.patience, transaction.commit()).await?),
+            Connection::Bare(_) => Ok(()),
+        }
     }
 }
 

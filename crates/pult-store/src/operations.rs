@@ -188,6 +188,24 @@ impl Transaction {
         .await?)
     }
 
+    /// The same for an operation that starts, together with the document that says so.
+    pub async fn start_operation(
+        &mut self,
+        id: &str,
+        document: &str,
+        worker: &str,
+        until: Time,
+    ) -> Result<i64> {
+        let query = sqlx::query_scalar(
+            "UPDATE operations SET fence = fence + 1, worker = $2, lease_until = $3, document = $4
+             WHERE id = $1 RETURNING fence",
+        );
+        let query = query.bind(id).bind(worker).bind(until.millis()).bind(document);
+        let fence = query.fetch_one(self.sql()).await?;
+        self.wake(Wake::Operation(id.into()));
+        Ok(fence)
+    }
+
     /// Gives the operation to `holder`, if the worker still has it under that fence.
     pub async fn pass_lease(
         &mut self,

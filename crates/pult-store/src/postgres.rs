@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use pult_api::time::Time;
 use sqlx::any::AnyPoolOptions;
-use sqlx::{AnyConnection, Connection as _};
+use sqlx::{AnyConnection, AssertSqlSafe, Connection as _};
 
 use crate::database::PostgresUrl;
 use crate::lane::{Lane, Lanes, within};
@@ -30,10 +30,10 @@ const READ: &str = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY";
 const LONG_READ: &str = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY;
     SET LOCAL idle_in_transaction_session_timeout = '10min'; SET LOCAL statement_timeout = 0";
 /// The lock, whose number spells "pult", is held until the commit shows. So each writer sees all earlier ones,
-/// and numbers follow commit order. A process that freezes while it holds the lock loses its connection.
-const WRITE: &str =
-    "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL idle_in_transaction_session_timeout = '3s';
-    SET LOCAL statement_timeout = '9s'; SELECT pg_advisory_xact_lock(1886743668)";
+/// and numbers follow commit order.
+const WRITE: &str = "BEGIN ISOLATION LEVEL READ COMMITTED; SELECT pg_advisory_xact_lock(1886743668)";
+/// A process that freezes while it holds the lock loses its connection.
+const WRITER_SESSION: &str = "SET idle_in_transaction_session_timeout = '3s'; SET statement_timeout = '9s'";
 const LONG_WRITE: &str = "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL statement_timeout = 0;
     SELECT pg_advisory_xact_lock(1886743668)";
 
@@ -44,27 +44,28 @@ pub(crate) async fn connect(url: &PostgresUrl) -> Result<Lanes> {
     }
     // A pool would keep trying, and then name only its own timeout as the cause.
     within(Some(PATIENCE), async { AnyConnection::connect(url.as_str()).await?.close().await }).await?;
-    let lane = |begin, at_once: u8, patience| {
-        let pool = pool(u32::from(at_once) + 4).connect_lazy(url.as_str())?;
+    let lane = |session: &'static [&'static str], begin, at_once: u8, patience| {
+        let pool = pool(u32::from(at_once) + 4, session).connect_lazy(url.as_str())?;
         Result::Ok(Lane::new(pool, begin).over_a_network(at_once.into(), patience))
     };
     Ok(Lanes {
-        readers: lane(READ, 4, PATIENCE)?,
-        long_readers: lane(LONG_READ, 2, LONG_PATIENCE)?,
+        readers: lane(&[SESSION], READ, 4, PATIENCE)?,
+        long_readers: lane(&[SESSION], LONG_READ, 2, LONG_PATIENCE)?,
         // Each further one that a frozen process had in the lock's queue would hold up everybody again.
-        writer: lane(WRITE, 1, PATIENCE)?,
-        long_writer: lane(LONG_WRITE, 1, LONG_PATIENCE)?,
+        writer: lane(&[SESSION, WRITER_SESSION], WRITE, 1, PATIENCE)?,
+        long_writer: lane(&[SESSION], LONG_WRITE, 1, LONG_PATIENCE)?,
     })
 }
 
-fn pool(connections: u32) -> AnyPoolOptions {
+fn pool(connections: u32, session: &'static [&'static str]) -> AnyPoolOptions {
     AnyPoolOptions::new()
         .max_connections(connections)
         .test_before_acquire(false)
         .acquire_timeout(Duration::from_secs(2))
         .idle_timeout(Duration::from_secs(60))
-        .after_connect(|connection, _| {
-            Box::pin(async move { sqlx::raw_sql(SESSION).execute(connection).await.map(drop) })
+        .after_connect(move |connection, _| {
+            let settings = sqlx::raw_sql(AssertSqlSafe(session.join("; ")));
+            Box::pin(async move { settings.execute(connection).await.map(drop) })
         })
 }
 

@@ -340,3 +340,23 @@ async fn a_write_passes_a_backlog() {
     let (_, ahead) = tokio::join!(backlog, urgent);
     assert!(ahead < 100, "{ahead} went first");
 }
+
+#[tokio::test]
+async fn a_glance_sees_only_what_is_committed_and_outlives_its_connection() {
+    let (_place, store) = open().await;
+    let glance = || store.glance(|mut reader| async move { reader.setting("seen").await });
+    let mut tx = store.write().await.unwrap();
+    tx.put_setting("seen", b"1").await.unwrap();
+    assert_eq!(glance().await.unwrap(), None);
+    if store.is_shared() {
+        let idle = || store.lanes.readers.pool.num_idle() == store.lanes.readers.pool.size() as usize;
+        while !idle() {
+            tokio::task::yield_now().await;
+        }
+        let ending = "SELECT pg_terminate_backend(pid, 2000) FROM pg_stat_activity
+            WHERE datname = current_database() AND pid <> pg_backend_pid() AND query LIKE '%FROM settings%'";
+        assert!(sqlx::raw_sql(ending).execute(tx.sql()).await.unwrap().rows_affected() > 0);
+    }
+    tx.commit().await.unwrap();
+    assert_eq!(glance().await.unwrap(), Some(b"1".into()));
+}

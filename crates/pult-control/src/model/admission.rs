@@ -58,6 +58,9 @@ pub async fn check_references(
     references: &[Reference],
     findings: &mut Findings,
 ) -> Result<()> {
+    if references.is_empty() {
+        return Ok(());
+    }
     let grants = Namespace::grants(reader, &from.namespace).await?;
     for reference in references {
         if findings.mention(&reference.field) {

@@ -8,7 +8,7 @@ use std::time::Duration;
 use pult_api::resource::{Labels, Phase, VerifiedState};
 use pult_api::time::Time;
 use pult_engine::{Program, Step, StepError, StepResult};
-use pult_store::{Address, Record};
+use pult_store::{Address, Record, Transaction};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -103,9 +103,19 @@ impl Previous {
 }
 
 /// Waits for the replicas, and then lets the record say what they have confirmed.
-pub async fn verify(attempt: &Attempt, address: &Address, mut demand: Demand) -> StepResult {
+pub async fn verify(attempt: &Attempt, address: &Address, demand: Demand) -> StepResult {
+    Ok(verified(attempt, address, demand).await?.commit().await?)
+}
+
+/// The same for the operation's own resource, as the last thing that a step does.
+async fn verify_and_finish(attempt: Attempt, demand: Demand) -> StepResult {
+    let tx = verified(&attempt, attempt.resource(), demand).await?;
+    attempt.finish(tx).await
+}
+
+async fn verified(attempt: &Attempt, address: &Address, mut demand: Demand) -> StepResult<Transaction> {
     let kind = kind_of(address)?;
-    let record = attempt.app.store.read().await?.get(address).await?;
+    let record = attempt.app.store.glance(|mut reader| async move { reader.get(address).await }).await?;
     if let Some(record) = record {
         kind.brief(attempt, &record).await?;
         crate::auth::spicedb::confirm(attempt, &record).await?;
@@ -115,7 +125,7 @@ pub async fn verify(attempt: &Attempt, address: &Address, mut demand: Demand) ->
         let mut tx = attempt.write().await?;
         // A later change has its own operation, which will speak for it.
         if replicas::last_change(&mut tx, address).await? != confirmed {
-            return Ok(());
+            return Ok(tx);
         }
         // The entry also holds what an open withdrawal took away, and a grant's wait does not prove that.
         let open = tx.open_operations(address).await?;
@@ -126,7 +136,7 @@ pub async fn verify(attempt: &Attempt, address: &Address, mut demand: Demand) ->
         }
         demand = Demand::Withdrawal;
     };
-    let Some(before) = tx.get(address).await? else { return Ok(()) };
+    let Some(before) = tx.get(address).await? else { return Ok(tx) };
     let mut after = before.clone();
     if kind.about().verified {
         let facts = kind.facts(&after)?;
@@ -148,20 +158,20 @@ pub async fn verify(attempt: &Attempt, address: &Address, mut demand: Demand) ->
     if after != before {
         put(&mut tx, after).await?;
     }
-    Ok(tx.commit().await?)
+    Ok(tx)
 }
 
 pub async fn confirm_grant(attempt: Attempt) -> StepResult {
-    verify(&attempt, attempt.resource(), Demand::grant()).await
+    verify_and_finish(attempt, Demand::grant()).await
 }
 
 pub async fn confirm_withdrawal(attempt: Attempt) -> StepResult {
-    verify(&attempt, attempt.resource(), Demand::Withdrawal).await
+    verify_and_finish(attempt, Demand::Withdrawal).await
 }
 
 pub async fn confirm_secret(attempt: Attempt) -> StepResult {
     let Issue { deadline } = attempt.input()?;
-    verify(&attempt, attempt.resource(), Demand::Grant { deadline }).await
+    verify_and_finish(attempt, Demand::Grant { deadline }).await
 }
 
 pub async fn await_handover(attempt: Attempt) -> StepResult {

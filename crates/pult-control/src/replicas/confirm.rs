@@ -97,15 +97,6 @@ pub async fn last_change(reader: &mut Reader, address: &Address) -> Result<Optio
     Ok(Some(reader.last_change_of(&id).await?))
 }
 
-async fn standing(
-    reader: &mut Reader,
-    table: Table,
-    change: SnapshotNumber,
-    demand: Demand,
-) -> Result<Option<Vec<String>>> {
-    Ok(judge(&Replica::all(reader).await?, table, change, demand, Time::now()))
-}
-
 /// After a restore there may be replicas that no record knows of.
 async fn lacks_list(reader: &mut Reader, demand: Demand) -> Result<bool> {
     Ok(matches!(demand, Demand::Withdrawal) && unconfirmed_since(reader).await?.is_some())
@@ -121,7 +112,8 @@ pub async fn is_withdrawn(reader: &mut Reader, address: &Address) -> Result<bool
 pub async fn unconfirmed(reader: &mut Reader, address: &Address, demand: Demand) -> Result<Vec<String>> {
     let Some(id) = entry_id(address)? else { return Ok(Vec::new()) };
     let change = reader.last_change_of(&id).await?;
-    let mut behind = standing(reader, id.table, change, demand).await?.unwrap_or_default();
+    let replicas = Replica::all(reader).await?;
+    let mut behind = judge(&replicas, id.table, change, demand, Time::now()).unwrap_or_default();
     behind.extend(lacks_list(reader, demand).await?.then(|| UNKNOWN_REPLICAS.into()));
     Ok(behind)
 }
@@ -153,21 +145,18 @@ pub async fn confirm(
 pub async fn confirm_entry(attempt: &Attempt, id: &EntryId, demand: Demand) -> StepResult<SnapshotNumber> {
     let store = &attempt.app.store;
     let mut wakes = store.subscribe();
-    let mut reader = store.read().await?;
-    let change = reader.last_change_of(id).await?;
-    if lacks_list(&mut reader, demand).await? {
-        drop(reader);
+    let change = store.glance(|mut reader| async move { reader.last_change_of(id).await }).await?;
+    if matches!(demand, Demand::Withdrawal) && lacks_list(&mut store.read().await?, demand).await? {
         attempt.report(format!("in force, but {UNCONFIRMED}")).await?;
         // Many may wait here, and for long, so no heartbeat wakes them.
         while lacks_list(&mut store.read().await?, demand).await? {
             wakes.wait(|_| false).await;
         }
-        reader = store.read().await?;
     }
     let (began, mut reported) = (Instant::now(), String::new());
     loop {
-        let Some(behind) = standing(&mut reader, id.table, change, demand).await? else { return Ok(change) };
-        drop(reader);
+        let replicas = attempt.app.roster.read(store).await?;
+        let Some(behind) = judge(&replicas, id.table, change, demand, Time::now()) else { return Ok(change) };
         let awaited = if behind.is_empty() { "a replica to connect".into() } else { behind.join(", ") };
         if matches!(demand, Demand::Grant { deadline } if deadline <= Time::now()) {
             return Err(StepError::fail("verification_timeout", format!("gave up waiting for {awaited}")));
@@ -177,7 +166,6 @@ pub async fn confirm_entry(attempt: &Attempt, id: &EntryId, demand: Demand) -> S
             reported = awaited;
         }
         wakes.wait(|wake| matches!(wake, Wake::Collection(name) if name == Replica::ABOUT.collection)).await;
-        reader = store.read().await?;
     }
 }
 

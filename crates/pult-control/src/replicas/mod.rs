@@ -4,6 +4,7 @@ mod confirm;
 mod health;
 mod pods;
 mod replica;
+mod roster;
 mod sync;
 
 pub use confirm::{
@@ -14,4 +15,5 @@ pub use health::{ReplicaHealth, ReplicaState};
 pub use pods::forget_ended;
 pub use replica::INTERNAL_REPLICA_PREFIX;
 pub use replica::Replica;
+pub use roster::Roster;
 pub use sync::CLOCK_MARGIN;
