@@ -386,7 +386,9 @@ def test_a_stuck_child_is_replaced(impatient, lfx, tmp_path):
     flow.add("out", "ChatOutput")
     flow.join("in.message", "match.input_text")
     flow.join("match.text", "out.input_value")
-    agent = Agent.publish(impatient, "stuck", flow.write(tmp_path / "flow.json"))
+    file = flow.write(tmp_path / "flow.json")
+    impatient.run("agent", "publish", file, "--id", "stuck", "--version", "1.0.0")
+    agent = Agent.reach(impatient, "stuck")
     assert agent.ask("baa") == "aa"
     held = agent.send("a" * 64 + "!", returnImmediately=True)
 
