@@ -5,8 +5,8 @@
 //! touches the store runs on the process's runtime, and a running step outlives the session.
 
 use std::convert::Infallible;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
 use temporalio_client::Client;
@@ -27,6 +27,8 @@ use crate::{TemporalSettings, Worker};
 
 const RECONNECT_PAUSE: Duration = Duration::from_millis(500);
 const CHECK_EVERY: Duration = Duration::from_secs(2);
+/// Ample time for the SDK's own thread to work off what it was given.
+const LINGER: Duration = Duration::from_secs(15);
 /// A bulk execution's step waits for those of its items, so slots must not be scarce.
 const SLOTS: usize = 10_000;
 /// Each open poll of a frozen worker swallows a task until that times out.
@@ -83,6 +85,7 @@ impl<App: Send + Sync + 'static> Session<App> {
         let queue = naming.await.map_err(|_| sdk_failure())?;
         let queue = queue.map_err(|error| TemporalTrouble::Other(error.to_string()))?;
         let (_runtime, mut poller) = self.poller(&client, &queue).ok_or_else(sdk_failure)?;
+        let _lingering = linger(&poller).ok_or_else(sdk_failure)?;
         tracing::info!("Temporal runs the operations, on the task queue {queue}");
         self.is_connected.store(true, Ordering::Relaxed);
         let relay = outbox::relay(self.worker.store.clone(), client.clone(), queue);
@@ -117,6 +120,19 @@ impl<App: Send + Sync + 'static> Session<App> {
         let poller = temporalio_sdk::Worker::new(&runtime, client.clone(), options).ok()?;
         Some((runtime, poller))
     }
+}
+
+/// Keeps the core of the SDK's worker until a while after the result is dropped, or until the process ends.
+/// The core has a thread for workflows, which outlives the session's runtime, and panics if it has
+/// an activation to hand over when the core is gone.
+fn linger(poller: &temporalio_sdk::Worker) -> Option<mpsc::Sender<Infallible>> {
+    let (core, (session, ended)) = (poller.shutdown_handle(), mpsc::channel());
+    let keep = move || {
+        let _ = ended.recv();
+        std::thread::sleep(LINGER);
+        drop(core);
+    };
+    std::thread::Builder::new().spawn(keep).ok().map(|_| session)
 }
 
 async fn watch(client: &Client) -> Result<Infallible, TemporalTrouble> {
