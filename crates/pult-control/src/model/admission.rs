@@ -45,6 +45,7 @@ pub async fn unavailability(reader: &mut Reader, address: &Address) -> Result<Op
     }
     Ok(match reader.get(address).await?.map(|record| record.shown_phase()) {
         Some(Phase::Creating | Phase::Ready) => None,
+        Some(Phase::CreateFailed) if kind_of(address)?.about().converges => None,
         Some(Phase::CreateFailed) => Some(format!("{address} was never created: its creation failed")),
         Some(Phase::Deleting | Phase::DeleteFailed) => Some(format!("{address} is being deleted")),
         Some(Phase::Deleted) | None => Some(absence(address)),
