@@ -300,6 +300,7 @@ impl ControlPlane {
             }),
             stop.run_until_cancelled(crate::clock::keep_reading()),
             stop.run_until_cancelled(crate::audit::keep_recording(plane)),
+            stop.run_until_cancelled(crate::replicas::sight_new(plane).boxed()),
             stop.run_until_cancelled(fleet::nodes::attend(plane).boxed()),
         );
     }

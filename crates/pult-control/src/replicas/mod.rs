@@ -12,7 +12,7 @@ pub use confirm::{
     unconfirmed,
 };
 pub use health::{ReplicaHealth, ReplicaState};
-pub use pods::forget_ended;
+pub use pods::{forget_ended, sight_new};
 pub use replica::INTERNAL_REPLICA_PREFIX;
 pub use replica::Replica;
 pub use roster::Roster;

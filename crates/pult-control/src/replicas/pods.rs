@@ -35,6 +35,12 @@ pub struct Lodging {
     pub seen: Option<Sighting>,
 }
 
+impl Lodging {
+    fn sighting(&self, epoch: u64) -> Option<&Sighting> {
+        self.seen.as_ref().filter(|seen| seen.epoch == epoch)
+    }
+}
+
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct Sighting {
     node: String,
@@ -61,7 +67,7 @@ fn fate(claimed: &Pod, found: Option<&Value>) -> Fate {
     }
 }
 
-/// What the leader remembers of a replica's pod. A new leader starts again, which only takes longer.
+/// What a process remembers of a replica's pod. A new leader starts again, which only takes longer.
 #[derive(Default)]
 struct Vigil {
     looked_at: Time,
@@ -82,12 +88,27 @@ impl Vigil {
     }
 }
 
+/// In every process, since one that grants a lease may be running while no worker leads.
+pub async fn sight_new(plane: &Arc<Plane>) {
+    watch(plane, Among::Unseen).await;
+}
+
 pub async fn forget_ended(plane: &Arc<Plane>) {
+    watch(plane, Among::Seen).await;
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Among {
+    Unseen,
+    Seen,
+}
+
+async fn watch(plane: &Arc<Plane>, among: Among) {
     let Some(cluster) = &plane.settings.cluster else { return };
     let mut vigils = HashMap::new();
     loop {
         // An error has been logged where it arose, and the next round tries again.
-        let _ = round(plane, cluster, &mut vigils).await;
+        let _ = round(plane, cluster, among, &mut vigils).await;
         sleep(ROUND).await;
     }
 }
@@ -95,6 +116,7 @@ pub async fn forget_ended(plane: &Arc<Plane>) {
 async fn round(
     plane: &Arc<Plane>,
     cluster: &Cluster,
+    among: Among,
     vigils: &mut HashMap<(String, Pod), Vigil>,
 ) -> Result<()> {
     let mut reader = plane.store.read().await?;
@@ -103,6 +125,9 @@ async fn round(
     let mut earlier = std::mem::take(vigils);
     for replica in replicas.iter().filter(|replica| replica.phase == Phase::Ready) {
         let Some(lodging) = &replica.private.lodging else { continue };
+        if lodging.sighting(epoch).is_some() != (among == Among::Seen) {
+            continue;
+        }
         let key = (replica.address.id.clone(), lodging.pod.clone());
         let mut vigil = earlier.remove(&key).unwrap_or_default();
         if let Err(Error(problem)) = look(plane, cluster, (replica, lodging), epoch, &mut vigil).await
@@ -119,13 +144,12 @@ async fn round(
 async fn look(
     plane: &Arc<Plane>,
     cluster: &Cluster,
-    (replica, Lodging { pod, seen }): (&Typed<Replica>, &Lodging),
+    (replica, lodging): (&Typed<Replica>, &Lodging),
     epoch: u64,
     vigil: &mut Vigil,
 ) -> Result<()> {
     let (now, contact) = (Time::now(), &replica.private.contact);
-    let (seen, is_silent) =
-        (seen.as_ref().filter(|seen| seen.epoch == epoch), contact.silence(now) > SILENCE);
+    let (pod, seen, is_silent) = (&lodging.pod, lodging.sighting(epoch), contact.silence(now) > SILENCE);
     if !(is_silent && seen.is_some()) {
         vigil.heartbeats = None;
         if (vigil.looked_at..vigil.looked_at + REST).contains(&now) {
