@@ -1,7 +1,7 @@
 //! Exact decimal amounts.
 
 use std::borrow::Cow;
-use std::fmt;
+use std::fmt::{self, Write as _};
 use std::str::FromStr;
 
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
@@ -59,7 +59,9 @@ impl FromStr for Amount {
 
 impl fmt::Display for Amount {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let digits = format!("{}.{:0DECIMALS$}", self.0 / ONE, self.0 % ONE);
+        // A gateway writes one for each row of usage, and a string that grows is allocated twice.
+        let mut digits = String::with_capacity(40);
+        write!(digits, "{}.{:0DECIMALS$}", self.0 / ONE, (self.0 % ONE) as u64)?;
         formatter.pad(digits.trim_end_matches('0').trim_end_matches('.'))
     }
 }

@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 const BOUNDS_MS: [u64; Durations::BUCKETS - 1] =
     [25, 100, 250, 500, 1000, 2000, 4000, 8000, 15_000, 30_000, 60_000];
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(from = "Vec<u64>", into = "Vec<u64>")]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(from = "Vec<u64>")]
 pub struct Durations {
     pub total_ms: u64,
     pub buckets: [u64; Self::BUCKETS],
@@ -69,10 +69,10 @@ impl Durations {
 }
 
 /// On the wire it is the total and then the buckets, without the zeros at their end.
-impl From<Durations> for Vec<u64> {
-    fn from(Durations { total_ms, buckets }: Durations) -> Self {
-        let used = buckets.iter().rposition(|count| *count > 0).map_or(0, |last| last + 1);
-        [total_ms].into_iter().chain(buckets.into_iter().take(used)).collect()
+impl Serialize for Durations {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let used = self.buckets.iter().rposition(|count| *count > 0).map_or(0, |last| last + 1);
+        serializer.collect_seq([&self.total_ms].into_iter().chain(&self.buckets[..used]))
     }
 }
 
@@ -94,7 +94,9 @@ mod tests {
         (1..=2000).for_each(|millis| durations.record(millis));
         let Latency { requests, mean_ms, p50_ms, p95_ms, .. } = durations.latency().unwrap();
         assert_eq!([requests, mean_ms, p50_ms, p95_ms], [2000, 1000, 1000, 1900]);
-        assert_eq!(Durations::from(Vec::from(durations)), durations);
+        let wire = serde_json::to_string(&durations).unwrap();
+        assert_eq!(wire, "[2001000,25,75,150,250,500,1000]");
+        assert_eq!(serde_json::from_str::<Durations>(&wire).unwrap(), durations);
     }
 
     #[test]

@@ -147,9 +147,11 @@ impl Ledger {
 
     pub fn take(&self) -> Taken {
         self.blocks_in_use.store(0, Ordering::Relaxed);
-        let (mut rows, mut notes, mut dropped_notes) = (Vec::new(), Vec::new(), 0);
-        for shard in &self.shards {
-            let page = shard.0.lock().turn();
+        let pages: Vec<_> = self.shards.iter().map(|shard| shard.0.lock().turn()).collect();
+        let mut rows = Vec::with_capacity(pages.iter().map(|page| page.sums.len()).sum());
+        let mut notes = Vec::with_capacity(pages.iter().map(|page| page.notes.len()).sum());
+        let mut dropped_notes = 0;
+        for page in pages {
             let offset = rows.len() as u32;
             let mut ids: Vec<_> = page.rows.into_iter().collect();
             ids.sort_unstable_by_key(|(_, row)| *row);
