@@ -69,7 +69,7 @@ pub fn programs() -> Vec<Program<Plane>> {
     programs
 }
 
-/// Makes the singletons and the index entries that are missing.
+/// Makes the singletons that are missing.
 pub async fn seed(writer: &mut Writer) -> Result<()> {
     for kind in ALL {
         if let Some(record) = kind.initial_record()?
@@ -78,7 +78,7 @@ pub async fn seed(writer: &mut Writer) -> Result<()> {
             writer.create_ready(record).await?;
         }
     }
-    automation::events::EventSource::index_for_senders(&mut writer.tx).await
+    Ok(())
 }
 
 /// The JSON Schema of a kind's spec, without references. It lists the fields that are set once under `immutable`.

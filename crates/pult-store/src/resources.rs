@@ -119,6 +119,14 @@ impl Reader {
         Ok(self.last_record.1.as_deref().map(pult_api::json::read).transpose()?)
     }
 
+    /// The records of this collection and id, in whichever namespace.
+    pub async fn namesakes(&mut self, address: &Address) -> Result<Vec<Record>> {
+        let (low, high) = Filter::collection(&address.collection).bounds();
+        let query = "SELECT document FROM resources WHERE path > $1 AND path < $2 AND substr(path, length(path) - length($3) + 1) = $3";
+        let query = sqlx::query_scalar(query).bind(low).bind(high).bind(format!("/{}", address.id));
+        records(&query.fetch_all(self.sql()).await?)
+    }
+
     /// Up to `limit` matches that follow `after`, by address.
     pub async fn list(
         &mut self,

@@ -20,8 +20,6 @@ pub enum Audience {
     OwnerOf(String),
     /// Of a run that has not ended, so that those can be found. It shows the run to nobody.
     Unended,
-    /// Of a webhook source with this id, so that it is found without its namespace. It shows the source to nobody.
-    SendersTo(String),
 }
 
 impl fmt::Display for Audience {
@@ -35,7 +33,6 @@ impl fmt::Display for Audience {
             Self::CallersOf(agent) => write!(formatter, "callers:{agent}"),
             Self::OwnerOf(agent) => write!(formatter, "owner:{agent}"),
             Self::Unended => formatter.write_str("unended"),
-            Self::SendersTo(id) => write!(formatter, "senders:{id}"),
         }
     }
 }

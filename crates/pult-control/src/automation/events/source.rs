@@ -4,7 +4,7 @@ use futures_util::future::BoxFuture;
 use pult_api::resource::Phase;
 use pult_api::time::Time;
 use pult_engine::StepResult;
-use pult_store::{Address, Reader, Transaction};
+use pult_store::{Address, Reader};
 use schemars::JsonSchema;
 use secrecy::SecretString;
 use serde::{Deserialize, Serialize};
@@ -12,11 +12,11 @@ use serde::{Deserialize, Serialize};
 use super::kafka::{self, KafkaSpec, KafkaState};
 use super::{Rule, check_room, routes, webhook, yes};
 use crate::agents::Secret;
-use crate::auth::{Audience, Caller, Place, Right, Role};
+use crate::auth::{Caller, Place, Right, Role};
 use crate::error::{Error, Findings, Result};
 use crate::http::Endpoint;
 use crate::model::programs::Attempt;
-use crate::model::{About, Kind, Reference, Scope, Typed, Writer, all, fetch, save, typed};
+use crate::model::{About, Kind, Reference, Scope, Typed, Writer, fetch, save, typed};
 use crate::plane::Plane;
 
 pub struct EventSource;
@@ -83,20 +83,6 @@ impl EventSource {
 
     pub fn is_open(source: &Typed<Self>) -> bool {
         source.spec.enabled && source.phase == Phase::Ready
-    }
-
-    /// Indexes the webhook sources that a version without [`Audience::SendersTo`] has stored.
-    pub async fn index_for_senders(tx: &mut Transaction) -> Result<()> {
-        for source in all::<Self>(tx).await? {
-            for audience in Self::audience(&source) {
-                let mut filter = audience.filter(Self::ABOUT.collection);
-                filter.namespace = Some(source.address.namespace.clone());
-                if tx.list(&filter, None, 1).await?.is_empty() {
-                    save::<Self>(tx, &source).await?;
-                }
-            }
-        }
-        Ok(())
     }
 
     pub async fn secret(
@@ -170,11 +156,6 @@ impl Kind for EventSource {
         } else {
             Ok(())
         }
-    }
-
-    fn audience(source: &Typed<Self>) -> Vec<Audience> {
-        let is_webhook = source.spec.r#type == SourceType::Webhook;
-        Vec::from_iter(is_webhook.then(|| Audience::SendersTo(source.address.id.clone())))
     }
 
     fn references(source: &Typed<Self>) -> Vec<Reference> {
@@ -262,33 +243,4 @@ async fn guard_rules_of(
         }
     }
     Ok(())
-}
-
-#[cfg(test)]
-mod tests {
-    use pult_store::Index;
-    use pult_store::testing::TestDatabase;
-    use serde_json::json;
-
-    use super::*;
-    use crate::model::{blank, untyped};
-    use crate::{ControlPlane, MasterKey, Settings};
-
-    #[tokio::test]
-    async fn a_source_that_was_stored_without_its_index_gets_it_at_the_next_start() {
-        let (test, key) = (TestDatabase::new().await, MasterKey::generate());
-        let open =
-            || ControlPlane::open(Settings { database: test.database.clone(), ..Settings::default() }, &key);
-        let earlier = open().await.unwrap();
-        let spec: EventSourceSpec = serde_json::from_value(json!({"type": "webhook"})).unwrap();
-        let source: Typed<EventSource> = blank(EventSource::address("team", "hook"), spec);
-        let mut tx = earlier.plane().store.write().await.unwrap();
-        tx.put(&untyped::<EventSource>(&source).unwrap(), &Index::default()).await.unwrap();
-        tx.commit().await.unwrap();
-
-        let later = open().await.unwrap();
-        let filter = Audience::SendersTo("hook".into()).filter(EventSource::ABOUT.collection);
-        let found = later.plane().store.read().await.unwrap().list(&filter, None, 9).await.unwrap();
-        assert_eq!(found.len(), 1);
-    }
 }

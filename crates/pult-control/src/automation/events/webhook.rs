@@ -17,7 +17,6 @@ use serde_json::Value;
 
 use super::hiding::{each_text, hide_repeats};
 use super::{EventSource, LARGEST_EVENT, NewEvent, SourceType, accept};
-use crate::auth::Audience;
 use crate::error::{Error, Result};
 use crate::http::{Endpoint, read_body};
 use crate::model::{Typed, find, typed};
@@ -26,8 +25,6 @@ use crate::plane::Plane;
 pub(super) const SIGNATURE: &str = "x-hub-signature-256";
 pub(super) const DELIVERY: &str = "idempotency-key";
 const DELIVERY_IDS: [&str; 3] = [DELIVERY, "x-github-delivery", "webhook-id"];
-/// Each costs a stranger's request a decryption, and an HMAC of its body.
-const MOST_NAMESAKES: usize = 16;
 /// A header whose name holds one of these may be a credential, or a proxy's note of an address.
 const UNKEPT: [&str; 12] = [
     "auth",
@@ -98,14 +95,9 @@ async fn authenticate(
     }
     // A sender that names no namespace finds its source by the id and the secret.
     if address.namespace == DEFAULT_NAMESPACE {
-        let filter = Audience::SendersTo(address.id.clone()).filter(&address.collection);
-        let (mut namesakes, mut found) = (reader.list(&filter, None, MOST_NAMESAKES + 1).await?, None);
-        // Trying only some of them could miss that the secret fits two.
-        if namesakes.len() > MOST_NAMESAKES {
-            namesakes.clear();
-        }
-        for record in namesakes.iter().filter(|record| record.address != *address) {
-            let source = typed::<EventSource>(record)?;
+        let mut found = None;
+        for record in reader.namesakes(address).await? {
+            let source = typed::<EventSource>(&record)?;
             if admits(plane, reader, &source, headers, content).await? && found.replace(source).is_some() {
                 let detail =
                     "sources of several namespaces have this id and this secret; add ?namespace=NAME";
@@ -116,11 +108,8 @@ async fn authenticate(
             return Ok(source);
         }
     }
-    let detail = format!(
-        "no webhook source has this address and this secret; send the secret as `Authorization: Bearer`, \
-        or the body's HMAC as `X-Hub-Signature-256: sha256=HEX`; if over {MOST_NAMESAKES} namespaces use the id, \
-        add ?namespace=NAME"
-    );
+    let detail = "no webhook source has this address and this secret; send the secret as `Authorization: Bearer`, \
+        or the body's HMAC as `X-Hub-Signature-256: sha256=HEX`";
     Err(Error::new(401, "unauthenticated", detail))
 }
 

@@ -57,16 +57,13 @@ fn outcomes(firings: &[Value]) -> Vec<&str> {
 }
 
 #[test]
-fn a_sender_needs_the_namespace_only_where_id_and_secret_fit_several_sources_or_the_id_is_common() {
+fn a_sender_needs_the_namespace_only_where_id_and_secret_fit_several_sources() {
     let server = Server::start();
-    let add = |namespace: &str, secret: &str| {
+    for (namespace, secret) in [("a", "only-of-a"), ("b", "of-b-and-c"), ("c", "of-b-and-c")] {
         server.create("namespaces", json!({"id": namespace}));
         server.create(&format!("secrets?namespace={namespace}"), json!({"id": "hook", "value": secret}));
         let source = json!({"id": "hook", "type": "webhook", "secretId": "hook"});
         server.create(&format!("event-sources?namespace={namespace}"), source);
-    };
-    for (namespace, secret) in [("a", "only-of-a"), ("b", "of-b-and-c"), ("c", "of-b-and-c")] {
-        add(namespace, secret);
     }
     server.with("only-of-a").post(EVENTS, json!({})).is(202);
     server.with("only-of-a").post(&format!("{EVENTS}?namespace=b"), json!({})).is(401);
@@ -74,12 +71,6 @@ fn a_sender_needs_the_namespace_only_where_id_and_secret_fit_several_sources_or_
     server.with("of-b-and-c").post(EVENTS, json!({})).problem(409, "ambiguous");
     server.with("of-b-and-c").post(&format!("{EVENTS}?namespace=c"), json!({})).is(202);
     assert_eq!(["a", "b", "c"].map(|it| server.items(&format!("{EVENTS}?namespace={it}")).len()), [1, 0, 1]);
-
-    (4..=16).for_each(|number| add(&format!("n{number}"), "other"));
-    server.with("only-of-a").post(EVENTS, json!({})).is(202);
-    add("n17", "other");
-    server.with("only-of-a").post(EVENTS, json!({})).is(401);
-    server.with("only-of-a").post(&format!("{EVENTS}?namespace=a"), json!({})).is(202);
 }
 
 #[test]
