@@ -123,7 +123,9 @@ fn drop_passing(found: &mut Vec<(KindInfo, Resource)>) -> Vec<(KindInfo, Resourc
     let mut gone: Vec<(KindInfo, Resource)> = Vec::new();
     loop {
         let is_passing = |it: &Resource| {
-            !matches!(it.phase, Phase::Creating | Phase::Ready)
+            // Its node goes on trying to start it.
+            let is_retried = it.kind == "Process" && it.phase == Phase::CreateFailed;
+            !(matches!(it.phase, Phase::Creating | Phase::Ready) || is_retried)
                 || it.delete_at.is_some()
                 || it.labels.contains_key(RUN_LABEL)
                 || needs::parent(it).is_some_and(|parent| {
@@ -149,9 +151,16 @@ fn drop_dependents(
         let is_dependent = |(kind, resource): &mut (KindInfo, Resource)| {
             let needs = needs::all(kind, resource);
             let missing = needs.iter().find(|need| gone.iter().any(|(kind, other)| need.is(kind, other)));
-            let why = |need| format!("left out {}, which needs {need}", name(kind, resource));
-            reasons.extend(missing.map(why));
-            missing.is_some()
+            let Some(need) = missing else { return false };
+            // All that lies in it would go too, for one item of a list.
+            let (stays, name) = (resource.kind == "Namespace", name(kind, resource));
+            reasons.push(match stays {
+                true => format!(
+                    "{name} names {need}, which is left out; on another server, remove that name first"
+                ),
+                false => format!("left out {name}, which needs {need}"),
+            });
+            !stays
         };
         gone = found.extract_if(.., is_dependent).collect();
     }

@@ -150,6 +150,7 @@ fn a_process_is_ready_only_by_its_own_probe_and_a_failure_says_why() {
     let message = failure(&fleet, crashing);
     assert!(message.contains("exited with 3; its last line was: no GPU"), "{message}");
     assert_eq!(phase("crashing"), "create_failed");
+    assert!(fleet.run(&["export", "processes"]).ok().contains("id: crashing"));
     fs::write(node.path("gpu"), "").unwrap();
     wait_until("the node's next try to mend it", || phase("crashing") == "ready");
     fleet.done(fleet.delete("processes/crashing"));

@@ -65,13 +65,17 @@ fn what_needs_something_that_is_left_out_is_left_out_and_named() {
 - {kind: EventSource, id: own, type: platform}
 - {kind: Rule, id: far, sourceId: hook, action: {method: POST, path: "/keys/a:revoke"}}
 - {kind: Rule, id: deep, sourceId: own, webhook: {urlSecretId: lent}}
-- {kind: Namespace, id: team}
+- {kind: Tier, id: brief, requestsPerMinute: 1, tokensPerMinute: 1}
+- {kind: Namespace, id: team, tierIds: [brief]}
 - {kind: Secret, id: lent, namespace: team, value: planted}
 - {kind: EventSource, id: hook, namespace: team, type: webhook, secretId: lent}
 "#;
     it.pult_reading(&["apply", "-f", "-"], documents).ok();
     it.pult(&["transfer", "secrets", "lent", "--to", "columns/rack", "--ttl", "1h"]).ok();
     it.pult(&["export"]).says("left out rules/far in default, which needs event-sources/hook");
+    it.pult(&["transfer", "tiers", "brief", "--to", "columns/rack", "--ttl", "1h"]).ok();
+    it.pult(&["export"]).says("namespaces/team names tiers/brief, which is left out");
+    assert!(names(&it.json(&["export"])).contains(&"EventSource/hook".into()));
     let mut kept = names(&it.json(&["export", "secrets", "relationships", "event-sources", "rules"]));
     kept.sort();
     assert_eq!(kept, ["EventSource/hook", "EventSource/own", "Secret/lent"]);
