@@ -47,7 +47,7 @@ pub(crate) struct Seat {
     is_wanted: AtomicBool,
     number: u64,
     room: Arc<Room>,
-    _permit: OwnedSemaphorePermit,
+    permit: OwnedSemaphorePermit,
 }
 
 impl Room {
@@ -69,13 +69,15 @@ impl Room {
         time.duration_since(self.opened).as_micros() as u64
     }
 
-    fn ask_longest_waiting_to_go(&self) {
+    /// For a newcomer at the port with these seats of its `own`. Another port's would be of no use to it.
+    fn ask_longest_waiting_to_go(&self, own: &Arc<Semaphore>) {
         // The lock is given back first, since dropping a seat takes it.
         let seats: Vec<_> = self.seats().values().filter_map(Weak::upgrade).collect();
         warn_seldom(format_args!("{} are open, and more need a higher limit of open files", seats.len()));
         let now = self.stamp(Instant::now());
         let mut waiting: Vec<_> = seats
             .iter()
+            .filter(|seat| [own, &self.shared].into_iter().any(|it| Arc::ptr_eq(it, seat.permit.semaphore())))
             .filter(|seat| !seat.is_wanted.load(Relaxed))
             .filter_map(|seat| Some((now.checked_sub(seat.waiting_since.load(Relaxed))?, seat)))
             .filter(|(waited, _)| Duration::from_micros(*waited) >= self.patience)
@@ -104,7 +106,7 @@ impl Door {
         let making_room = async {
             loop {
                 if room.shared.available_permits() == 0 {
-                    room.ask_longest_waiting_to_go();
+                    room.ask_longest_waiting_to_go(&self.own);
                 }
                 tokio::time::sleep(PAUSE).await;
             }
@@ -121,7 +123,7 @@ impl Door {
             is_wanted: false.into(),
             number: room.next_number.fetch_add(1, Relaxed),
             room: Arc::clone(room),
-            _permit: permit,
+            permit,
         });
         room.seats().insert(seat.number, Arc::downgrade(&seat));
         seat
@@ -159,16 +161,16 @@ mod tests {
         let [one, other] =
             [(); 2].map(|()| Door { room: Arc::clone(&room), own: Arc::new(Semaphore::new(1)) });
         let stop = CancellationToken::new;
+        let elsewhere = other.admit(stop()).await;
         let (busy, idle) = (one.admit(stop()).await, one.admit(stop()).await);
         busy.note_request();
-        let newer = other.admit(stop()).await;
         assert!(!idle.stop.is_cancelled());
 
         let leaving = async move {
             idle.stop.cancelled().await;
             drop(idle);
         };
-        tokio::join!(other.admit(stop()), leaving);
-        assert!(!busy.stop.is_cancelled() && !newer.stop.is_cancelled());
+        tokio::join!(one.admit(stop()), leaving);
+        assert!(!busy.stop.is_cancelled() && !elsewhere.stop.is_cancelled());
     }
 }
