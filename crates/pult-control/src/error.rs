@@ -10,7 +10,7 @@ const HIDDEN: &str = "hidden";
 /// The code by which a step says that another worker must run it.
 pub const ELSEWHERE: &str = "elsewhere";
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Error(pub Box<Problem>);
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;

@@ -16,8 +16,8 @@ type Replicas = Arc<Vec<Typed<Replica>>>;
 pub struct Roster {
     /// How many readings have begun.
     begun: AtomicU64,
-    /// The last one that succeeded, with its number.
-    latest: Mutex<(u64, Replicas)>,
+    /// The last one that ended, with its number. A failure is shared too, or each waiter would time out in turn.
+    latest: Mutex<Option<(u64, Result<Replicas>)>>,
 }
 
 impl Roster {
@@ -25,15 +25,18 @@ impl Roster {
     pub async fn read(&self, store: &Store) -> Result<Replicas> {
         let too_early = self.begun.load(Ordering::SeqCst);
         let mut latest = self.latest.lock().await;
-        if latest.0 <= too_early {
-            let number = self.begun.fetch_add(1, Ordering::SeqCst) + 1;
-            let all = &Filter::collection(Replica::ABOUT.collection);
-            let records =
-                store.glance(|mut reader| async move { reader.list(all, None, usize::MAX).await }).await?;
-            *latest = (number, Arc::new(records.iter().map(typed::<Replica>).collect::<Result<_>>()?));
+        if let Some((_, outcome)) = latest.as_ref().filter(|(number, _)| *number > too_early) {
+            return outcome.clone();
         }
-        Ok(Arc::clone(&latest.1))
+        let number = self.begun.fetch_add(1, Ordering::SeqCst) + 1;
+        latest.insert((number, read_all(store).await)).1.clone()
     }
+}
+
+async fn read_all(store: &Store) -> Result<Replicas> {
+    let all = &Filter::collection(Replica::ABOUT.collection);
+    let records = store.glance(|mut reader| async move { reader.list(all, None, usize::MAX).await }).await?;
+    Ok(Arc::new(records.iter().map(typed::<Replica>).collect::<Result<_>>()?))
 }
 
 #[cfg(test)]
