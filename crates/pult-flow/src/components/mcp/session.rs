@@ -128,10 +128,10 @@ pub(super) fn decoder() -> SseDecoder {
     SseDecoder::with_limit(NonZeroUsize::MAX)
 }
 
-/// Of the events that end in these bytes.
-pub(super) fn data_of(events: &mut SseDecoder, mut bytes: &[u8]) -> Vec<String> {
+/// Of the events that end in these bytes. One at a time, since each reserves as much as the largest so far.
+pub(super) fn data_of(events: &mut SseDecoder, mut bytes: &[u8]) -> impl Iterator<Item = String> {
     let data = |event| if let Ok(SseEvent::Message(message)) = event { Some(message.data) } else { None };
-    std::iter::from_fn(|| events.next(&mut bytes)).filter_map(data).collect()
+    std::iter::from_fn(move || events.next(&mut bytes)).filter_map(data)
 }
 
 /// To a request of the server's own. This client declares no capability, so it owes only `ping`.

@@ -134,6 +134,6 @@ proptest! {
         let event = |data: &String| format!("event: message\ndata: {}\n\n", data.replace('\n', "\ndata: "));
         let stream = sent.iter().map(event).collect::<String>().replace('\n', &end);
         let mut events = decoder();
-        prop_assert_eq!(stream.as_bytes().chunks(piece).flat_map(|bytes| data_of(&mut events, bytes)).collect::<Vec<_>>(), sent);
+        prop_assert_eq!(stream.as_bytes().chunks(piece).flat_map(|bytes| Vec::from_iter(data_of(&mut events, bytes))).collect::<Vec<_>>(), sent);
     }
 }
