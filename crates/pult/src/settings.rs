@@ -27,7 +27,7 @@ pub fn complete(root: Command, mut arguments: Vec<OsString>) -> anyhow::Result<V
     let Ok(matches) = root.try_get_matches_from_mut(&arguments) else { return Ok(arguments) };
     let (command, given) = invoked(&root, &matches);
     // A workload is no command of the user's, and runs on what its parent passes alone.
-    if command.is_hide_set() || command.is_subcommand_required_set() {
+    if command.is_hide_set() || command.is_subcommand_required_set() || own_settings(command).count() == 0 {
         return Ok(arguments);
     }
     let Some(path) = locate(given) else { return Ok(arguments) };
@@ -54,7 +54,9 @@ fn invoked<'a>(mut command: &'a Command, mut matches: &'a ArgMatches) -> (&'a Co
 }
 
 fn own_settings(command: &Command) -> impl Iterator<Item = &Arg> {
-    command.get_arguments().filter(|arg| arg.get_env().is_some() && arg.get_long().is_some())
+    let is_setting =
+        |arg: &&Arg| arg.get_env().is_some() && arg.get_long().is_some_and(|name| name != "config");
+    command.get_arguments().filter(is_setting)
 }
 
 fn setting_names(command: &Command) -> Vec<&str> {
