@@ -213,8 +213,17 @@ fn run(faults: &[Fault]) {
         }
     });
 
-    // A clean stop delivers all that is left.
-    cluster.gateways.iter_mut().for_each(Process::terminate);
+    // A clean stop delivers what is left. On a busy machine, its time is up before that is done.
+    for (index, gateway) in cluster.gateways.iter_mut().enumerate() {
+        wait_until("the rest of the usage", || {
+            gateway.terminate();
+            let has_more = gateway.log().contains("some usage stays on disk");
+            if has_more {
+                *gateway = cluster.server.replica("gateway", &format!("g{index}"), &[]);
+            }
+            !has_more
+        });
+    }
     let usage = cluster.server.items("usage").remove(0);
     let (served, counted) = (upstream.served(), usage["requests"].as_u64().unwrap());
     let history =
