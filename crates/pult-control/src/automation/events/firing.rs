@@ -67,7 +67,7 @@ impl StoredFiring {
             return Ok(None);
         }
         if let Some(mut rule) = self.find_rule(tx).await?
-            && rule.state.last_fired_at <= Some(self.shown.at)
+            && is_latest(&self.shown, rule.state.last_fired_at, rule.private.last_fired_for.as_deref())
         {
             self.show_on(&mut rule);
             tx.touch(&untyped::<Rule>(&rule)?).await?;
@@ -79,5 +79,36 @@ impl StoredFiring {
         let (state, Firing { at, outcome, reason, .. }) = (&mut rule.state, &self.shown);
         (state.last_fired_at, state.last_outcome, state.last_reason) =
             (Some(*at), Some(*outcome), reason.clone());
+        rule.private.last_fired_for = Some(self.shown.event_id.clone());
+    }
+}
+
+/// The time alone cannot tell, since several events are judged within one millisecond.
+fn is_latest(firing: &Firing, last_fired_at: Option<Time>, last_fired_for: Option<&str>) -> bool {
+    last_fired_at <= Some(firing.at) && last_fired_for.is_none_or(|event_id| event_id == firing.event_id)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_earlier_firing_of_the_same_millisecond_is_not_the_latest() {
+        let at = Time::from_millis(5);
+        let firing = Firing {
+            at,
+            event_id: "first".into(),
+            outcome: FiringOutcome::Succeeded,
+            because: String::new(),
+            action: None,
+            reason: None,
+            operation_id: None,
+            attempts: 0,
+        };
+        assert!(is_latest(&firing, Some(at), Some("first")));
+        assert!(!is_latest(&firing, Some(at), Some("second")));
+        // A rule that was stored without the event has only the time.
+        assert!(is_latest(&firing, Some(at), None));
+        assert!(!is_latest(&firing, Some(Time::from_millis(6)), None));
     }
 }

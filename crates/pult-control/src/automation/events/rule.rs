@@ -64,6 +64,9 @@ pub struct RulePrivate {
     pub listens_after: Option<i64>,
     /// An admin of the installation stands behind its command, which may need that within its handler.
     pub may_change_installation: bool,
+    /// The event whose firing the state shows.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub last_fired_for: Option<String>,
     /// Only within the transaction of a change.
     has_new_action: bool,
 }
@@ -161,6 +164,7 @@ impl Kind for Rule {
             editor: None,
             listens_after: rule.private.listens_after.filter(|_| goes_on),
             may_change_installation: rule.private.may_change_installation,
+            last_fired_for: rule.private.last_fired_for.take(),
             has_new_action: old.is_none_or(|old| old.action != spec.action || old.webhook != spec.webhook),
         };
     }
@@ -242,6 +246,7 @@ async fn note_editor(writer: &mut Writer, rule: &Typed<Rule>, is_new: bool) -> R
         editor: Some(Author::of(&mut writer.tx, &caller).await?),
         listens_after: rule.private.listens_after.or(rule.spec.enabled.then_some(last_event)),
         may_change_installation,
+        last_fired_for: rule.private.last_fired_for.take(),
         has_new_action: false,
     };
     save::<Rule>(&mut writer.tx, &rule).await
